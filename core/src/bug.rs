@@ -21,6 +21,8 @@ pub enum Bug {
     ResendLost,
     /// A closed connection ends its link.
     ResetEndsLink,
+    /// Every dial that has waited out an outage goes on to a handshake.
+    RedialsPileUp,
     /// Silence never ends a link.
     SilenceIgnored,
     /// A lost peer is never dialled again.

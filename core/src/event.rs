@@ -178,6 +178,8 @@ pub enum Mark {
     DuplicateChunkDropped,
     /// A handshake was overtaken by a newer one.
     StaleHandshake,
+    /// A redial was given up before it had connected.
+    RedialCalledOff,
     /// A link timed out.
     LinkTimedOut,
     /// A link ended because the peer had ended it.

@@ -108,9 +108,8 @@ impl Executor {
         keys: impl IntoIterator<Item = K>,
         task: T,
     ) -> Parts<T, K> {
-        let keys = keys.into_iter();
-        let (mut typed, mut refusal) = (Keyring::with_capacity(keys.size_hint().0), None);
-        let encoded = keys.map(|key| {
+        let (mut typed, mut refusal) = (Keyring::new(), None);
+        let encoded = keys.into_iter().map(|key| {
             let bytes = self.encode_key(&key).map_err(|cause| refusal = Some(cause));
             let bytes = bytes.unwrap_or_default();
             typed.add(bytes.clone(), key);

@@ -11,9 +11,8 @@ pub(crate) struct Keyring<K> {
 }
 
 impl<K> Keyring<K> {
-    pub fn with_capacity(keys: usize) -> Self {
-        let last = foldhash::HashMap::with_capacity_and_hasher(keys, Default::default());
-        Self { keys: Vec::with_capacity(keys), last }
+    pub fn new() -> Self {
+        Self { keys: Vec::new(), last: Default::default() }
     }
 
     pub fn add(&mut self, encoded: Payload, key: K) {
@@ -35,7 +34,7 @@ impl<K> Keyring<K> {
 
 #[test]
 fn each_key_is_given_out_once_even_if_others_encode_alike() {
-    let mut keys = Keyring::with_capacity(0);
+    let mut keys = Keyring::new();
     for (encoded, key) in [(b"a", 1), (b"b", 2), (b"a", 3), (b"c", 4)] {
         keys.add(encoded[..].into(), key);
     }

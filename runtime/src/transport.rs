@@ -13,9 +13,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 /// registered with the caller's runtime stalls whenever that is busy, so hold a `std` listener and
 /// convert it in [`listen`](Self::listen).
 pub trait Transport: Send + Sync + 'static {
-    /// A connection. Any handshake of its own belongs in its first reads and writes, not in
-    /// `accept`, where one slow client would block the others. A read error of the kind
-    /// [`InvalidData`](io::ErrorKind::InvalidData) is logged as the reason for a refusal.
+    /// A connection. Any handshake of its own belongs in its first reads and writes: in
+    /// `accept` one slow client would block the others, and many dials are dropped unused. A read
+    /// error of the kind [`InvalidData`](io::ErrorKind::InvalidData) is logged as the reason for a
+    /// refusal.
     type Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static;
     /// What `accept` takes connections from.
     type Listener: Send + 'static;

@@ -14,6 +14,7 @@ pub fn caught_by(bug: Bug) -> Promise {
         Bug::RetryDropped => Promise::FailoverSucceeds,
         Bug::LeaseSkipped => Promise::NoLateStart,
         Bug::ResetEndsLink => Promise::BlipIsFree,
+        Bug::RedialsPileUp => Promise::NodeSurvives,
         Bug::GoodbyeTooEarly => Promise::DrainIsFree,
         Bug::RetryIgnoresFilter | Bug::VetoIgnored => Promise::PlacementHolds,
         Bug::ReadyListNotReordered | Bug::OnlyLastOvertaken => Promise::QueueOrder,
@@ -36,7 +37,7 @@ pub fn caught_by(bug: Bug) -> Promise {
     }
 }
 
-/// The one engine that runs the code in which a bug is planted, if only one does.
+/// The one engine that can show a planted bug, if only one can.
 pub fn engine_for(bug: Bug) -> Option<Engine> {
-    (bug == Bug::SlotFreedAtCancel).then_some(Engine::Core)
+    matches!(bug, Bug::SlotFreedAtCancel | Bug::RedialsPileUp).then_some(Engine::Core)
 }

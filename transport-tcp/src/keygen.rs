@@ -80,3 +80,9 @@ fn issue() -> Result<[String; 3], rcgen::Error> {
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
+
+#[test]
+fn the_key_is_one_that_signs_quickly() {
+    let [_, _, key] = issue().unwrap();
+    assert_eq!(KeyPair::from_pem(&key).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+}

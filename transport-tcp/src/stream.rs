@@ -5,10 +5,9 @@ use crate::tls::explained;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use tasklane::DialError;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::{Accept, TlsStream};
+use tokio_rustls::{Accept, Connect, TlsStream};
 
 /// What [`Tcp`](crate::Tcp) accepts connections from.
 #[derive(Debug)]
@@ -22,10 +21,13 @@ pub struct Stream(State);
 
 enum State {
     Plain(TcpStream),
-    /// The handshake goes on in the first reads, so that a slow client holds up nobody else.
+    /// The handshake goes on in the first reads and writes. So a slow client holds up nobody else,
+    /// and a connection that is dropped unused costs neither end a signature.
     Accepting(Box<Accept<TcpStream>>),
+    Connecting(Box<Connect<TcpStream>>),
     Secure(Box<TlsStream<TcpStream>>),
-    Failed,
+    /// Why the handshake failed, for a read to find even if a write met it first.
+    Failed(io::ErrorKind, String),
 }
 
 impl Stream {
@@ -36,28 +38,31 @@ impl Stream {
         })
     }
 
-    pub(crate) async fn dialled(socket: TcpStream, tls: Option<&Tls>) -> Result<Self, DialError> {
-        let Some(tls) = tls else { return Ok(Self(State::Plain(socket))) };
-        match tls.connect(socket).await.map_err(explained) {
-            Ok(stream) => Ok(Self(State::Secure(Box::new(stream.into())))),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                Err(DialError::Rejected(error.to_string()))
-            }
-            Err(error) => Err(DialError::Unreachable(error.to_string())),
-        }
+    pub(crate) fn dialled(socket: TcpStream, tls: Option<&Tls>) -> Self {
+        Self(match tls {
+            Some(tls) => State::Connecting(Box::new(tls.connect(socket))),
+            None => State::Plain(socket),
+        })
     }
 
     fn poll_open(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Pin<&mut dyn Socket>>> {
-        if let State::Accepting(accept) = &mut self.0 {
-            let accepted = ready!(Pin::new(accept).poll(cx));
-            self.0 = State::Failed;
-            self.0 = State::Secure(Box::new(accepted.map_err(explained)?.into()));
+        let shaken = match &mut self.0 {
+            State::Accepting(it) => Some(ready!(Pin::new(it).poll(cx)).map(TlsStream::from)),
+            State::Connecting(it) => Some(ready!(Pin::new(it).poll(cx)).map(TlsStream::from)),
+            State::Plain(_) | State::Secure(_) | State::Failed(..) => None,
+        };
+        if let Some(shaken) = shaken {
+            self.0 = match shaken.map_err(explained) {
+                Ok(stream) => State::Secure(Box::new(stream)),
+                Err(error) => State::Failed(error.kind(), error.to_string()),
+            };
         }
-        Poll::Ready(match &mut self.0 {
-            State::Plain(socket) => Ok(Pin::new(socket)),
-            State::Secure(stream) => Ok(Pin::new(&mut **stream)),
-            State::Accepting(_) | State::Failed => Err(io::ErrorKind::NotConnected.into()),
-        })
+        match &mut self.0 {
+            State::Plain(socket) => Poll::Ready(Ok(Pin::new(socket))),
+            State::Secure(stream) => Poll::Ready(Ok(Pin::new(&mut **stream))),
+            State::Failed(kind, why) => Poll::Ready(Err(io::Error::new(*kind, why.clone()))),
+            State::Accepting(_) | State::Connecting(_) => Poll::Pending,
+        }
     }
 }
 
@@ -71,7 +76,6 @@ impl std::fmt::Debug for Stream {
 }
 
 impl AsyncRead for Stream {
-    /// A dialler whose certificate is refused learns that here.
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -92,8 +96,8 @@ impl AsyncWrite for Stream {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match self.0 {
-            // Nothing has been written, and the handshake's error is for a read to find.
-            State::Accepting(_) => Poll::Ready(Ok(())),
+            // Nothing has been written, so this is no reason to begin a handshake.
+            State::Accepting(_) | State::Connecting(_) => Poll::Ready(Ok(())),
             _ => ready!(self.poll_open(cx))?.poll_flush(cx),
         }
     }

@@ -118,7 +118,7 @@ impl Transport for Tcp {
         if let (true, Some(target)) = (allowed.is_empty(), barred.iter().min()) {
             return Err(DialError::Rejected(format!("{target} {NEEDS_TLS}")));
         }
-        Stream::dialled(dial::any(allowed).await?, self.tls.as_ref()).await
+        Ok(Stream::dialled(dial::any(allowed).await?, self.tls.as_ref()))
     }
 
     /// Where a name leads is checked at each dial.

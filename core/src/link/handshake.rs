@@ -24,6 +24,8 @@ pub(super) struct Handshake {
     pub address: String,
     pub origin: Origin,
     pub deadline: Time,
+    /// When it connected, if it was dialled.
+    pub connected_at: Option<Time>,
     pub step: Step,
 }
 
@@ -66,14 +68,16 @@ impl Links {
     fn open(&mut self, address: String, origin: Origin, step: Step, fx: &Effects) -> ConnId {
         let conn = ConnId(self.fresh());
         let deadline = fx.now + fx.settings.failure_timeout;
-        self.handshakes.insert(conn, Handshake { address, origin, deadline, step });
+        self.handshakes
+            .insert(conn, Handshake { address, origin, deadline, connected_at: None, step });
         self.deframers.insert(conn, Deframer::default());
         conn
     }
 
-    pub(super) fn dial_for(&mut self, origin: Origin, address: &str, fx: &mut Effects) {
+    pub(super) fn dial_for(&mut self, origin: Origin, address: &str, fx: &mut Effects) -> ConnId {
         let conn = self.open(address.into(), origin, Step::Dialling, fx);
         fx.push(Output::Dial(conn, address.into()));
+        conn
     }
 
     /// Dials an address to see who is there.
@@ -98,10 +102,12 @@ impl Links {
     }
 
     pub fn connected(&mut self, conn: ConnId, fx: &mut Effects) {
-        if let Some(Handshake { step: step @ Step::Dialling, .. }) = self.handshakes.get_mut(&conn)
-        {
-            *step = Step::AwaitingHello;
-            say_hello(conn, fx);
+        let shake = self.handshakes.get_mut(&conn).filter(|it| matches!(it.step, Step::Dialling));
+        let Some(shake) = shake else { return };
+        (shake.step, shake.connected_at) = (Step::AwaitingHello, Some(fx.now));
+        say_hello(conn, fx);
+        if let Origin::Redialled(id) = shake.origin {
+            self.call_off_redials(id, fx);
         }
     }
 

@@ -1,4 +1,4 @@
-//! When a link is redialled, doubted, and given up.
+//! When a link is doubted, redialled, and given up.
 
 use super::handshake::{Handshake, Origin, Step};
 use super::{Links, News};
@@ -16,19 +16,22 @@ impl Links {
     }
 
     /// Any byte on an established link is a sign of life.
-    pub(super) fn heard_on(&mut self, conn: ConnId, fx: &Effects) {
+    pub(super) fn heard_on(&mut self, conn: ConnId, fx: &mut Effects) {
         if let Some(carrier) = self.carriers.get(&conn) {
             let id = carrier.link;
             self.links[id.index() - 1].heard(fx.now);
-            self.reassess(id, fx.now);
+            self.reassess(id, fx);
         }
     }
 
-    fn reassess(&mut self, id: LinkId, now: Time) {
+    fn reassess(&mut self, id: LinkId, fx: &mut Effects) {
         let link = &mut self.links[id.index() - 1];
-        if link.up && link.suspect != link.is_shaky(now) {
+        if link.up && link.suspect != link.is_shaky(fx.now) {
             link.suspect = !link.suspect;
             self.news.push_back(News::Fit(id, !link.suspect));
+            if !link.suspect {
+                self.call_off_redials(id, fx);
+            }
         }
     }
 
@@ -40,7 +43,7 @@ impl Links {
         }
         let peer = link.peer.clone();
         self.news.push_back(News::Up(id, peer.clone()));
-        self.reassess(id, fx.now);
+        self.reassess(id, fx);
         // Of two nodes with one name and address, one is dead. A delayed hello could make either
         // look the newer, so ask the address.
         let namesakes = self.by_name.range((peer.name_hash(), LinkId::LOCAL)..);
@@ -50,13 +53,6 @@ impl Links {
         });
         for twin in twins.collect::<Vec<_>>() {
             self.redial(twin, fx);
-        }
-    }
-
-    fn redial(&mut self, id: LinkId, fx: &mut Effects) {
-        let peer = self.links[id.index() - 1].peer.clone();
-        if let Some(address) = peer.address() {
-            self.dial_for(Origin::Redialled(id), address, fx);
         }
     }
 
@@ -72,7 +68,7 @@ impl Links {
                 return self.end(id, DownReason::Gone, fx);
             }
             link.quick_redials = QUICK_REDIALS;
-            self.reassess(id, fx.now);
+            self.reassess(id, fx);
             self.redial(id, fx);
         }
     }
@@ -123,7 +119,7 @@ impl Links {
             self.redial(id, fx);
         }
         spent.into_iter().for_each(|conn| self.close(conn, fx));
-        self.reassess(id, fx.now);
+        self.reassess(id, fx);
         self.touch(id);
     }
 

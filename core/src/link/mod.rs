@@ -6,6 +6,7 @@
 mod handshake;
 mod inquiries;
 mod liveness;
+mod redial;
 mod session;
 mod stream;
 
@@ -224,6 +225,7 @@ impl Links {
     }
 
     fn end(&mut self, id: LinkId, reason: DownReason, fx: &mut Effects) {
+        self.call_off_redials(id, fx);
         let link = self.links.remove(id.index() - 1);
         self.by_peer.remove(&link.peer.id());
         self.by_name.remove(&(link.peer.name_hash(), id));
@@ -283,5 +285,6 @@ impl Links {
             self.links.iter().map(|(_, link)| link.conn.iter().count() + link.retired.len()).sum();
         assert_eq!(self.carriers.len(), conns, "each carrier belongs to a link");
         assert_eq!(self.deframers.len(), conns + self.handshakes.len(), "one deframer for each");
+        self.validate_redials();
     }
 }

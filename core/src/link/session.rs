@@ -39,6 +39,8 @@ pub(super) struct Link {
     pub heard_at: Time,
     /// After a pause of our own: the time allowed to catch up with the socket.
     pub excused_until: Option<Time>,
+    /// The dials that were made for it lately. Some may have ended.
+    pub redials: Vec<ConnId>,
     /// How many more redials may follow a failed one at once.
     pub quick_redials: u8,
     pub said_goodbye: bool,
@@ -71,6 +73,7 @@ impl Link {
             suspect: false,
             heard_at: fx.now,
             excused_until: None,
+            redials: Vec::new(),
             quick_redials: 0,
             said_goodbye: false,
             dirty: false,

@@ -84,6 +84,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 Poll::Ready(Ok(stream)) => self.state = State::Open(stream),
             }
             input(Input::Connected(id));
+            // The first read may begin a handshake, so the core gets its chance to close first.
+            self.waker.wake_by_ref();
+            return true;
         }
         self.write();
         let State::Open(stream) = &mut self.state else { return true };

@@ -57,6 +57,5 @@ fn each_planted_bug_breaks_its_promise_under_a_plan_that_passes_without_it() {
 #[test]
 fn every_promise_has_a_planted_bug() {
     let caught: BTreeSet<_> = Bug::VARIANTS.iter().map(|bug| caught_by(*bug)).collect();
-    let unproven: Vec<_> = Promise::ALL.iter().filter(|it| !caught.contains(it)).collect();
-    assert_eq!(unproven, [&Promise::NodeSurvives]);
+    assert_eq!(caught, Promise::ALL.iter().copied().collect());
 }

@@ -34,7 +34,7 @@ struct Engine<'a> {
 pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> Run {
     let (plan, nodes) = (Arc::new(plan.clone()), plan.nodes.len());
     let rules = script::rules(plan.clone(), Duration::ZERO, simulator.policies.failover.is_none());
-    let (net, time) = (Net::new(plan.latency), Timeline::new(plan.seed));
+    let (net, time) = (Net::new(plan.latency, plan.seed % 2 == 1), Timeline::new(plan.seed));
     let mut stage = Stage::new(plan, nodes, rules, None);
     stage.patience += simulator.policies.patience();
     let outside = Outside { simulator, stage, net, time };

@@ -41,11 +41,14 @@ pub(super) struct Net {
     latency: Duration,
     /// Ends whose next segment has met a cut, and when.
     stalled: Vec<(EndId, Duration)>,
+    /// Dials that have met a cut, if they wait for its end and then all connect together.
+    held: Option<Vec<EndId>>,
 }
 
 impl Net {
-    pub fn new(latency: Duration) -> Self {
-        Self { ends: Slab::new(), serial: 0, latency, stalled: Vec::new() }
+    pub fn new(latency: Duration, holds_dials: bool) -> Self {
+        let held = holds_dials.then(Vec::new);
+        Self { ends: Slab::new(), serial: 0, latency, stalled: Vec::new(), held }
     }
 
     pub fn end(&mut self, id: EndId) -> Option<&mut End> {
@@ -110,7 +113,10 @@ impl Net {
     ) {
         let Some(&mut End { boot: Boot(from, _), remote, .. }) = self.end(id) else { return };
         if !weather.answers(from, remote) {
-            return time.at(time.now + SYN_RETRY, Due::Syn(id));
+            return match &mut self.held {
+                Some(held) => held.push(id),
+                None => time.at(time.now + SYN_RETRY, Due::Syn(id)),
+            };
         }
         let Some(target) = listener(remote) else {
             return self.push(id, Segment::Refused, Duration::ZERO, time);
@@ -166,6 +172,9 @@ impl Net {
 
     /// TCP doubles its wait at each resend, so after a cut it may stay silent for as long again.
     pub fn resend(&mut self, weather: &Weather, time: &mut Timeline) {
+        for id in self.held.iter_mut().flat_map(std::mem::take) {
+            time.at(time.now, Due::Syn(id));
+        }
         for (id, since) in std::mem::take(&mut self.stalled) {
             let Some(&mut End { boot, remote, .. }) = self.end(id) else { continue };
             if weather.is_cut(remote, boot.0) {

@@ -44,7 +44,7 @@ pub enum Promise {
     JobIsExact,
     /// An acknowledged record was in a batch that its sink accepted, and counts exactly once.
     AckIsWritten,
-    /// No node panics, and its tables agree with each other.
+    /// No node panics, and its tables agree with each other and keep their bounds.
     NodeSurvives,
 }
 

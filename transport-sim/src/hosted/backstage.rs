@@ -16,6 +16,7 @@ use std::time::Duration;
 use tasklane::host::{Facts, Host, SpillFile, Work};
 use tasklane::{Member, Rng};
 use tasklane_core::internals::{Bug, Event};
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 /// How long blocking code takes, at most.
@@ -152,6 +153,8 @@ impl Crew for Backstage {
 /// A machine on which everything runs on one thread, in an order that the seed decides.
 pub(super) struct SimHost {
     backstage: Backstage,
+    /// Whose clock is read, even while the node is torn down outside it.
+    runtime: Handle,
     origin: Instant,
     clock: Mutex<Clock>,
 }
@@ -160,6 +163,7 @@ impl SimHost {
     pub fn new(backstage: Backstage) -> Self {
         Self {
             backstage,
+            runtime: Handle::current(),
             origin: Instant::now(),
             clock: Mutex::new(Clock::new(Duration::ZERO, Duration::ZERO)),
         }
@@ -198,6 +202,7 @@ impl Host for SimHost {
     }
 
     fn now(&self) -> Duration {
+        let _entered = self.runtime.enter();
         let (real, mut clock) = (self.origin.elapsed(), self.clock.lock());
         clock.set_percent(
             real,

@@ -39,6 +39,12 @@ impl Host for WatchedHost {
         })))
     }
 
+    /// The turn's decisions have all been made by now.
+    fn linger(&self, answered: &dyn Fn() -> bool) -> bool {
+        self.outpost.is_in_turn.store(false, SeqCst);
+        self.real.linger(answered)
+    }
+
     fn spawn(&self, slot: Work) {
         self.real.spawn(slot);
     }

@@ -15,9 +15,8 @@ impl Clock {
         Self { real, local, percent: 100 }
     }
 
-    /// A node that is being torn down reads outside its runtime, and so gives any `real`.
     pub fn read(&self, real: Duration) -> Duration {
-        match (real.saturating_sub(self.real), self.percent) {
+        match (real - self.real, self.percent) {
             (passed, 100) => self.local + passed,
             (passed, percent) => self.local + passed * percent / 100,
         }

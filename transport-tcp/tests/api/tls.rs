@@ -6,7 +6,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
-use tasklane::{Cause, Node, NodeBuilder};
+use tasklane::{Cause, Node, NodeBuilder, Transport};
 use tasklane_tcp::{Tcp, Tls};
 use tempfile::{TempDir, tempdir};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -60,6 +60,17 @@ async fn small_and_large_tasks_run_over_tls() {
     for text in [String::new(), "x".repeat(9 << 20)] {
         assert!(owner.submit(Echo(text.clone())).soon().await.unwrap() == text);
     }
+}
+
+#[tokio::test]
+async fn a_dial_that_is_dropped_unused_begins_no_handshake() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let tcp = Tcp::dial_only().tls(Tls::from_folder(keys()).unwrap());
+    let mut stream = tcp.dial(&listener.local_addr().unwrap().to_string()).soon().await.unwrap();
+    stream.flush().await.unwrap();
+    drop(stream);
+    let (mut accepted, _) = listener.accept().await.unwrap();
+    assert_eq!(accepted.read(&mut [0]).soon().await.unwrap(), 0);
 }
 
 /// Has one node dial another again and again, and gives the one line that each logs.

@@ -1,0 +1,48 @@
+//! Dials to reach a link's peer again.
+//!
+//! Many may wait for an outage to end, and then connect together. A dial costs little, but a
+//! handshake under TLS does not: were each to go on, all of a node's links would recover only after
+//! the last. So the first to connect calls off the others, and has a heartbeat to itself.
+
+use super::Links;
+use super::handshake::Origin;
+use crate::effects::Effects;
+use crate::{Bug, ConnId, LinkId, Mark};
+use std::collections::BTreeMap;
+
+impl Links {
+    pub(super) fn redial(&mut self, id: LinkId, fx: &mut Effects) {
+        let link = &mut self.links[id.index() - 1];
+        link.redials.retain(|conn| self.handshakes.contains_key(conn));
+        let mut connected = link.redials.iter().filter_map(|it| self.handshakes[it].connected_at);
+        if connected.any(|at| fx.now.since(at) < link.heartbeat) {
+            return;
+        }
+        if let Some(address) = link.peer.clone().address() {
+            let conn = self.dial_for(Origin::Redialled(id), address, fx);
+            self.links[id.index() - 1].redials.push(conn);
+        }
+    }
+
+    /// Closes the link's redials that have not connected.
+    pub(super) fn call_off_redials(&mut self, id: LinkId, fx: &mut Effects) {
+        let Some(link) = self.get(id).filter(|_| !fx.planted(Bug::RedialsPileUp)) else { return };
+        let waits =
+            |conn: &ConnId| self.handshakes.get(conn).is_some_and(|it| it.connected_at.is_none());
+        for conn in link.redials.iter().copied().filter(waits).collect::<Vec<_>>() {
+            fx.mark(Mark::RedialCalledOff);
+            self.close(conn, fx);
+        }
+    }
+
+    pub(super) fn validate_redials(&self) {
+        let mut earlier = BTreeMap::new();
+        for shake in self.handshakes.values() {
+            if let (Origin::Redialled(id), Some(at)) = (shake.origin, shake.connected_at)
+                && let (Some(link), Some(last)) = (self.get(id), earlier.insert(id, at))
+            {
+                assert!(at.since(last) >= link.heartbeat, "one handshake a heartbeat for a link");
+            }
+        }
+    }
+}
