@@ -11,6 +11,9 @@ use std::time::Duration;
 /// After this many "moved" in a row, which take about a minute, the attempt fails.
 const MAX_MOVES: u32 = 70;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+/// The wait between commits for each word of the ledger. A commit copies all of that, and it grows
+/// with the partitions, as do the batches: a commit after each would take quadratic time.
+const COMMIT_PACE: Duration = Duration::from_micros(1);
 
 /// How an aggregator makes batches, and keeps shards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +104,7 @@ pub struct Batcher<R> {
     goal: Goal,
     ledger: Ledger,
     uncommitted: bool,
+    commit_not_before: Time,
     /// The watermarks of the checkpoint that is on its way, and of the one that has arrived.
     committing: Option<Vec<(u32, u64)>>,
     committed: Option<Vec<(u32, u64)>>,
@@ -131,6 +135,7 @@ impl<R> Batcher<R> {
             committed: Some(ledger.watermarks()),
             ledger,
             uncommitted: false,
+            commit_not_before: Time::ZERO,
             committing: None,
             freed: 0,
         }
@@ -242,11 +247,17 @@ impl<R> Batcher<R> {
             .filter(|_| self.goal != Goal::HandOver)
     }
 
+    fn next_commit(&self) -> Time {
+        let is_wanted = self.uncommitted && self.committing.is_none();
+        if is_wanted { self.commit_not_before } else { Time::NEVER }
+    }
+
     /// When [`next`](Self::next) has something, if nothing else happens.
     pub fn next_deadline(&self) -> Time {
         let close = self.unused.first().map(|(used, _)| *used + self.limits.idle);
         let next = [self.next_write().map(|(at, _)| at), close].into_iter().flatten().min();
-        next.filter(|_| self.busy < self.limits.concurrency).unwrap_or(Time::NEVER)
+        let next = next.filter(|_| self.busy < self.limits.concurrency);
+        next.unwrap_or(Time::NEVER).min(self.next_commit())
     }
 
     /// The next chore.
@@ -255,7 +266,9 @@ impl<R> Batcher<R> {
             return Some(Chore::Report(Report::Committed(marks)));
         } else if self.freed > 0 {
             return Some(Chore::Report(Report::Freed(std::mem::take(&mut self.freed))));
-        } else if self.committing.is_none() && std::mem::take(&mut self.uncommitted) {
+        } else if self.next_commit() <= now {
+            self.uncommitted = false;
+            self.commit_not_before = now + COMMIT_PACE * self.ledger.words() as u32;
             self.committing = Some(self.ledger.watermarks());
             return Some(Chore::Commit);
         } else if self.busy >= self.limits.concurrency {
@@ -282,7 +295,7 @@ impl<R> Batcher<R> {
                 }),
             ));
         }
-        let is_over = is_ending && self.busy == 0 && self.committing.is_none();
+        let is_over = is_ending && self.busy == 0 && self.committing.is_none() && !self.uncommitted;
         is_over.then(|| if self.goal == Goal::Finish { Chore::Finish } else { Chore::HandOver })
     }
 
@@ -340,4 +353,31 @@ impl<R> Batcher<R> {
     pub fn committed(&mut self) {
         self.committed = self.committing.take();
     }
+}
+
+#[test]
+fn a_large_ledger_is_committed_less_often_but_before_the_end() {
+    const RECORDS: u32 = 64_000;
+    let mut batcher = Batcher::new(Batching::default(), Ledger::default());
+    let chunk = super::Chunk { count: RECORDS, weight: RECORDS, bytes: crate::Payload::EMPTY };
+    let (mut now, mut partitions, mut commits) = (Time::ZERO, (0..1000).cycle(), 0);
+    for feed in [Feed::Records { stream: 0, first: 0, chunk }, Feed::Finish] {
+        batcher.feed(now, feed, |_| partitions.next().map(|it| (it, ())).ok_or(())).unwrap();
+    }
+    let mut saved = Vec::new();
+    loop {
+        match batcher.next(now) {
+            Some(Chore::Write(partition, batch)) => batcher.written(now, partition, &batch),
+            Some(Chore::Close(partition)) => batcher.closed(partition),
+            Some(Chore::Commit) => {
+                (commits, saved) = (commits + 1, batcher.ledger().watermarks());
+                batcher.committed();
+            }
+            Some(Chore::Report(_)) => {}
+            Some(Chore::Finish | Chore::HandOver) => break,
+            None if now == Time::ZERO => now = batcher.next_deadline(),
+            None => panic!("it waits twice"),
+        }
+    }
+    assert_eq!((commits, saved), (2, vec![(0, u64::from(RECORDS))]));
 }

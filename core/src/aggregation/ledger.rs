@@ -34,6 +34,11 @@ struct Done {
 pub struct Ledger(BTreeMap<u32, Done>);
 
 impl Ledger {
+    /// Its size, in words of 64 records.
+    pub(super) fn words(&self) -> usize {
+        self.0.values().map(|done| done.words.len()).sum()
+    }
+
     pub(super) fn open(&mut self, stream: u32) {
         self.0.entry(stream).or_default();
     }

@@ -74,6 +74,9 @@ pub trait Sink: Serialize + DeserializeOwned + Send + Sync + 'static {
 
     /// Closes a shard that is idle, has moved or is no longer needed. One whose aggregator fails or
     /// is cancelled is only dropped.
+    ///
+    /// By default it is dropped on a thread that may block. If dropping never blocks, overriding
+    /// this saves that hop, which is most of the cost of a tiny batch.
     fn close(
         &self,
         shard: Self::Shard,
