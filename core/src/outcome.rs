@@ -1,8 +1,9 @@
 //! How attempts and tasks end.
 
-use crate::{Keys, Member, Payload};
+use crate::{Member, Payload};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::sync::Arc;
 
 /// Whether a task's body ever began to run. The order is that of growing certainty that it did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -253,8 +254,8 @@ impl From<Box<Failed>> for Resolution {
 pub struct Part {
     /// The node that a broadcast's part was for.
     pub node: Option<Member>,
-    /// The keys that the part had when it ended.
-    pub keys: Keys,
+    /// Where the keys that it ended with are among those submitted, unless it had them all.
+    pub places: Option<Arc<[u32]>>,
     /// The result of each of a job's partitions.
     pub results: Vec<Payload>,
 }

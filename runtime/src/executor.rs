@@ -1,7 +1,6 @@
 //! Ways to submit, and the settings that they carry.
 
 use crate::handle::{Parts, Replies, TaskHandle, Typed};
-use crate::keyring::Keyring;
 use crate::mailbox::{Origin, Receiver};
 use crate::policies::{FailoverPolicy, MappingPolicy, Remap};
 use crate::task::{encode, kind};
@@ -108,12 +107,11 @@ impl Executor {
         keys: impl IntoIterator<Item = K>,
         task: T,
     ) -> Parts<T, K> {
-        let (mut typed, mut refusal) = (Keyring::new(), None);
+        let (mut typed, mut refusal) = (Vec::new(), None);
         let encoded = keys.into_iter().map(|key| {
             let bytes = self.encode_key(&key).map_err(|cause| refusal = Some(cause));
-            let bytes = bytes.unwrap_or_default();
-            typed.add(bytes.clone(), key);
-            bytes
+            typed.push(Some(key));
+            bytes.unwrap_or_default()
         });
         let encoded: tasklane_core::Keys = encoded.collect();
         let receiver = match encoded.is_empty() {

@@ -1,7 +1,6 @@
 //! The futures and streams that submissions return.
 
 use crate::error::outcome;
-use crate::keyring::Keyring;
 use crate::mailbox::{Delivery, Receiver};
 use crate::{Member, Outcome, Progress, Task};
 use futures_util::Stream;
@@ -97,8 +96,8 @@ impl<T: Task> Stream for Replies<T> {
 #[must_use = "dropping the stream cancels its tasks"]
 pub struct Parts<T, K> {
     pub(crate) receiver: Typed<T>,
-    /// The keys that are in no outcome yet.
-    pub(crate) keys: Keyring<K>,
+    /// In the order given, and taken once they are in an outcome.
+    pub(crate) keys: Vec<Option<K>>,
 }
 
 tasklane_core::opaque_debug!(Parts<T, K>);
@@ -122,9 +121,11 @@ impl<T: Task, K> Stream for Parts<T, K> {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         Poll::Ready(ready!(self.receiver.0.poll_next(cx)).map(|mut delivery| {
-            let keys = match delivery.resolution.part.take() {
-                Some(part) => part.keys.iter().filter_map(|key| self.keys.take(key)).collect(),
-                None => self.keys.take_rest(),
+            let keys = match delivery.resolution.part.take().and_then(|part| part.places) {
+                Some(places) => {
+                    places.iter().filter_map(|it| self.keys.get_mut(*it as usize)?.take()).collect()
+                }
+                None => std::mem::take(&mut self.keys).into_iter().flatten().collect(),
             };
             (keys, self.receiver.decode(delivery))
         }))

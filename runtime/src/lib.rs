@@ -18,7 +18,6 @@ mod fork;
 mod handle;
 #[doc(hidden)]
 pub mod host;
-mod keyring;
 mod mailbox;
 mod map;
 pub mod mapreduce;

@@ -9,6 +9,14 @@ use crate::effects::Effects;
 use crate::policy::homes;
 use crate::{Cause, Keys, Mark, Member, TaskKey};
 use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Those of a task's keys that one node has, or that none has.
+struct Group {
+    home: Option<Member>,
+    keys: Keys,
+    places: Option<Arc<[u32]>>,
+}
 
 impl Submissions {
     /// The line of a task's route, which knows its candidates.
@@ -135,20 +143,28 @@ impl Submissions {
         }
     }
 
-    /// The keys of a task by the node that has them, if any does.
-    fn group_keys(&self, key: TaskKey, line: usize) -> Result<Vec<(Option<Member>, Keys)>, Cause> {
+    fn group_keys(&self, key: TaskKey, line: usize) -> Result<Vec<Group>, Cause> {
         let (task, candidates) = (&self.tasks[key.index()], &self.backlog.line(line).candidates);
         let keys: Vec<_> = task.rare().keys.iter().collect();
         let homes = homes(&task.options, Some(task.as_view()), &keys, &candidates.members)?;
         let node = |home: Option<usize>| home.map(|place| candidates.members[place].clone());
+        let places = task.rare().places.clone();
         if homes.iter().all(|home| *home == homes[0]) {
-            return Ok(vec![(node(homes[0]), task.rare().keys.clone())]);
+            return Ok(vec![Group {
+                home: node(homes[0]),
+                keys: task.rare().keys.clone(),
+                places,
+            }]);
         }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (key, home) in keys.into_iter().zip(homes) {
-            groups.entry(home).or_default().push(key);
-        }
-        Ok(groups.into_iter().map(|(home, keys)| (node(home), Keys::from_iter(keys))).collect())
+        (0..).zip(homes).for_each(|(nth, home)| groups.entry(home).or_default().push(nth));
+        let place = |nth: &u32| places.as_ref().map_or(*nth, |places| places[*nth as usize]);
+        let group = |(home, chosen): (_, Vec<u32>)| Group {
+            home: node(home),
+            keys: chosen.iter().map(|nth| keys[*nth as usize]).collect(),
+            places: Some(chosen.iter().map(place).collect()),
+        };
+        Ok(groups.into_iter().map(group).collect())
     }
 
     fn map_keys(&mut self, key: TaskKey, line: usize, io: &mut Io) -> Result<(), Cause> {
@@ -164,8 +180,9 @@ impl Submissions {
             }
             parts.extend((1..groups.len()).map(|_| self.split(key, io.fx)));
         }
-        for (part, (home, keys)) in parts.into_iter().zip(groups) {
-            self.tasks[part.index()].rare_mut().keys = keys;
+        for (part, Group { home, keys, places }) in parts.into_iter().zip(groups) {
+            let rare = self.tasks[part.index()].rare_mut();
+            (rare.keys, rare.places) = (keys, places);
             match home {
                 Some(home) => self.bind(part, &home, io.fx),
                 None => self.rehome(part, io).unwrap_or_else(|cause| self.fail(part, cause, io)),

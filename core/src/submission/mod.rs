@@ -268,14 +268,14 @@ impl Submissions {
             comes_home = rare.fork.map(|_| rare.comes_home);
             let past = Past { failures: rare.failures, losses: rare.losses };
             step_of = rare.step.as_ref().map(|step| (step.job, past));
-            let task::Rare { parent, target, broadcast, keys, attempts: failed, results, .. } =
+            let task::Rare { parent, target, broadcast, places, attempts: failed, results, .. } =
                 *rare;
             if let Some(run) = parent {
                 self.children.remove(&(run, key));
             }
             let node = target.filter(|_| broadcast);
-            let is_part = node.is_some() || !keys.is_empty() || !results.is_empty();
-            part = is_part.then(|| Box::new(Part { node, keys, results }));
+            let is_part = node.is_some() || places.is_some() || !results.is_empty();
+            part = is_part.then(|| Box::new(Part { node, places, results }));
             attempts = failed;
         }
         *match &result {

@@ -74,6 +74,8 @@ pub(super) struct Task {
 #[derive(Clone)]
 pub(super) struct Rare {
     pub keys: Keys,
+    /// Where those are among the keys that were submitted, once they have been split.
+    pub places: Option<Arc<[u32]>>,
     pub broadcast: bool,
     /// The node of a broadcast's part, or the one that the failover policy named.
     pub target: Option<Member>,
@@ -99,6 +101,7 @@ pub(super) struct Rare {
 
 static ORDINARY: Rare = Rare {
     keys: Keys::NONE,
+    places: None,
     broadcast: false,
     target: None,
     wide: false,

@@ -70,7 +70,14 @@ pub(crate) fn submit(executor: &Executor, group: usize, nth: u32, spec: &TaskSpe
         (true, _) => executor.broadcast().submit(task).count().map(|_| Ok(())).boxed_local(),
         (false, 0) => executor.submit(task).map(|_| Ok(())).boxed_local(),
         (false, _) => {
-            executor.submit_keys(spec.keys_of(nth), task).count().map(|_| Ok(())).boxed_local()
+            let given = spec.keys_of(nth);
+            let parts = executor.submit_keys(spec.keys_of(nth), task).map(|(keys, _)| keys);
+            let verify = |mut keys: Vec<u32>| {
+                keys.sort_unstable();
+                let is_exact = keys.iter().copied().eq(given);
+                is_exact.then_some(()).ok_or(format!("a task's outcomes are for the keys {keys:?}"))
+            };
+            parts.concat().map(verify).boxed_local()
         }
     }
 }
