@@ -2,20 +2,28 @@
 //!
 //! Many may wait for an outage to end, and then connect together. A dial costs little, but a
 //! handshake under TLS does not: were each to go on, all of a node's links would recover only after
-//! the last. So the first to connect calls off the others, and has a heartbeat to itself.
+//! the last. So the first to connect calls off the others, and has a head start on the next.
 
 use super::Links;
 use super::handshake::Origin;
+use super::session::Link;
 use crate::effects::Effects;
 use crate::{Bug, ConnId, LinkId, Mark};
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// Less than a heartbeat, since a proxy accepts dials even during an outage: each beat must then
+/// still try afresh.
+fn head_start(link: &Link) -> Duration {
+    link.heartbeat / 2
+}
 
 impl Links {
     pub(super) fn redial(&mut self, id: LinkId, fx: &mut Effects) {
         let link = &mut self.links[id.index() - 1];
         link.redials.retain(|conn| self.handshakes.contains_key(conn));
         let mut connected = link.redials.iter().filter_map(|it| self.handshakes[it].connected_at);
-        if connected.any(|at| fx.now.since(at) < link.heartbeat) {
+        if connected.any(|at| fx.now.since(at) < head_start(link)) {
             return;
         }
         if let Some(address) = link.peer.clone().address() {
@@ -41,7 +49,7 @@ impl Links {
             if let (Origin::Redialled(id), Some(at)) = (shake.origin, shake.connected_at)
                 && let (Some(link), Some(last)) = (self.get(id), earlier.insert(id, at))
             {
-                assert!(at.since(last) >= link.heartbeat, "one handshake a heartbeat for a link");
+                assert!(at.since(last) >= head_start(link), "a link's handshakes come apart");
             }
         }
     }

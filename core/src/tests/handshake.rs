@@ -292,3 +292,24 @@ fn versions_that_overlap_are_greeted_and_others_are_told_both_ranges() {
     let why = "protocol versions 8 to 9 and 1 to 1 do not meet".to_owned();
     assert_eq!(greeted((8, 9)), (Signal::Refuse(why.clone()), vec![why]));
 }
+
+#[test]
+fn redials_that_connect_together_shake_hands_once_and_a_stalled_one_costs_no_beat() {
+    let mut pair = Pair::dialling_from(&[0]);
+    while let Some(at) = pair.net.pending().pop() {
+        pair.take(Step::Deliver(at));
+    }
+    let (node, beat) = (&mut pair.net.left, Settings::default().heartbeat());
+    let dials_at = |node: &mut Bare, beats: u32| {
+        node.handle(Time::ZERO + beat * beats, Input::DeadlineReached);
+        let dial = |output| if let Output::Dial(conn, _) = output { Some(conn) } else { None };
+        std::iter::from_fn(|| node.poll()).filter_map(dial).collect::<Vec<_>>()
+    };
+    let waiting: Vec<_> = (1..=5).flat_map(|beats| dials_at(node, beats)).collect();
+    assert_eq!(waiting.len(), 3);
+    let now = Time::ZERO + beat * 5 + beat / 10;
+    waiting.iter().for_each(|conn| node.handle(now, Input::Connected(*conn)));
+    let outputs: Vec<_> = std::iter::from_fn(|| node.poll()).collect();
+    assert!(matches!(outputs[..], [Output::Transmit(..), Output::Close(_), Output::Close(_)]));
+    assert_eq!(dials_at(node, 6).len(), 1);
+}
