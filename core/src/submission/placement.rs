@@ -14,6 +14,10 @@ use std::collections::BTreeSet;
 /// Nodes that are kept free, in this round, for a task that needs a free slot.
 type Kept = BTreeSet<LinkId>;
 
+/// Tasks that have found a new place in this round. Their predicates have just been asked, and one
+/// that kept changing its mind would never let the round end.
+type Moved = BTreeSet<TaskKey>;
+
 enum Room {
     On(LinkId),
     /// The reserve is spent, but this attempt is outranked and has not started.
@@ -33,9 +37,9 @@ impl Submissions {
         }
         self.stirred = true;
         self.backlog.unblock_all();
-        let mut kept = Kept::new();
+        let (mut kept, mut moved) = (Kept::new(), Moved::new());
         while let Some((key, line)) = self.backlog.first() {
-            if let Err(cause) = self.place_one(key, line, &mut kept, io) {
+            if let Err(cause) = self.place_one(key, line, &mut kept, &mut moved, io) {
                 self.fail(key, cause, io);
             }
         }
@@ -58,13 +62,15 @@ impl Submissions {
         key: TaskKey,
         line: usize,
         kept: &mut Kept,
+        moved: &mut Moved,
         io: &mut Io,
     ) -> Result<(), Cause> {
         if self.tasks[key.index()].deadline <= io.fx.now {
             return Err(Cause::TimedOut);
         }
         self.ask_again(line, io.fx)?;
-        if self.has_lost_its_place(key, line, io)? {
+        if self.has_lost_its_place(key, line, moved, io)? {
+            moved.insert(key);
             self.admit(key, io);
             return Ok(());
         }
@@ -97,13 +103,19 @@ impl Submissions {
         Ok(())
     }
 
-    fn has_lost_its_place(&self, key: TaskKey, line: usize, io: &Io) -> Result<bool, Cause> {
+    fn has_lost_its_place(
+        &self,
+        key: TaskKey,
+        line: usize,
+        moved: &Moved,
+        io: &Io,
+    ) -> Result<bool, Cause> {
         let (task, line) = (&self.tasks[key.index()], self.backlog.line(line));
         Ok(match (line.key, line.candidates.members.first()) {
             (_, None) => true,
             (LineKey::Route(_), Some(_)) => false,
             (LineKey::Node(..), Some(node)) => {
-                let asks = task.options.filter.is_volatile();
+                let asks = task.options.filter.is_volatile() && !moved.contains(&key);
                 task.view != self.view || (asks && !admits(&task.options, node, io.fx)?)
             }
         })

@@ -3,6 +3,7 @@
 use crate::support::*;
 use futures_util::StreamExt;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use tasklane::policies::RandomNode;
 use tasklane::{Cause, Filter, RuledOut, Scope, Started};
@@ -86,6 +87,16 @@ async fn a_predicate_is_asked_again_at_each_placement() {
     first.fail("busy");
     cluster.next_run().await.succeed();
     assert_eq!(handle.soon().await.unwrap(), "b");
+}
+
+#[tokio::test]
+async fn a_predicate_that_changes_its_mind_at_every_call_hangs_no_node() {
+    let mut cluster = Cluster::new();
+    let [a] = cluster.nodes(["a"]).await;
+    let answer = AtomicBool::new(true);
+    let fickle = Scope::All.and(move |_| answer.fetch_not(Ordering::SeqCst));
+    let bound_to_its_key = a.executor().filter(fickle).key(&1);
+    assert_eq!(bound_to_its_key.submit(Where).soon().await.unwrap(), "a");
 }
 
 #[tokio::test]
