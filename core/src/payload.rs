@@ -1,9 +1,7 @@
 //! Users' values as the core carries them: opaque bytes.
 
 use bytes::Bytes;
-use std::borrow::Borrow;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
 
 const INLINE: usize = 31;
@@ -86,18 +84,6 @@ impl PartialEq for Payload {
 }
 
 impl Eq for Payload {}
-
-impl Hash for Payload {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (**self).hash(state);
-    }
-}
-
-impl Borrow<[u8]> for Payload {
-    fn borrow(&self) -> &[u8] {
-        self
-    }
-}
 
 impl fmt::Debug for Payload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
