@@ -30,12 +30,12 @@ pub struct Score {
 /// The scores of several sets of policies. Its [`Display`](fmt::Display) is a table.
 ///
 /// ```
-/// use tasklane::policies::{LeastLoaded, Random};
+/// use tasklane::policies::{NoStealing, StealHalf};
 /// use tasklane_sim::{Comparison, Policies, Workload};
 ///
-/// let comparison = Comparison::run(Workload::Queues, 0..20, [
-///     ("least loaded", Policies::new().mapping(|| LeastLoaded)),
-///     ("random", Policies::new().mapping(|| Random)),
+/// let comparison = Comparison::run(Workload::Stealing, 0..20, [
+///     ("steal half", Policies::new().steal(|| StealHalf)),
+///     ("no stealing", Policies::new().steal(|| NoStealing)),
 /// ]);
 /// println!("{comparison}");
 /// assert!(comparison.scores()[0].completion < comparison.scores()[1].completion);
