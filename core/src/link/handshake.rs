@@ -24,7 +24,7 @@ pub(super) struct Handshake {
     pub address: String,
     pub origin: Origin,
     pub deadline: Time,
-    /// When it connected, if it was dialled.
+    /// When it connected, if it was dialled. A redial's head start counts from then.
     pub connected_at: Option<Time>,
     pub step: Step,
 }

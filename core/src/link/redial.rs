@@ -5,7 +5,7 @@
 //! the last. So the first to connect calls off the others, and has a head start on the next.
 
 use super::Links;
-use super::handshake::Origin;
+use super::handshake::{Origin, Step};
 use super::session::Link;
 use crate::effects::Effects;
 use crate::{Bug, ConnId, LinkId, Mark};
@@ -35,8 +35,9 @@ impl Links {
     /// Closes the link's redials that have not connected.
     pub(super) fn call_off_redials(&mut self, id: LinkId, fx: &mut Effects) {
         let Some(link) = self.get(id).filter(|_| !fx.planted(Bug::RedialsPileUp)) else { return };
-        let waits =
-            |conn: &ConnId| self.handshakes.get(conn).is_some_and(|it| it.connected_at.is_none());
+        let waits = |conn: &ConnId| {
+            self.handshakes.get(conn).is_some_and(|it| matches!(it.step, Step::Dialling))
+        };
         for conn in link.redials.iter().copied().filter(waits).collect::<Vec<_>>() {
             fx.mark(Mark::RedialCalledOff);
             self.close(conn, fx);
