@@ -1,19 +1,34 @@
 //! What every machine is lent while it handles an input: the time, randomness and the outputs.
 
-use crate::{Bug, Event, Mark, Member, Output, Rng, Settings, Time};
+use crate::answers::Answers;
+use crate::{Bug, Cause, Event, Mark, Member, Options, Output, Rng, Settings, Time};
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 pub(crate) struct Effects {
     pub now: Time,
     pub me: Member,
     pub settings: Settings,
     pub rng: Rng,
+    pub answers: Answers,
     pub outputs: VecDeque<Output>,
     pub recording: bool,
     pub bug: Option<Bug>,
 }
 
 impl Effects {
+    /// Called before each input.
+    #[inline]
+    pub fn begin(&mut self, now: Time) {
+        self.now = now;
+        self.answers.forget();
+    }
+
+    /// Asks the filter of one of this node's tasks about a node.
+    pub fn admits(&mut self, options: &Arc<Options>, node: &Member) -> Result<bool, Cause> {
+        self.answers.admits(options, &self.me, node)
+    }
+
     pub fn push(&mut self, output: Output) {
         self.outputs.push_back(output);
     }

@@ -1,5 +1,6 @@
 //! Which nodes a task may run on.
 
+use crate::policy::Contained;
 use crate::{Member, NodeId};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -50,7 +51,8 @@ impl Scope {
     ///
     /// It is asked on the owner, again at each placement, and must be quick.
     pub fn and(self, predicate: impl Fn(&Member) -> bool + Send + Sync + 'static) -> Filter {
-        Filter { scope: self, test: Some(Arc::new(Test::Predicate(Box::new(predicate)))) }
+        let test = Test::Predicate(Contained::new(Box::new(predicate)));
+        Filter { scope: self, test: Some(Arc::new(test)) }
     }
 }
 
@@ -62,7 +64,7 @@ pub struct Filter {
 }
 
 enum Test {
-    Predicate(Box<dyn Fn(&Member) -> bool + Send + Sync>),
+    Predicate(Contained<dyn Fn(&Member) -> bool + Send + Sync>),
     Names(BTreeSet<String>),
     Members(BTreeSet<NodeId>),
     /// The node of this name, if another filter admits it.

@@ -15,7 +15,7 @@ pub use crate::ordered::Ordered;
 pub use crate::outcome::{Exit, Failed, Fault, Part, Resolution};
 pub use crate::payload::Payload;
 pub use crate::policy::mapping::locate;
-pub use crate::policy::shared::{SharedPolicy, panic_message};
+pub use crate::policy::{guard::panic_message, shared::SharedPolicy};
 pub use crate::quota::Quota;
 pub use crate::rng::stable_hash;
 pub use crate::settings::Settings;

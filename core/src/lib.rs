@@ -16,6 +16,7 @@
 //! drive the core yourself, pin this crate's exact version and start from `internals::Core`.
 
 mod aggregation;
+mod answers;
 mod bug;
 mod drain;
 mod effects;

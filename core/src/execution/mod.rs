@@ -15,7 +15,7 @@ pub use reports::TICK;
 use crate::AttemptId;
 use crate::effects::Effects;
 use crate::link::{Links, Tag};
-use crate::policy::{QueuePolicy, Waiting};
+use crate::policy::{Contained, QueuePolicy, Waiting};
 use crate::table::{self, Table};
 use crate::wire::{Attempt, Ending, Message, Ticket, Violation};
 use crate::{
@@ -31,7 +31,7 @@ const MAX_TICKET_GAP: usize = 1 << 18;
 
 pub(crate) struct Execution {
     kinds: Vec<&'static Kind>,
-    policy: Box<dyn QueuePolicy>,
+    policy: Contained<dyn QueuePolicy>,
     runs: Slab<Run>,
     owners: Table<Owner>,
     /// The attempts on the ready list, in its order.
@@ -64,7 +64,7 @@ impl Execution {
     pub fn new(kinds: Vec<&'static Kind>, policy: Box<dyn QueuePolicy>) -> Self {
         Self {
             kinds,
-            policy,
+            policy: Contained::new(policy),
             runs: Slab::new(),
             owners: Table::default(),
             offered: VecDeque::new(),

@@ -3,6 +3,7 @@
 mod routing;
 
 use crate::aggregation::Aggregation;
+use crate::answers::Answers;
 use crate::drain::Drain;
 use crate::effects::Effects;
 use crate::execution::Execution;
@@ -83,8 +84,9 @@ impl Core {
         settings.check()?;
         let (me, outputs) = (Member::new(introduction), VecDeque::new());
         let failure_timeout = settings.failure_timeout;
+        let (answers, recording) = (Answers::default(), record);
         let mut fx =
-            Effects { now, me: me.clone(), settings, rng, outputs, recording: record, bug };
+            Effects { now, me: me.clone(), settings, rng, answers, outputs, recording, bug };
         fx.record(|| Event::Began { queue: queue.name(), failure_timeout });
         let mut core = Self {
             links: Links::default(),
@@ -130,7 +132,7 @@ impl Core {
 
     /// Takes a task to own. One [`Output::Resolved`] follows, even if it is refused.
     pub fn submit(&mut self, now: Time, submission: Submission) -> TaskKey {
-        self.fx.now = now;
+        self.fx.begin(now);
         let refusal = self.drain.refusal(submission.parent.is_some());
         let parent = submission.parent.and_then(|run| self.execution.parent(run));
         let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
@@ -150,7 +152,7 @@ impl Core {
         place: Place,
         promotion: Promotion,
     ) -> Option<TaskKey> {
-        self.fx.now = now;
+        self.fx.begin(now);
         let wanted = self.execution.parent(parent).filter(|_| self.drain.is_member());
         let parent = (parent, wanted.map(|it| (it, self.execution.kind_of(it))));
         self.submissions.promote(
@@ -163,13 +165,13 @@ impl Core {
 
     /// Takes a connection that someone else opened. `from` is only for the log.
     pub fn accept(&mut self, now: Time, from: String) -> ConnId {
-        self.fx.now = now;
+        self.fx.begin(now);
         self.links.accept(from, &mut self.fx)
     }
 
     /// Takes in something that happened.
     pub fn handle(&mut self, now: Time, input: Input<'_>) {
-        self.fx.now = now;
+        self.fx.begin(now);
         let (links, fx) = (&mut self.links, &mut self.fx);
         match input {
             Input::Connected(conn) => links.connected(conn, fx),

@@ -7,16 +7,18 @@
 
 mod boxed;
 mod failover;
+pub(crate) mod guard;
 pub(crate) mod mapping;
 mod queue;
 pub(crate) mod shared;
 mod steal;
 
 pub use failover::{FailoverPolicy, Failure, Verdict};
+pub(crate) use guard::{Contained, guarded};
 pub(crate) use mapping::{Choice, Loads, homes};
 pub use mapping::{KeyMapping, Load, MappingPolicy, Placement, Reason, Selection};
 pub use queue::{QueuePolicy, Turn, Waiting};
-pub(crate) use shared::{SharedPolicy, guarded};
+pub(crate) use shared::SharedPolicy;
 pub use steal::{StealPolicy, Theft, Victims};
 
 use crate::{Keys, Kind, Options, Payload, TaskId};

@@ -1,33 +1,35 @@
 //! A policy as the core holds and asks it, safe from its panics.
 
-use super::{FailoverPolicy, MappingPolicy};
+use super::{Contained, FailoverPolicy, MappingPolicy, guarded};
 use crate::Cause;
-use std::any::Any;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// One instance of a policy, shared by all the tasks of the executors that it was set on.
 pub struct SharedPolicy<P: ?Sized> {
     name: &'static str,
-    policy: Arc<Mutex<P>>,
+    policy: Arc<Mutex<Contained<P>>>,
 }
 
 impl SharedPolicy<dyn MappingPolicy> {
     /// Shares a mapping policy.
     pub fn mapping(policy: impl MappingPolicy) -> Self {
-        Self { name: policy.name(), policy: Arc::new(Mutex::new(policy)) }
+        Self::new(policy.name(), Box::new(policy))
     }
 }
 
 impl SharedPolicy<dyn FailoverPolicy> {
     /// Shares a failover policy.
     pub fn failover(policy: impl FailoverPolicy) -> Self {
-        Self { name: policy.name(), policy: Arc::new(Mutex::new(policy)) }
+        Self::new(policy.name(), Box::new(policy))
     }
 }
 
 impl<P: ?Sized> SharedPolicy<P> {
+    fn new(name: &'static str, policy: Box<P>) -> Self {
+        Self { name, policy: Arc::new(Mutex::new(Contained::new(policy))) }
+    }
+
     /// The name that errors give the policy.
     pub fn name(&self) -> &'static str {
         self.name
@@ -62,16 +64,4 @@ impl<P: ?Sized> fmt::Debug for SharedPolicy<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name)
     }
-}
-
-/// Runs users' code, and turns a panic into words that follow its name.
-pub(crate) fn guarded<T>(code: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(code))
-        .map_err(|panic| format!("panicked: {}", panic_message(&*panic)))
-}
-
-/// The text that a caught panic carries.
-pub fn panic_message(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<&str>().copied();
-    text.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message").into()
 }

@@ -12,14 +12,14 @@ mod victim;
 pub use forks::{ForkDeque, ForkOf, Place, Promotion, Survey};
 
 use crate::effects::Effects;
-use crate::policy::{StealPolicy, guarded};
+use crate::policy::{Contained, StealPolicy, guarded};
 use crate::submission::{Io, Submissions};
 use crate::{Event, LinkId, Member, RunId, Time};
 use thief::Thief;
 use victim::Victim;
 
 /// The node's policy, for as long as it behaves.
-struct Policy(Option<Box<dyn StealPolicy>>);
+struct Policy(Option<Contained<dyn StealPolicy>>);
 
 impl Policy {
     fn ask<T>(
@@ -34,7 +34,7 @@ impl Policy {
         };
         let policy = guarded(|| policy.name()).unwrap_or("for stealing").into();
         fx.announce(Event::StealingOff(crate::Cause::Policy { policy, problem }));
-        let _ = guarded(|| drop(self.0.take()));
+        self.0 = None;
         None
     }
 }
@@ -47,7 +47,11 @@ pub(crate) struct Stealing {
 
 impl Stealing {
     pub fn new(policy: Option<Box<dyn StealPolicy>>) -> Self {
-        Self { policy: Policy(policy), thief: Thief::default(), victim: Victim::default() }
+        Self {
+            policy: Policy(policy.map(Contained::new)),
+            thief: Thief::default(),
+            victim: Victim::default(),
+        }
     }
 
     pub fn up(&mut self, link: LinkId, member: &Member) {

@@ -4,7 +4,7 @@ use super::{Policy, Survey};
 use crate::policy::Theft;
 use crate::submission::{Io, Submissions};
 use crate::wire::{Message, Violation};
-use crate::{LinkId, Member, Output, RunId, Time};
+use crate::{LinkId, Member, Output, RunId, TaskKey, Time};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ struct Request {
 pub(crate) struct Victim {
     /// The nodes that know of no surplus here, each with when it may be told.
     uninformed: BTreeMap<LinkId, Time>,
+    /// The task for whose sake a node was told, until it asks.
+    grounds: BTreeMap<LinkId, TaskKey>,
     /// The attempts that have forks, each with when it may be asked for them.
     forking: BTreeMap<RunId, Time>,
     requests: VecDeque<Request>,
@@ -69,6 +71,7 @@ impl Victim {
 
     pub(super) fn down(&mut self, link: LinkId) {
         self.uninformed.remove(&link);
+        self.grounds.remove(&link);
         self.served.retain(|(thief, _)| *thief != link);
     }
 
@@ -143,6 +146,7 @@ impl Victim {
     ) {
         let Request { link, id, .. } = request;
         let Some(thief) = owner.member_at(link).cloned() else { return };
+        let grounds = self.grounds.remove(&link);
         let mut unwilling = !request.passed_over.is_empty();
         let tasks = if unwilling { Vec::new() } else { owner.stealable_by(link, io) };
         if !tasks.is_empty() {
@@ -152,6 +156,8 @@ impl Victim {
             }
             unwilling = true;
         }
+        // Told again at once, the thief would poll for as long as the predicate wavered.
+        unwilling |= grounds.is_some_and(|task| owner.has_recanted(task, link, io));
         let may_ask = |(run, from): &(&RunId, &Time)| {
             **from <= io.fx.now
                 && !request.passed_over.contains(run)
@@ -214,10 +220,11 @@ impl Victim {
             self.forking.iter().filter(|(_, from)| **from <= now).map(|it| *it.0).collect();
         again = self.forking.values().filter(|from| **from > now).fold(again, |a, b| a.min(*b));
         self.uninformed.retain(|link, from| {
-            let has_work =
-                takers.contains(link) || warm.iter().any(|run| owner.may_share(*run, *link, io.fx));
+            let has_work = takers.contains_key(link)
+                || warm.iter().any(|run| owner.may_share(*run, *link, io.fx));
             if has_work && *from <= now {
                 io.links.tell(*link, Message::Surplus);
+                self.grounds.extend(takers.get_key_value(link));
                 return false;
             }
             again = if has_work { again.min(*from) } else { again };

@@ -9,8 +9,8 @@ use crate::effects::Effects;
 use crate::operator::{Entry, lowest};
 
 impl Submissions {
-    pub fn oldest(&self, count: usize, fx: &Effects) -> Vec<Entry> {
-        let entry = |task: &Task| Entry {
+    pub fn oldest(&self, count: usize, fx: &mut Effects) -> Vec<Entry> {
+        let mut entry = |task: &Task| Entry {
             task: task.id,
             name: match &task.rare().step {
                 Some(step) => format!("{} ({})", task.kind.name, step.phase),
@@ -30,7 +30,7 @@ impl Submissions {
         keys.into_iter().map(|key| entry(&self.tasks[key.index()])).collect()
     }
 
-    fn explain(&self, task: &Task, fx: &Effects) -> String {
+    fn explain(&self, task: &Task, fx: &mut Effects) -> String {
         let name = |link: LinkId| self.member_at(link).map_or("a lost node", |it| it.name());
         match task.state {
             State::Waiting(line) => {

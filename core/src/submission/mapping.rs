@@ -20,7 +20,7 @@ struct Group {
 
 impl Submissions {
     /// The line of a task's route, which knows its candidates.
-    pub(super) fn route_line(&mut self, key: TaskKey, fx: &Effects) -> Result<usize, Cause> {
+    pub(super) fn route_line(&mut self, key: TaskKey, fx: &mut Effects) -> Result<usize, Cause> {
         let task = &self.tasks[key.index()];
         let line_key = LineKey::Route(RouteKey::of(task));
         if let Some(line) = self.backlog.find(&line_key) {
@@ -33,7 +33,7 @@ impl Submissions {
     }
 
     /// A predicate may change its mind while the view stays the same.
-    pub(super) fn ask_again(&mut self, line: usize, fx: &Effects) -> Result<(), Cause> {
+    pub(super) fn ask_again(&mut self, line: usize, fx: &mut Effects) -> Result<(), Cause> {
         let entry = self.backlog.line(line);
         if let Some(route) = entry.route.as_ref().filter(|route| route.is_volatile()) {
             let candidates = route.candidates(&self.workers, fx)?;
@@ -94,9 +94,10 @@ impl Submissions {
     fn settle_in(&mut self, key: TaskKey, line: usize, fx: &mut Effects) {
         let task = &mut self.tasks[key.index()];
         task.view = self.view;
-        if task.rare().patience.is_some() {
+        if let Some(patience) = task.rare().patience {
             fx.mark(Mark::StrandedTaskPlaced);
             task.rare_mut().patience = None;
+            task.rare_mut().reprieve = (patience <= fx.now).then_some((self.view, task.number));
         }
         self.set_state(key, State::Waiting(line));
     }
@@ -127,7 +128,7 @@ impl Submissions {
         let pinned = task.rare().standing.and_then(|it| it.pinned).filter(|_| task.number > 0);
         let limit = io.fx.now + pinned.unwrap_or(io.fx.settings.placement_timeout);
         let patience = *task.rare_mut().patience.get_or_insert(limit);
-        if patience <= io.fx.now {
+        if patience <= io.fx.now || task.rare().reprieve == Some((self.view, task.number)) {
             return Err(Route::of(task).explain(&self.workers, io.fx));
         }
         self.set_state(key, State::Stranded(patience));

@@ -1,7 +1,6 @@
 //! From the backlog to a worker: in order of rank, within credit, where the mapping policy says.
 
 use super::backlog::{LineKey, Need};
-use super::route::admits;
 use super::task::State;
 use super::workers::{Flight, LoadsFor, Service, Worker};
 use super::{Io, Submissions};
@@ -13,10 +12,6 @@ use std::collections::BTreeSet;
 
 /// Nodes that are kept free, in this round, for a task that needs a free slot.
 type Kept = BTreeSet<LinkId>;
-
-/// Tasks that have found a new place in this round. Their predicates have just been asked, and one
-/// that kept changing its mind would never let the round end.
-type Moved = BTreeSet<TaskKey>;
 
 enum Room {
     On(LinkId),
@@ -37,9 +32,9 @@ impl Submissions {
         }
         self.stirred = true;
         self.backlog.unblock_all();
-        let (mut kept, mut moved) = (Kept::new(), Moved::new());
+        let mut kept = Kept::new();
         while let Some((key, line)) = self.backlog.first() {
-            if let Err(cause) = self.place_one(key, line, &mut kept, &mut moved, io) {
+            if let Err(cause) = self.place_one(key, line, &mut kept, io) {
                 self.fail(key, cause, io);
             }
         }
@@ -62,15 +57,13 @@ impl Submissions {
         key: TaskKey,
         line: usize,
         kept: &mut Kept,
-        moved: &mut Moved,
         io: &mut Io,
     ) -> Result<(), Cause> {
         if self.tasks[key.index()].deadline <= io.fx.now {
             return Err(Cause::TimedOut);
         }
         self.ask_again(line, io.fx)?;
-        if self.has_lost_its_place(key, line, moved, io)? {
-            moved.insert(key);
+        if self.has_lost_its_place(key, line, io)? {
             self.admit(key, io);
             return Ok(());
         }
@@ -103,20 +96,14 @@ impl Submissions {
         Ok(())
     }
 
-    fn has_lost_its_place(
-        &self,
-        key: TaskKey,
-        line: usize,
-        moved: &Moved,
-        io: &Io,
-    ) -> Result<bool, Cause> {
+    fn has_lost_its_place(&self, key: TaskKey, line: usize, io: &mut Io) -> Result<bool, Cause> {
         let (task, line) = (&self.tasks[key.index()], self.backlog.line(line));
         Ok(match (line.key, line.candidates.members.first()) {
             (_, None) => true,
             (LineKey::Route(_), Some(_)) => false,
             (LineKey::Node(..), Some(node)) => {
-                let asks = task.options.filter.is_volatile() && !moved.contains(&key);
-                task.view != self.view || (asks && !admits(&task.options, node, io.fx)?)
+                let asks = task.options.filter.is_volatile();
+                task.view != self.view || (asks && !io.fx.admits(&task.options, node)?)
             }
         })
     }
@@ -215,6 +202,7 @@ impl Submissions {
     }
 
     fn send(&mut self, key: TaskKey, link: LinkId, io: &mut Io) {
+        io.fx.answers.forget();
         self.set_state(key, State::Moving);
         let task = &mut self.tasks[key.index()];
         task.number += 1;

@@ -4,7 +4,6 @@ use super::backlog::Need;
 use super::task::Task;
 use super::workers::{Service, Worker, Workers};
 use crate::effects::Effects;
-use crate::policy::guarded;
 use crate::{Bug, Cause, Kind, LinkId, Member, Options, RuledOut, Scope};
 use std::sync::Arc;
 
@@ -57,12 +56,6 @@ impl Candidates {
     }
 }
 
-/// Asks a task's filter about a node.
-pub(super) fn admits(options: &Options, node: &Member, fx: &Effects) -> Result<bool, Cause> {
-    guarded(|| options.filter.admits(&fx.me, node))
-        .map_err(|problem| Cause::Policy { policy: "in the filter".into(), problem })
-}
-
 impl Route {
     pub fn of(task: &Task) -> Self {
         Self { key: RouteKey::of(task), kind: task.kind, options: task.options.clone() }
@@ -72,17 +65,18 @@ impl Route {
         self.options.filter.is_volatile()
     }
 
-    fn objection(&self, worker: &Worker, fx: &Effects) -> Result<Option<RuledOut>, Cause> {
+    fn objection(&self, worker: &Worker, fx: &mut Effects) -> Result<Option<RuledOut>, Cause> {
         let node = &worker.member;
         let version = node.tasks().find(|(name, _)| *name == self.kind.name).map(|task| task.1);
         let unfiltered = self.key.need > Need::Credit && fx.planted(Bug::RetryIgnoresFilter);
-        let allows = || self.options.mapping.ask(|policy| policy.allows(node));
         Ok(Some(match (version, worker.service) {
             _ if node.slots() == 0 => RuledOut::NoSlots,
             (None, _) => RuledOut::NotRegistered,
             (Some(other), _) if other != self.kind.version => RuledOut::OtherVersion(other),
-            _ if !admits(&self.options, node, fx)? && !unfiltered => RuledOut::Filtered,
-            _ if !allows()? && !fx.planted(Bug::VetoIgnored) => RuledOut::Vetoed,
+            _ if !fx.admits(&self.options, node)? && !unfiltered => RuledOut::Filtered,
+            _ if !fx.answers.allows(&self.options, node)? && !fx.planted(Bug::VetoIgnored) => {
+                RuledOut::Vetoed
+            }
             (_, Service::Released) => RuledOut::Leaving,
             (_, Service::Draining(era)) if era <= self.key.era => RuledOut::Leaving,
             (_, Service::Open | Service::Draining(_)) => return Ok(None),
@@ -91,9 +85,10 @@ impl Route {
 
     /// The eligible nodes, less those that are spared while another will do: any that is draining,
     /// and for a task that has lost a node, its owner.
-    pub fn candidates(&self, workers: &Workers, fx: &Effects) -> Result<Candidates, Cause> {
+    pub fn candidates(&self, workers: &Workers, fx: &mut Effects) -> Result<Candidates, Cause> {
         let mut eligible = Vec::new();
-        for worker in workers.iter().filter(|_| workers.len() >= fx.settings.min_members) {
+        let quorate = workers.len() >= fx.settings.min_members;
+        for worker in workers.iter().filter(|_| quorate) {
             if self.objection(worker, fx)?.is_none() {
                 eligible.push(worker);
             }
@@ -110,7 +105,7 @@ impl Route {
     }
 
     /// Why a task with this route has no node.
-    pub fn explain(&self, workers: &Workers, fx: &Effects) -> Cause {
+    pub fn explain(&self, workers: &Workers, fx: &mut Effects) -> Cause {
         if workers.len() < fx.settings.min_members {
             return Cause::TooFewMembers { have: workers.len(), need: fx.settings.min_members };
         }

@@ -8,7 +8,7 @@ use super::workers::{Service, Worker};
 use super::{Io, Submissions};
 use crate::policy::Reason;
 use crate::{Bug, Event, LinkId, Mark, Member, TaskKey, Time};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const MAX_STEALS: u8 = 2;
@@ -84,37 +84,42 @@ impl Submissions {
         (loot, later)
     }
 
-    pub(super) fn candidates_of(&mut self, key: TaskKey, io: &Io) -> std::sync::Arc<[LinkId]> {
+    pub(super) fn candidates_of(&mut self, key: TaskKey, io: &mut Io) -> std::sync::Arc<[LinkId]> {
         let line = self.route_line(key, io.fx);
         line.map(|line| self.backlog.line(line).candidates.links.clone()).unwrap_or_default()
     }
 
-    /// Those of `nodes` that could steal something, and when to look again.
+    /// Those of `nodes` that could steal something, each with such a task; and when to look again.
     pub fn takers(
         &mut self,
         nodes: impl Iterator<Item = LinkId>,
-        io: &Io,
-    ) -> (BTreeSet<LinkId>, Time) {
+        io: &mut Io,
+    ) -> (BTreeMap<LinkId, TaskKey>, Time) {
         let mut hungry: BTreeSet<_> =
             nodes.filter(|it| self.is_crowded() && self.is_hungry(*it)).collect();
         if hungry.is_empty() {
-            return (hungry, Time::NEVER);
+            return (BTreeMap::new(), Time::NEVER);
         }
         let (loot, later) = self.loot(LOOK_AHEAD, io);
-        let (mut takers, mut seen) = (BTreeSet::new(), BTreeSet::new());
+        let (mut takers, mut seen) = (BTreeMap::new(), BTreeSet::new());
         for (Rank { task, .. }, at) in loot {
             if seen.insert((super::route::RouteKey::of(&self.tasks[task.index()]), at)) {
                 let candidates = self.candidates_of(task, io);
-                takers.extend(
-                    hungry.extract_if(.., |it| *it != at && candidates.binary_search(it).is_ok()),
-                );
+                let suited = |it: &LinkId| *it != at && candidates.binary_search(it).is_ok();
+                takers.extend(hungry.extract_if(.., suited).map(|taker| (taker, task)));
             }
         }
         (takers, later)
     }
 
+    /// Whether the predicate of a task that suited a taker has changed its mind.
+    pub fn has_recanted(&mut self, key: TaskKey, taker: LinkId, io: &mut Io) -> bool {
+        self.live(key).is_some_and(|task| task.options.filter.is_volatile())
+            && self.candidates_of(key, io).binary_search(&taker).is_err()
+    }
+
     /// The tasks that a thief may have, in the order of placement.
-    pub fn stealable_by(&mut self, thief: LinkId, io: &Io) -> Vec<TaskKey> {
+    pub fn stealable_by(&mut self, thief: LinkId, io: &mut Io) -> Vec<TaskKey> {
         if !self.is_crowded() || !self.is_hungry(thief) {
             return Vec::new();
         }

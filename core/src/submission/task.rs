@@ -83,6 +83,9 @@ pub(super) struct Rare {
     pub wide: bool,
     /// When it fails for want of a node, if it has been without one since it last had one.
     pub patience: Option<Time>,
+    /// The view and the attempt number at which it found a node just as its patience ended. While
+    /// both stand it gets no more, or a predicate that wavered could keep it waiting for ever.
+    pub reprieve: Option<(u32, u32)>,
     pub attempts: Vec<FailedAttempt>,
     pub failures: u32,
     /// How many nodes were lost while they had it.
@@ -106,6 +109,7 @@ static ORDINARY: Rare = Rare {
     target: None,
     wide: false,
     patience: None,
+    reprieve: None,
     attempts: Vec::new(),
     failures: 0,
     losses: 0,

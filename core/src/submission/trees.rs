@@ -254,9 +254,8 @@ impl Submissions {
     fn resolve_tree(&mut self, key: TaskKey, always: bool, io: &mut Io) {
         let task = &mut self.tasks[key.index()];
         let allowed = |node: &&Member| {
-            let admitted =
-                node.slots() > 0 && super::route::admits(&task.options, node, io.fx) == Ok(true);
-            admitted && task.options.mapping.ask(|policy| policy.allows(node)) == Ok(true)
+            let admitted = node.slots() > 0 && io.fx.admits(&task.options, node) == Ok(true);
+            admitted && io.fx.answers.allows(&task.options, node) == Ok(true)
         };
         let members: Vec<_> = self.workers.iter().map(|it| &it.member).filter(allowed).collect();
         let root = task.rare_mut().root.get_or_insert_default();

@@ -11,8 +11,9 @@ use crate::wire::{self, Attempt, Ending, Lane, Layout, Message, Pulse, Signal, T
 use crate::{AttemptId, Chunk, End, StreamInput};
 use crate::{Exit, Fault, Kind, NodeId, Options, Payload, Progress, Report, Rng, RunId};
 use crate::{Filter, JobPlan, Mapped, Reduced, Segment, Spread, Submission, TaskId};
-use crate::{ForkOf, Member, Place, Promotion, Survey};
+use crate::{ForkOf, Member, Place, Promotion, Scope, Survey};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 pub static KIND: Kind = Kind { name: "task", version: 0, check_value };
@@ -284,12 +285,50 @@ impl FailoverPolicy for Whim {
     }
 }
 
-pub fn submission(runs: &[RunId], rng: &mut Rng) -> Submission {
+/// A predicate or a veto that changes its mind whenever it is asked.
+#[derive(Clone, Default)]
+pub struct Fickle(Arc<AtomicU32>);
+
+impl Fickle {
+    /// Far more questions than one input needs. From then on it agrees, so that the input ends.
+    const PATIENCE: u32 = 100_000;
+
+    fn answer(&self, period: u32) -> bool {
+        let asked = self.0.fetch_add(1, Ordering::Relaxed);
+        asked >= Self::PATIENCE || (asked / period).is_multiple_of(2)
+    }
+
+    /// Called after each input.
+    pub fn assert_left_in_peace(&self) {
+        let asked = self.0.load(Ordering::Relaxed);
+        assert!(asked < Self::PATIENCE, "the core went round in circles");
+        self.0.store(asked % 4, Ordering::Relaxed);
+    }
+}
+
+struct FickleVeto(Fickle, u32);
+
+impl MappingPolicy for FickleVeto {
+    fn allows(&self, _: &Member) -> bool {
+        self.0.answer(self.1)
+    }
+}
+
+pub fn submission(runs: &[RunId], fickle: &Fickle, rng: &mut Rng) -> Submission {
     let mut options = Options::new(Whim);
     options.priority = [i32::MIN, 0, 1, i32::MAX][rng.below(4)];
     (options.timeout, options.attempt_timeout) = (maybe(rng, duration), maybe(rng, duration));
     options.failover = rng.chance(0.7).then(|| SharedPolicy::failover(Whim));
     options.filter = maybe(rng, |_| Filter::names(["right"])).unwrap_or_default();
+    let (fickle, period) = (fickle.clone(), 1 + rng.below(2) as u32);
+    match rng.below(16) {
+        0 => options.filter = Scope::All.and(move |_| fickle.answer(period)),
+        1 => {
+            options.mapping = SharedPolicy::mapping(FickleVeto(fickle, period));
+            options.filter = maybe(rng, |_| Filter::default()).unwrap_or(Scope::All.and(|_| true));
+        }
+        _ => {}
+    }
     options.stealable = rng.chance(0.5);
     let spread = match rng.below(7) {
         6 => Spread::Aggregator { pinned: maybe(rng, duration) },

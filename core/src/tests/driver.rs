@@ -1,6 +1,6 @@
 //! A whole core with a driver that checks it after every input, and remembers every handle.
 
-use super::arbitrary::{self, KIND};
+use super::arbitrary::{self, Fickle, KIND};
 use super::net::{End, profile};
 use crate::policy::{QueuePolicy, Turn, Waiting};
 use crate::{Config, ConnId, Core, Event, Input, Mark, Output, Pull, ReadyList, Report, Rng};
@@ -47,6 +47,7 @@ pub struct Driver {
     pub has_left: bool,
     ready: ReadyList,
     pulled: Vec<RunId>,
+    fickle: Fickle,
     rng: Rng,
 }
 
@@ -75,15 +76,21 @@ impl Driver {
             has_left: false,
             ready,
             pulled,
+            fickle: Fickle::default(),
             rng: rng.clone(),
         }
     }
 
     pub fn submit(&mut self, rng: &mut Rng) {
         let recent = &self.runs[self.runs.len().saturating_sub(4)..];
-        let task = self.core.submit(self.now, arbitrary::submission(recent, rng));
-        self.core.validate();
+        let task = self.core.submit(self.now, arbitrary::submission(recent, &self.fickle, rng));
+        self.check();
         self.adopt(task);
+    }
+
+    fn check(&self) {
+        self.core.validate();
+        self.fickle.assert_left_in_peace();
     }
 
     fn adopt(&mut self, task: TaskKey) {
@@ -130,7 +137,7 @@ impl End for Driver {
     fn handle(&mut self, now: Time, input: Input<'_>) {
         self.now = now;
         self.core.handle(now, input);
-        self.core.validate();
+        self.check();
     }
 
     fn poll(&mut self) -> Option<Output> {
@@ -191,7 +198,7 @@ impl End for Driver {
                 _ => {}
             }
         }
-        self.core.validate();
+        self.check();
         None
     }
 }

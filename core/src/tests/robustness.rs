@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 #[test]
 fn no_input_in_any_state_panics_the_core_or_breaks_its_tables() {
     let (mut marks, mut values) = (BTreeSet::new(), 0);
-    for_seeds(400, |seed| {
+    for_seeds(1500, |seed| {
         let mut rng = Rng::new(seed);
         // With all the mischief in every run, no link would live long enough to carry much.
         let chosen = ROUTINE.into_iter().chain(MISCHIEF.into_iter().filter(|_| rng.chance(0.4)));

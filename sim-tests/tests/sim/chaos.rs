@@ -42,7 +42,7 @@ fn a_failure_is_shrunk_saved_and_replayed_by_the_command_that_it_prints() {
     let total = last_line(&out);
     assert_eq!((status, &total["promises"]), (1, &json!(["failover-succeeds"])));
     assert!(total["shrunk_faults"].as_u64().unwrap() <= 2);
-    assert!(out.contains("\nseed: ") && out.contains("The story of task"), "{out}");
+    assert!(out.contains("\nseed: ") && out.contains("\nThe story of "), "{out}");
     let page = std::fs::read_to_string(folder.path().join("page.html")).unwrap();
     assert!(page.contains("<h1>failover-succeeds is broken</h1>"));
 

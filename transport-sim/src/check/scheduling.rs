@@ -8,15 +8,16 @@ use tasklane::Member;
 use tasklane::policies::{FairShare, Fifo, Priority};
 use tasklane_core::internals::{Event, Spread};
 
-/// Whether a task may run on `node`, unless its filter or policy panics when asked.
+/// Whether a task may run on `node`, unless its filter or policy panics when asked, or its filter
+/// contradicts itself.
 pub(super) fn is_eligible(task: &TaskRecord, owner: &Member, node: &Member) -> Option<bool> {
     Some(is_allowed(task, owner, node)? && node.tasks().any(|(name, _)| name == task.name))
 }
 
 /// The same, whether or not the node has the task.
 fn is_allowed(task: &TaskRecord, owner: &Member, node: &Member) -> Option<bool> {
-    let admitted =
-        catch_unwind(AssertUnwindSafe(|| task.options.filter.admits(owner, node))).ok()?;
+    let ask = || catch_unwind(AssertUnwindSafe(|| task.options.filter.admits(owner, node))).ok();
+    let admitted = ask().filter(|first| ask() == Some(*first))?;
     Some(
         admitted
             && node.slots() > 0

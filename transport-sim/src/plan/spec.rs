@@ -2,6 +2,7 @@
 
 use super::{Who, is_default, is_one, one};
 use serde::{Deserialize, Serialize};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tasklane::policies::{self, FailoverPolicy, MappingPolicy, QueuePolicy, StealPolicy};
 use tasklane::{Filter, Scope};
@@ -165,7 +166,7 @@ macro_rules! choices {
 choices! {
     Queue { Priority, Fifo, FairShare }
     Ending { Value, Error, Panic, Hang, Crash, Undecodable }
-    Where { All, SameMachine, SameRack, SameSite, DifferentMachine, DifferentRack, DifferentSite, Labelled }
+    Where { All, SameMachine, SameRack, SameSite, DifferentMachine, DifferentRack, DifferentSite, Labelled, Fickle }
     Mapping { LeastLoaded, RoundRobin, Random, PreferNearby, Dedicated }
 }
 
@@ -218,6 +219,10 @@ impl TaskSpec {
             Where::DifferentRack => Scope::DifferentRack.into(),
             Where::DifferentSite => Scope::DifferentSite.into(),
             Where::Labelled => Scope::All.and(|member| member.label(LABEL.0).is_some()),
+            Where::Fickle => {
+                let answer = AtomicBool::new(true);
+                Scope::All.and(move |_| answer.fetch_not(Ordering::Relaxed))
+            }
         }
     }
 

@@ -71,6 +71,42 @@ async fn a_predicate_that_panics_is_blamed() {
 }
 
 #[tokio::test]
+async fn a_policy_or_predicate_that_panics_as_it_is_dropped_harms_no_node() {
+    struct Bomb(tokio::sync::mpsc::UnboundedSender<()>);
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            self.0.send(()).unwrap();
+            panic!("out of cheese");
+        }
+    }
+
+    impl MappingPolicy for Bomb {}
+
+    impl FailoverPolicy for Bomb {
+        fn on_failure(&mut self, _: &mut Failure<'_>) -> Verdict {
+            Verdict::give_up()
+        }
+    }
+
+    let mut cluster = Cluster::new();
+    let [a] = cluster.nodes(["a"]).await;
+    let (fuse, mut bangs) = tokio::sync::mpsc::unbounded_channel();
+    let [mapping, failover, captured] = std::array::from_fn(|_| Bomb(fuse.clone()));
+    let filter = Scope::All.and(move |_| matches!(&captured, Bomb { .. }));
+    let handle = a.executor().mapping(mapping).failover(failover).filter(filter).submit(Held(0));
+    cluster.next_run().await.succeed();
+    assert_eq!(handle.soon().await.unwrap(), "a");
+
+    // The owner keeps them, with the nodes that they allow, until its view changes.
+    let [_b] = cluster.nodes(["b"]).await;
+    for _ in 0..3 {
+        bangs.recv().soon().await;
+    }
+    assert_eq!(a.executor().filter(["b"]).submit(Where).soon().await.unwrap(), "b");
+}
+
+#[tokio::test]
 async fn a_queue_policy_that_panics_is_blamed() {
     struct HatesEchoes(Fifo);
 

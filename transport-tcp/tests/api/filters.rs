@@ -92,11 +92,14 @@ async fn a_predicate_is_asked_again_at_each_placement() {
 #[tokio::test]
 async fn a_predicate_that_changes_its_mind_at_every_call_hangs_no_node() {
     let mut cluster = Cluster::new();
-    let [a] = cluster.nodes(["a"]).await;
+    let [a] = cluster.nodes_with(["a"], |_, node| node.placement_timeout(BRIEF)).await;
     let answer = AtomicBool::new(true);
     let fickle = Scope::All.and(move |_| answer.fetch_not(Ordering::SeqCst));
-    let bound_to_its_key = a.executor().filter(fickle).key(&1);
-    assert_eq!(bound_to_its_key.submit(Where).soon().await.unwrap(), "a");
+    let executor = a.executor().filter(fickle);
+    for executor in [executor.clone(), executor.key(&1), executor] {
+        // After a refusal it is asked once more, when the task's wait for a node is over.
+        assert_eq!(executor.submit(Where).soon().await.unwrap(), "a");
+    }
 }
 
 #[tokio::test]
