@@ -1,6 +1,7 @@
 //! From the backlog to a worker: in order of rank, within credit, where the mapping policy says.
 
 use super::backlog::{LineKey, Need};
+use super::route::passes_filter;
 use super::task::State;
 use super::workers::{Flight, LoadsFor, Service, Worker};
 use super::{Io, Submissions};
@@ -103,7 +104,8 @@ impl Submissions {
             (LineKey::Route(_), Some(_)) => false,
             (LineKey::Node(..), Some(node)) => {
                 let asks = task.options.filter.is_volatile();
-                task.view != self.view || (asks && !io.fx.admits(&task.options, node)?)
+                task.view != self.view
+                    || (asks && !passes_filter(&task.options, task.need(), node, io.fx)?)
             }
         })
     }

@@ -56,6 +56,17 @@ impl Candidates {
     }
 }
 
+/// Whether an attempt's filter lets it go to `node`. The step that binds a task to a node and the
+/// one that takes it away again both ask here: if they disagreed, placement would never end.
+pub(super) fn passes_filter(
+    options: &Arc<Options>,
+    need: Need,
+    node: &Member,
+    fx: &mut Effects,
+) -> Result<bool, Cause> {
+    Ok(fx.admits(options, node)? || (need > Need::Credit && fx.planted(Bug::RetryIgnoresFilter)))
+}
+
 impl Route {
     pub fn of(task: &Task) -> Self {
         Self { key: RouteKey::of(task), kind: task.kind, options: task.options.clone() }
@@ -68,12 +79,11 @@ impl Route {
     fn objection(&self, worker: &Worker, fx: &mut Effects) -> Result<Option<RuledOut>, Cause> {
         let node = &worker.member;
         let version = node.tasks().find(|(name, _)| *name == self.kind.name).map(|task| task.1);
-        let unfiltered = self.key.need > Need::Credit && fx.planted(Bug::RetryIgnoresFilter);
         Ok(Some(match (version, worker.service) {
             _ if node.slots() == 0 => RuledOut::NoSlots,
             (None, _) => RuledOut::NotRegistered,
             (Some(other), _) if other != self.kind.version => RuledOut::OtherVersion(other),
-            _ if !fx.admits(&self.options, node)? && !unfiltered => RuledOut::Filtered,
+            _ if !passes_filter(&self.options, self.key.need, node, fx)? => RuledOut::Filtered,
             _ if !fx.answers.allows(&self.options, node)? && !fx.planted(Bug::VetoIgnored) => {
                 RuledOut::Vetoed
             }

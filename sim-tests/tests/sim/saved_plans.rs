@@ -3,6 +3,8 @@
 use crate::support::*;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 use strum::VariantArray;
 use tasklane_sim::{Bug, Engine, FaultPlan, Promise, Simulator};
 use tasklane_sim_tests::{caught_by, engine_for};
@@ -52,6 +54,25 @@ fn each_planted_bug_breaks_its_promise_under_a_plan_that_passes_without_it() {
         assert!(plan.faults().len() <= 5, "{bug}");
         run(engine, &plan);
     }
+}
+
+/// A keyed task's predicate is asked at two steps of a placement, and the bug must mislead both.
+#[test]
+fn an_ignored_predicate_is_reported_and_does_not_hang_the_run() {
+    let plan = plan(
+        r#"
+        nodes = [{ slots = 1 }, { slots = 1, labelled = true }]
+        tasks = [{ work = "2s", keys = 1, filter = "labelled", failover = { remap = 1 } }]
+        faults = [{ on = "started", fault = { crash = "worker" } }]
+        "#,
+    );
+    let (done, ended) = mpsc::channel();
+    std::thread::spawn(move || {
+        let run = Simulator::new(Engine::Core).plant(Bug::RetryIgnoresFilter).run(&plan);
+        let _ = done.send(run.unwrap().violation);
+    });
+    let violation = ended.recv_timeout(Duration::from_secs(60)).expect("the run ends");
+    assert_eq!(violation.unwrap().promise, "placement-holds");
 }
 
 #[test]
