@@ -9,9 +9,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 /// Listens for, accepts and dials byte streams between opaque addresses.
 ///
 /// Nothing else is asked of it: Tasklane does its own framing, resending and timeouts. All but
-/// `address` and `check` run on the driver's own runtime, which is not the caller's. A socket that is
-/// registered with the caller's runtime stalls whenever that is busy, so hold a `std` listener and
-/// convert it in [`listen`](Self::listen).
+/// `address`, `preflight` and `check` run on the driver's own runtime, which is not the caller's. A
+/// socket that is registered with the caller's runtime stalls whenever that is busy, so hold a `std`
+/// listener and convert it in [`listen`](Self::listen).
+///
+/// A node trusts whoever is at the other end of a stream, so it is for the transport to keep
+/// strangers out. One that wraps another should pass on the methods that have defaults too.
 pub trait Transport: Send + Sync + 'static {
     /// A connection. Any handshake of its own belongs in its first reads and writes: in
     /// `accept` one slow client would block the others, and many dials are dropped unused. A read
@@ -40,6 +43,20 @@ pub trait Transport: Send + Sync + 'static {
     /// listens there: it may end a link at once.
     fn dial(&self, address: &str) -> impl Future<Output = Result<Self::Stream, DialError>> + Send;
 
+    /// Hears that the node has linked to a peer that listens at `address`. The node will dial that
+    /// if the connection breaks, even if it never has before. It must not block.
+    fn linked(&self, address: &str) {
+        let _ = address;
+    }
+
+    /// Looks at the transport's own settings before the node starts, whether or not it listens.
+    ///
+    /// # Errors
+    /// Why it could link to nobody, such as a certificate that has expired.
+    fn preflight(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Looks at each configured peer's address before the node starts.
     ///
     /// # Errors
@@ -55,6 +72,7 @@ pub trait Transport: Send + Sync + 'static {
     /// If the caller is not in a tokio runtime, or the system has no entropy.
     #[doc(hidden)]
     fn host(&self) -> io::Result<Arc<dyn Host>> {
+        self.preflight()?;
         Ok(Arc::new(System::new()?))
     }
 }

@@ -19,9 +19,12 @@ mod config;
 mod dial;
 #[cfg(feature = "keygen")]
 mod keygen;
+mod listen;
+mod resolver;
 mod stream;
 mod tcp;
 mod tls;
+mod user;
 
 pub use config::{Config, ConfigError};
 pub use stream::{Listener, Stream};

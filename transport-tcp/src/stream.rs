@@ -2,6 +2,7 @@
 
 use crate::Tls;
 use crate::tls::explained;
+use crate::user::{self, Claim};
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,15 +10,29 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::{Accept, Connect, TlsStream};
 
+/// Whom a node talks to.
+#[derive(Clone, Debug)]
+pub(crate) enum Access {
+    /// The processes of its own user, on loopback.
+    ThisUser,
+    Anyone,
+    /// Those who have a certificate of the cluster.
+    Members(Tls),
+}
+
 /// What [`Tcp`](crate::Tcp) accepts connections from.
 #[derive(Debug)]
 pub struct Listener {
     pub(crate) socket: TcpListener,
-    pub(crate) tls: Option<Tls>,
+    pub(crate) access: Access,
 }
 
 /// A connection of [`Tcp`](crate::Tcp).
-pub struct Stream(State);
+pub struct Stream {
+    /// Held until the other end has checked this one's user. It is dropped before the socket.
+    claim: Option<Claim>,
+    state: State,
+}
 
 enum State {
     Plain(TcpStream),
@@ -25,43 +40,54 @@ enum State {
     /// and a connection that is dropped unused costs neither end a signature.
     Accepting(Box<Accept<TcpStream>>),
     Connecting(Box<Connect<TcpStream>>),
+    /// Like a handshake, it goes on in the first reads and writes.
+    CheckingUser(Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send + Sync>>),
     Secure(Box<TlsStream<TcpStream>>),
     /// Why the handshake failed, for a read to find even if a write met it first.
     Failed(io::ErrorKind, String),
 }
 
 impl Stream {
-    pub(crate) fn accepted(socket: TcpStream, tls: Option<&Tls>) -> Self {
-        Self(match tls {
-            Some(tls) => State::Accepting(Box::new(tls.accept(socket))),
-            None => State::Plain(socket),
-        })
+    pub(crate) fn accepted(socket: TcpStream, access: &Access) -> Self {
+        Self::new(socket, access, |tls, socket| State::Accepting(Box::new(tls.accept(socket))))
     }
 
-    pub(crate) fn dialled(socket: TcpStream, tls: Option<&Tls>) -> Self {
-        Self(match tls {
-            Some(tls) => State::Connecting(Box::new(tls.connect(socket))),
-            None => State::Plain(socket),
-        })
+    pub(crate) fn dialled(socket: TcpStream, access: &Access) -> Self {
+        Self::new(socket, access, |tls, socket| State::Connecting(Box::new(tls.connect(socket))))
+    }
+
+    fn new(socket: TcpStream, access: &Access, secure: fn(&Tls, TcpStream) -> State) -> Self {
+        match access {
+            Access::Members(tls) => Self { claim: None, state: secure(tls, socket) },
+            Access::Anyone => Self { claim: Claim::new(&socket), state: State::Plain(socket) },
+            Access::ThisUser => Self {
+                claim: Claim::new(&socket),
+                state: State::CheckingUser(Box::pin(user::admit(socket))),
+            },
+        }
     }
 
     fn poll_open(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Pin<&mut dyn Socket>>> {
-        let shaken = match &mut self.0 {
-            State::Accepting(it) => Some(ready!(Pin::new(it).poll(cx)).map(TlsStream::from)),
-            State::Connecting(it) => Some(ready!(Pin::new(it).poll(cx)).map(TlsStream::from)),
+        let secure = |stream: TlsStream<TcpStream>| State::Secure(Box::new(stream));
+        let shaken = match &mut self.state {
+            State::CheckingUser(it) => Some(ready!(it.as_mut().poll(cx)).map(State::Plain)),
+            State::Accepting(it) => Some(ready!(Pin::new(it).poll(cx)).map(|it| secure(it.into()))),
+            State::Connecting(it) => {
+                Some(ready!(Pin::new(it).poll(cx)).map(|it| secure(it.into())))
+            }
             State::Plain(_) | State::Secure(_) | State::Failed(..) => None,
         };
         if let Some(shaken) = shaken {
-            self.0 = match shaken.map_err(explained) {
-                Ok(stream) => State::Secure(Box::new(stream)),
-                Err(error) => State::Failed(error.kind(), error.to_string()),
-            };
+            self.state = shaken.map_err(explained).unwrap_or_else(|error| {
+                self.claim = None;
+                State::Failed(error.kind(), error.to_string())
+            });
         }
-        match &mut self.0 {
+        match &mut self.state {
             State::Plain(socket) => Poll::Ready(Ok(Pin::new(socket))),
             State::Secure(stream) => Poll::Ready(Ok(Pin::new(&mut **stream))),
             State::Failed(kind, why) => Poll::Ready(Err(io::Error::new(*kind, why.clone()))),
-            State::Accepting(_) | State::Connecting(_) => Poll::Pending,
+            State::CheckingUser(_) | State::Accepting(_) | State::Connecting(_) => Poll::Pending,
         }
     }
 }
@@ -81,7 +107,10 @@ impl AsyncRead for Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        ready!(self.poll_open(cx))?.poll_read(cx, buffer).map_err(explained)
+        let read = ready!(ready!(self.poll_open(cx))?.poll_read(cx, buffer));
+        // The other end writes or closes only after its check.
+        self.claim = None;
+        Poll::Ready(read.map_err(explained))
     }
 }
 
@@ -95,9 +124,11 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match self.0 {
+        match self.state {
             // Nothing has been written, so this is no reason to begin a handshake.
-            State::Accepting(_) | State::Connecting(_) => Poll::Ready(Ok(())),
+            State::CheckingUser(_) | State::Accepting(_) | State::Connecting(_) => {
+                Poll::Ready(Ok(()))
+            }
             _ => ready!(self.poll_open(cx))?.poll_flush(cx),
         }
     }

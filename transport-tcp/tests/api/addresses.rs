@@ -105,3 +105,14 @@ async fn an_address_beyond_loopback_is_not_dialled_on_a_peers_word() {
     until(|| !log::warnings("wary", "beyond loopback").is_empty()).await;
     assert_eq!(reached(&wary.broadcast()).await, ["hub", "wary"]);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn hundreds_of_dials_wait_for_a_node_that_is_not_accepting() {
+    let limit = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap();
+    let tcp = loopback().await;
+    for _ in 0..limit.trim().parse::<usize>().unwrap().min(600) {
+        // It keeps its place in the queue after it is closed. A dial to a full queue hangs.
+        tokio::net::TcpStream::connect(tcp.local_addr()).soon().await.unwrap();
+    }
+}

@@ -1,13 +1,13 @@
 //! Mutual TLS: who gets in, what the others are told, and how keys change.
 
 use crate::support::*;
-use rcgen::ExtendedKeyUsagePurpose::ServerAuth;
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
-use tasklane::{Cause, Node, NodeBuilder, Transport};
-use tasklane_tcp::{Tcp, Tls};
+use std::{fs, io};
+use tasklane::{Cause, DialError, Node, NodeBuilder, Transport};
+use tasklane_tcp::{Listener, Stream, Tcp, Tls};
 use tempfile::{TempDir, tempdir};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -29,7 +29,7 @@ impl Ca {
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
-    /// Keys for a node that trusts `trusted` and uses the name `db.example`.
+    /// Keys for a node that trusts `trusted` and uses the name `db.corp.example`.
     fn issue(&self, trusted: &Self, name: &str, adjust: fn(&mut CertificateParams)) -> Tls {
         let (mut params, key) =
             (CertificateParams::new([name.into()]).unwrap(), KeyPair::generate().unwrap());
@@ -43,7 +43,31 @@ impl Ca {
                     folder.path().join(file)
                 },
             );
-        Tls::from_pem_files(ca, cert, key, "db.example").unwrap()
+        Tls::from_pem_files(ca, cert, key, "db.corp.example").unwrap()
+    }
+}
+
+/// TCP that starts whatever its certificate is, as a stranger's would.
+struct Unchecked(Tcp);
+
+impl Transport for Unchecked {
+    type Stream = Stream;
+    type Listener = Listener;
+
+    fn address(&self) -> Option<String> {
+        self.0.address()
+    }
+
+    fn listen(&mut self) -> io::Result<Listener> {
+        self.0.listen()
+    }
+
+    async fn accept(listener: &mut Listener) -> io::Result<(Stream, String)> {
+        Tcp::accept(listener).await
+    }
+
+    async fn dial(&self, address: &str) -> Result<Stream, DialError> {
+        self.0.dial(address).await
     }
 }
 
@@ -76,9 +100,10 @@ async fn a_dial_that_is_dropped_unused_begins_no_handshake() {
 /// Has one node dial another again and again, and gives the one line that each logs.
 async fn refusal(case: &str, server: Option<Tls>, client: Option<Tls>) -> [String; 2] {
     let (cluster, names) = (Cluster::new(), [format!("{case}-server"), format!("{case}-client")]);
-    let server = listening(cluster.describe(&names[0]), server).await;
+    let tcp = Unchecked(server.into_iter().fold(loopback().await, Tcp::tls));
+    let server = cluster.describe(&names[0]).start(tcp).await.unwrap();
     let owner = cluster.describe(&names[1]).slots(0).peers(server.member().address());
-    let tcp = client.into_iter().fold(Tcp::dial_only(), Tcp::tls);
+    let tcp = Unchecked(client.into_iter().fold(Tcp::dial_only(), Tcp::tls));
     let client = owner.placement_timeout(6 * BRIEF).start(tcp).await.unwrap();
     let error = client.submit(Where).soon().await.unwrap_err();
     assert!(matches!(error.cause(), Cause::NoEligibleNode(seen) if seen.len() == 1), "{error}");
@@ -98,12 +123,13 @@ async fn refusal(case: &str, server: Option<Tls>, client: Option<Tls>) -> [Strin
 async fn a_bad_certificate_runs_nothing_learns_nothing_and_both_sides_say_why_once() {
     log::capture();
     let (ca, other) = (Ca::new("ours"), Ca::new("theirs"));
-    let good = ca.issue(&ca, "db.example", |_| {});
+    let good = ca.issue(&ca, "db.corp.example", |_| {});
     let expire = |it: &mut CertificateParams| it.not_after = rcgen::date_time_ymd(2001, 1, 1);
     let cases = [
-        ("foreign", other.issue(&ca, "db.example", |_| {}), "not from a trusted CA"),
-        ("expired", ca.issue(&ca, "db.example", expire), "has expired"),
+        ("foreign", other.issue(&ca, "db.corp.example", |_| {}), "not from a trusted CA"),
+        ("expired", ca.issue(&ca, "db.corp.example", expire), "has expired"),
         ("misnamed", ca.issue(&ca, "web.example", |_| {}), "name"),
+        ("wildcard", ca.issue(&ca, "*.corp.example", |_| {}), "name"),
     ];
     for (case, bad, why) in cases {
         let [server, client] = refusal(case, Some(good.clone()), Some(bad.clone())).await;
@@ -114,7 +140,7 @@ async fn a_bad_certificate_runs_nothing_learns_nothing_and_both_sides_say_why_on
         assert!(server.contains("this end's certificate") && server.contains(why), "{server}");
         assert!(client.contains("its certificate") && client.contains(why), "{client}");
     }
-    let one_use = ca.issue(&ca, "db.example", |it| it.extended_key_usages = vec![ServerAuth]);
+    let one_use = ca.issue(&ca, "db.corp.example", |it| it.extended_key_usages = vec![ServerAuth]);
     for line in refusal("one-use", Some(good.clone()), Some(one_use)).await {
         assert!(line.contains("both server and client use"), "{line}");
     }
@@ -122,6 +148,56 @@ async fn a_bad_certificate_runs_nothing_learns_nothing_and_both_sides_say_why_on
     assert!(server.contains("does not speak TLS") && client.contains("not set up for"));
     let [server, client] = refusal("plain-server", None, Some(good)).await;
     assert!(client.contains("does not speak TLS") && server.contains("not set up for"));
+}
+
+#[tokio::test]
+async fn a_node_whose_own_certificate_would_be_refused_does_not_start() {
+    let (ca, other, name) = (Ca::new("ours"), Ca::new("theirs"), "db.corp.example");
+    let expire = |it: &mut CertificateParams| it.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let postdate = |it: &mut CertificateParams| it.not_before = rcgen::date_time_ymd(4000, 1, 1);
+    let cases = [
+        (other.issue(&ca, name, |_| {}), "not from a trusted CA"),
+        (Ca::new("ours").issue(&ca, name, |_| {}), "not from a trusted CA"),
+        (ca.issue(&ca, name, expire), "has expired: it was valid until 2001-01-01"),
+        (ca.issue(&ca, name, postdate), "is not valid yet: it is valid from 4000-01-01"),
+        (ca.issue(&ca, "web.example", |_| {}), r#"not for the name "db.corp.example""#),
+        (ca.issue(&ca, "*.corp.example", |_| {}), "a wildcard does not count"),
+        (ca.issue(&ca, name, |it| it.extended_key_usages = vec![ServerAuth]), "client use"),
+    ];
+    for (tls, why) in cases {
+        for tcp in [loopback().await, Tcp::dial_only()] {
+            let error = Node::builder().start(tcp.tls(tls.clone())).await.expect_err(why);
+            let error = error.to_string();
+            assert!(error.contains("cert: ") && error.contains(why), "{error}");
+        }
+    }
+    let client_only = ca.issue(&ca, name, |it| it.extended_key_usages = vec![ClientAuth]);
+    Node::builder().start(loopback().await.tls(client_only.clone())).await.unwrap_err();
+    Node::builder().start(Tcp::dial_only().tls(client_only)).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_exact_name_counts_in_any_case_and_beside_a_wildcard() {
+    let (ca, cluster) = (Ca::new("ours"), Cluster::new());
+    let tls = ca.issue(&ca, "*.corp.example", |it| {
+        it.subject_alt_names.push(rcgen::SanType::DnsName("DB.Corp.example".try_into().unwrap()));
+    });
+    let worker = listening(cluster.describe("worker"), Some(tls.clone())).await;
+    let owner = cluster.describe("owner").slots(0).peers(worker.member().address());
+    let owner = listening(owner, Some(tls)).await;
+    assert_eq!(owner.submit(Where).soon().await.unwrap(), "worker");
+}
+
+#[tokio::test]
+async fn the_command_checks_its_own_certificate_before_it_dials() {
+    let (folder, other, unused) = (keys(), keys(), loopback().await);
+    fs::copy(other.path().join("ca.pem"), folder.path().join("ca.pem")).unwrap();
+    let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_tasklane"));
+    command.args(["status", "--peer", &unused.local_addr().to_string(), "--tls"]);
+    let output = command.arg(folder.path()).output().soon().await.unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(["node.pem", "trusted CA", "ca.pem"].iter().all(|it| error.contains(it)), "{error}");
 }
 
 #[tokio::test]

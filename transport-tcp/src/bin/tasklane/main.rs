@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 use survey::Client;
+use tasklane::Transport;
 use tasklane::operator::{MAX_LISTED, Question};
 use tasklane_tcp::{Config, Tcp, Tls};
 
@@ -47,7 +48,7 @@ struct Access {
     /// The cluster's name [default: tasklane]
     #[arg(long, global = true, value_name = "NAME")]
     cluster: Option<String>,
-    /// Dial beyond loopback without TLS
+    /// Without TLS, also dial beyond loopback and other users' nodes
     #[arg(long, global = true)]
     insecure: bool,
     /// How long to wait for each node's answer
@@ -106,7 +107,9 @@ impl Access {
             cli.error(kind, "name a node with --peer ADDRESS, or give --config FILE").exit();
         }
         let cluster = config.cluster().map_or_else(tasklane::operator::default_cluster, Into::into);
-        Ok(Client { tcp: config.secure(Tcp::dial_only())?, cluster, peers, timeout: self.timeout })
+        let tcp = config.secure(Tcp::dial_only())?;
+        tcp.preflight()?;
+        Ok(Client { tcp, cluster, peers, timeout: self.timeout })
     }
 }
 
