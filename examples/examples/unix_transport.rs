@@ -6,12 +6,22 @@
 
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use tasklane::{Context, DialError, NoError, Node, Task, Transport};
 use tokio::net::{UnixListener, UnixStream};
 
 /// Listens at this path, where no file may be yet.
 struct Unix(String);
+
+/// A node trusts whoever the transport lets in, and another user may hold a socket at either end.
+fn of_this_user(stream: UnixStream) -> io::Result<UnixStream> {
+    match stream.peer_cred()?.uid() {
+        uid if uid == rustix::process::geteuid().as_raw() => Ok(stream),
+        uid => Err(io::Error::other(format!("it belongs to another user (uid {uid})"))),
+    }
+}
 
 impl Transport for Unix {
     type Stream = UnixStream;
@@ -29,12 +39,13 @@ impl Transport for Unix {
 
     async fn accept(listener: &mut UnixListener) -> io::Result<(UnixStream, String)> {
         let (stream, from) = listener.accept().await?;
-        Ok((stream, format!("{from:?}")))
+        Ok((of_this_user(stream)?, format!("{from:?}")))
     }
 
     /// A dead process's socket refuses, which `?` turns into [`DialError::Gone`].
     async fn dial(&self, address: &str) -> Result<UnixStream, DialError> {
-        Ok(UnixStream::connect(address).await?)
+        let stream = UnixStream::connect(address).await?;
+        of_this_user(stream).map_err(|error| DialError::Rejected(error.to_string()))
     }
 }
 
@@ -53,7 +64,8 @@ impl Task for Greet {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let dir = tempfile::tempdir()?;
+    // Other users cannot even connect to a socket in a folder that they cannot enter.
+    let dir = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
     let path = |name| dir.path().join(name).display().to_string();
     let mut nodes = Vec::new();
     for name in ["a", "b", "c"] {
