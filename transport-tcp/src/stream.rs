@@ -57,14 +57,14 @@ impl Stream {
     }
 
     fn new(socket: TcpStream, access: &Access, secure: fn(&Tls, TcpStream) -> State) -> Self {
-        match access {
-            Access::Members(tls) => Self { claim: None, state: secure(tls, socket) },
-            Access::Anyone => Self { claim: Claim::new(&socket), state: State::Plain(socket) },
-            Access::ThisUser => Self {
-                claim: Claim::new(&socket),
-                state: State::CheckingUser(Box::pin(user::admit(socket))),
-            },
-        }
+        // Whatever its own access, since the other end may check before it can say what else is wrong.
+        let claim = Claim::new(&socket);
+        let state = match access {
+            Access::ThisUser => State::CheckingUser(Box::pin(user::admit(socket))),
+            Access::Anyone => State::Plain(socket),
+            Access::Members(tls) => secure(tls, socket),
+        };
+        Self { claim, state }
     }
 
     fn poll_open(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Pin<&mut dyn Socket>>> {
