@@ -1,24 +1,21 @@
 //! What a sink is handed, and what it answers.
 
-use super::{RecordId, Sink};
+use super::{RecordId, Sink, duplicates};
 use crate::slots::Attempt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use tasklane_core::internals::Entry;
 use tokio::sync::oneshot;
 
-/// How many kept values of its key a value is held against. All of them would take quadratic time.
-const MAX_COMPARED: usize = 64;
-
 pub(super) type Entries<S> = Vec<Entry<(<S as Sink>::Key, <S as Sink>::Value)>>;
 
 /// Records of one partition, sorted by key. Those of one producer with equal keys are in the order
-/// in which it sent them.
+/// in which it sent them, and each key's last record is never left out as a duplicate.
 ///
 /// It is lent: drop it before `write` returns, so that it can be split again if it has moved.
 pub struct Batch<S: Sink> {
     entries: Entries<S>,
-    /// The places of those that are no duplicates.
+    /// The places of those that are not left out as duplicates.
     kept: Vec<u32>,
     partition: u32,
     epoch: u32,
@@ -36,15 +33,13 @@ impl<S: Sink> Batch<S> {
         epoch: u32,
     ) -> (Self, oneshot::Receiver<Entries<S>>) {
         entries.sort_by(|a, b| a.record.0.cmp(&b.record.0));
-        let (mut kept, mut of_key) = (Vec::<u32>::with_capacity(entries.len()), 0);
-        for (place, Entry { record: (key, value), .. }) in entries.iter().enumerate() {
-            if place > 0 && entries[place - 1].record.0 != *key {
-                of_key = kept.len();
-            }
-            let mut earlier = kept[of_key..].iter().rev().take(MAX_COMPARED);
-            if !earlier.any(|it| sink.is_duplicate(&entries[*it as usize].record.1, value)) {
-                kept.push(place as u32);
-            }
+        let value = |place: u32| &entries[place as usize].record.1;
+        let is_duplicate = |kept, next| sink.is_duplicate(value(kept), value(next));
+        let (mut kept, mut start) = (Vec::with_capacity(entries.len()), 0);
+        for of_key in entries.chunk_by(|a, b| a.record.0 == b.record.0) {
+            let end = start + of_key.len() as u32;
+            duplicates::keep(start..end, is_duplicate, &mut kept);
+            start = end;
         }
         let (back, returned) = oneshot::channel();
         (Self { entries, kept, partition, epoch, back: Some(back) }, returned)
@@ -60,6 +55,9 @@ impl<S: Sink> Batch<S> {
     }
 
     /// Their ids, in the same order. With the context's `task_id`, an id names one record for good.
+    ///
+    /// Records that were left out as [duplicates](Sink::is_duplicate) are not among them, and one of
+    /// those may be written when it comes again in another batch.
     pub fn ids(&self) -> impl ExactSizeIterator<Item = RecordId> {
         self.entries().map(|entry| entry.id)
     }
@@ -79,8 +77,11 @@ impl<S: Sink> Batch<S> {
         self.partition
     }
 
-    /// Higher than that of every aggregator which this one replaces. A store that refuses a lower
-    /// epoch than it has seen is safe from one that was cut off and still writes.
+    /// Higher than that of every attempt at this aggregator which this one replaces. Each aggregator
+    /// counts from 1, so compare epochs only under the same [`task_id`](crate::Context::task_id).
+    ///
+    /// Refusing a lower epoch keeps out a replaced attempt that still writes. It does not keep out a
+    /// repeat: a batch that was written but not acknowledged comes again under a higher epoch.
     pub fn epoch(&self) -> u32 {
         self.epoch
     }

@@ -6,6 +6,7 @@
 
 mod batch;
 mod body;
+mod duplicates;
 mod handle;
 pub(crate) mod outlet;
 mod writer;
@@ -53,8 +54,9 @@ pub trait Sink: Serialize + DeserializeOwned + Send + Sync + 'static {
 
     /// Writes a batch. Each partition has one at a time, but for a replaced aggregator's.
     ///
-    /// After a failure, records may come again, in other batches. [`Batch::ids`] tells them, and
-    /// [`Batch::epoch`] the aggregators that wrote them.
+    /// After a failure, records that were written may come again, in other batches and under a
+    /// higher [`epoch`](Batch::epoch). Make that harmless by a unique key or a version in the record,
+    /// or by storing the context's `task_id` and [`Batch::ids`] in the same transaction.
     fn write(
         &self,
         shard: &mut Held<Self::Shard>,
@@ -67,6 +69,10 @@ pub trait Sink: Serialize + DeserializeOwned + Send + Sync + 'static {
 
     /// Whether `next` need not be written, since `kept` has the same key and is in the same batch.
     /// It is held against the last 64 kept, and is acknowledged with them.
+    ///
+    /// A key's last record in a batch is always written, so the answers never change the last value
+    /// that a store is given. If it and the kept one before it are duplicates of each other, it takes
+    /// that one's place. For that, this is also asked with the last record as `kept`.
     fn is_duplicate(&self, kept: &Self::Value, next: &Self::Value) -> bool {
         let _ = (kept, next);
         false

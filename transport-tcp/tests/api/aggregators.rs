@@ -226,7 +226,7 @@ async fn duplicates_are_removed_and_acknowledged_and_the_rest_is_in_key_order() 
     let aggregator =
         site.owner.executor().aggregate(Rows).batch(5, AGES).start().soon().await.unwrap();
     let (writer, mut acks) = (aggregator.writer(), Vec::new());
-    for (key, value) in [(3, "x"), (2, "twin"), (2, "other"), (1, "x"), (2, "twin")] {
+    for (key, value) in [(3, "x"), (2, "twin"), (2, "twin"), (1, "x"), (2, "other")] {
         acks.push(writer.send(key, value.into()).soon().await.unwrap());
     }
     try_join_all(acks).soon().await.unwrap();

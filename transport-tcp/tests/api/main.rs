@@ -11,6 +11,7 @@ mod broadcast;
 mod cancel;
 mod config;
 mod context;
+mod duplicates;
 mod failover;
 mod filters;
 mod forks;
