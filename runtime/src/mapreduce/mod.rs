@@ -10,6 +10,7 @@ mod reducer;
 pub(crate) mod store;
 mod submit;
 mod text;
+mod version;
 
 pub use emitter::Emitter;
 pub use submit::{JobBuilder, JobHandle, JobOutput};

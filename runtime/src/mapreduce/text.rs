@@ -1,20 +1,20 @@
 //! Text files as a job's splits.
 
+use super::version::{self, Piece, Source};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::ops::{ControlFlow, Range};
+use std::io::{self, Seek, SeekFrom};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use tasklane_core::internals::MAX_SPLITS;
 
-const BLOCK: u64 = 256 << 10;
 /// Opening a file costs about as much as reading this many bytes. It also keeps splits small to send.
 const COST_OF_A_FILE: u64 = 1 << 10;
 
 /// Some whole lines of some files: a part of a large one, or several small ones.
 ///
-/// It names the files, so every node that maps it must see them under the same paths.
+/// It names the files and has checksums of their lines. Every node that maps it must see the same
+/// bytes under the same absolute paths, in one shared file or in a copy of its own.
 ///
 /// ```
 /// # use std::ops::ControlFlow;
@@ -30,8 +30,8 @@ const COST_OF_A_FILE: u64 = 1 << 10;
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TextSplit {
-    /// It has the lines that begin in each range. Serde refuses a `PathBuf` that is not UTF-8.
-    pieces: Vec<(OsString, Range<u64>)>,
+    /// Serde refuses a `PathBuf` that is not UTF-8.
+    pieces: Vec<(OsString, Piece)>,
 }
 
 fn named(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -39,24 +39,25 @@ fn named(path: &Path) -> impl Fn(io::Error) -> io::Error {
 }
 
 impl TextSplit {
-    /// Cuts `files` into splits of about `size` bytes. Every line is in exactly one. Only the files'
-    /// sizes are read here.
+    /// Cuts `files` into splits of about `size` bytes. Every line is in exactly one. A file's leading
+    /// UTF-8 byte-order mark is left out, and a relative path is taken from the current folder.
+    ///
+    /// It reads each file through for its checksums, and blocks meanwhile. The splits stand for that
+    /// version of the file, without what is appended later.
     ///
     /// # Errors
-    /// If a file is missing or is no regular file, which the message names, or if there would be
-    /// more splits than a job may have.
+    /// If a file cannot be read, is no regular file or is rewritten during the call, which the
+    /// message names, or if there would be more splits than a job may have.
     pub fn cut(
         files: impl IntoIterator<Item = impl Into<PathBuf>>,
         size: u64,
     ) -> io::Result<Vec<Self>> {
         let (mut splits, mut room) = (Vec::<Self>::new(), 0);
         for path in files.into_iter().map(Into::into) {
-            let metadata = path.metadata().map_err(named(&path))?;
-            if !metadata.is_file() {
-                return Err(named(&path)(io::Error::other("not a regular file")));
-            }
-            let mut start = 0;
-            while start < metadata.len() {
+            let path = std::path::absolute(&path).map_err(named(&path))?;
+            let source = Source::open(&path).map_err(named(&path))?;
+            let (mut start, mut ends) = (source.text.start, Vec::new());
+            while start < source.text.end {
                 if room == 0 && splits.len() == MAX_SPLITS {
                     let problem = format!("splits of {size} bytes would be more than {MAX_SPLITS}");
                     return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
@@ -64,10 +65,16 @@ impl TextSplit {
                     splits.push(Self::default());
                     room = size.max(1);
                 }
-                let end = metadata.len().min(start.saturating_add(room));
-                splits.last_mut().expect("pushed").pieces.push((path.clone().into(), start..end));
+                let end = source.text.end.min(start.saturating_add(room));
+                ends.push(end);
                 room = room.saturating_sub((end - start).max(COST_OF_A_FILE));
                 start = end;
+            }
+            // Each piece but the last has filled its split, so the file is in the latest splits.
+            let first = splits.len() - ends.len();
+            let pieces = source.pieces(&ends).map_err(named(&path))?;
+            for (split, piece) in splits[first..].iter_mut().zip(pieces) {
+                split.pieces.push((path.clone().into(), piece));
             }
         }
         Ok(splits)
@@ -76,13 +83,15 @@ impl TextSplit {
     /// Gives its lines to `take`, many at a time and with their line ends, until that breaks off. A
     /// line ends at a line feed or with its file, and is held in memory whole.
     ///
+    /// Lines are checked before they are given, so `take` sees only the version that was cut.
+    ///
     /// # Errors
-    /// If a file cannot be read, or has become shorter. The message names it.
+    /// If a file cannot be read, or no longer has the lines that were cut. The message names it.
     pub fn read(&self, mut take: impl FnMut(&[u8]) -> ControlFlow<()>) -> io::Result<()> {
         let mut lines = Vec::new();
-        for (path, range) in &self.pieces {
+        for (path, piece) in &self.pieces {
             let path = Path::new(path);
-            if read_piece(path, range, &mut lines, &mut take).map_err(named(path))?.is_break() {
+            if read_piece(path, piece, &mut lines, &mut take).map_err(named(path))?.is_break() {
                 break;
             }
         }
@@ -92,26 +101,14 @@ impl TextSplit {
 
 fn read_piece(
     path: &Path,
-    range: &Range<u64>,
+    piece: &Piece,
     lines: &mut Vec<u8>,
     take: &mut impl FnMut(&[u8]) -> ControlFlow<()>,
 ) -> io::Result<ControlFlow<()>> {
-    let (mut file, mut at) = (BufReader::new(File::open(path)?), range.start);
-    if let Some(before) = at.checked_sub(1) {
-        // A line that began earlier belongs to an earlier split.
-        file.seek(SeekFrom::Start(before))?;
-        at =
-            before + file.by_ref().take(range.end.saturating_sub(before)).skip_until(b'\n')? as u64;
-    }
-    while at < range.end {
-        lines.clear();
-        if file.by_ref().take(BLOCK.min(range.end - at)).read_to_end(lines)? == 0 {
-            return Err(io::Error::other("it has become shorter since it was cut into splits"));
-        }
-        if !lines.ends_with(b"\n") {
-            file.read_until(b'\n', lines)?;
-        }
-        at += lines.len() as u64;
+    let mut file = version::open(path)?;
+    file.seek(SeekFrom::Start(piece.start))?;
+    for block in &piece.blocks {
+        block.read(&mut file, lines)?;
         if take(lines).is_break() {
             return Ok(ControlFlow::Break(()));
         }

@@ -4,6 +4,7 @@
 
 mod addresses;
 mod aggregators;
+mod alone;
 mod backpressure;
 mod bad_policies;
 mod bad_tasks;
@@ -27,6 +28,7 @@ mod queues;
 mod starting;
 mod stealing;
 mod support;
+mod text_files;
 mod timeouts;
 mod tls;
 mod tour;
