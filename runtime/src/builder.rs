@@ -104,9 +104,10 @@ impl NodeBuilder {
         /// The memory for the shuffles of all MapReduce jobs on this node, past which they spill to
         /// disk. The default is 256 MiB, and the least 1 KiB.
         shuffle_memory(bytes: usize) => |it| it.budget.memory = bytes;
-        /// The folder for the spill file, which should not be backed by memory. The default is the
-        /// system's temporary folder.
-        spill_folder(folder: impl Into<PathBuf>) => |it| it.budget.folder = folder.into();
+        /// The folder for the spill file. `start` fails if no file can be made there. The default is
+        /// the system's temporary folder; or, where that is memory, a usual one on a disk, such as
+        /// `/var/tmp`.
+        spill_folder(folder: impl Into<PathBuf>) => |it| it.budget.folder = folder.into().into();
         /// The memory for the records that all the aggregators on this node have buffered, past which
         /// producers wait. As a producer, the node keeps up to a quarter as much for each sink that it
         /// writes to. The default is 256 MiB, and the least 1 KiB.
@@ -159,6 +160,9 @@ impl NodeBuilder {
     /// Starts the node. Its tasks run on the caller's tokio runtime; its links are served by a
     /// thread of their own. It does not wait for peers.
     ///
+    /// It logs a warning if the program was built with `panic = "abort"`, under which a panic in a
+    /// task or a policy ends the process.
+    ///
     /// # Errors
     /// A setting that cannot work, or a transport that cannot listen.
     pub async fn start(self, transport: impl Transport) -> Result<Node, StartError> {
@@ -169,7 +173,7 @@ impl NodeBuilder {
             mut profile,
             settings,
             max_value_depth,
-            budget,
+            mut budget,
             tasks,
             states,
             queue,
@@ -185,6 +189,12 @@ impl NodeBuilder {
             Err(SettingError::new("shuffle_memory", "is below 1 KiB"))?;
         }
         let host = transport.host()?;
+        if let Some(folder) = budget.folder.get_mut() {
+            *folder = host.check_spill_folder(folder).map_err(|error| {
+                let problem = format!("cannot be used: {}: {error}", folder.display());
+                SettingError::new("spill_folder", problem)
+            })?;
+        }
         let facts = host.facts();
         profile.address = transport.address();
         let anonymous = || format!("client-{:08x}", facts.entropy >> 32);
@@ -199,6 +209,13 @@ impl NodeBuilder {
         let core = Core::new(config, Time::ZERO + host.now())?;
         let checked = settings.peers.iter().try_for_each(|peer| transport.check(peer));
         checked.map_err(|error| SettingError::new("peers", format!("cannot be used: {error}")))?;
+        if facts.aborts_on_panic {
+            tracing::warn!(
+                node = core.me().name(),
+                "built with `panic = \"abort\"`: a panic in a task or a policy will end this \
+                 process, and each that retries the task; build with `panic = \"unwind\"`"
+            );
+        }
         let shared = Shared::new(
             core.me().clone(),
             host,

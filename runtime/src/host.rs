@@ -2,10 +2,11 @@
 //!
 //! It is for `tasklane-sim`, and is not part of the stable API.
 
+use crate::mapreduce::folder;
 use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -37,6 +38,19 @@ pub trait Host: Send + Sync + 'static {
 
     /// Runs code that may block.
     fn blocking(&self, code: Box<dyn FnOnce() + Send>);
+
+    /// Where a node spills that was given no folder. It is asked at the first spill.
+    fn default_spill_folder(&self) -> PathBuf {
+        folder::choose()
+    }
+
+    /// Tries the folder that a node was given, and returns the path under which to use it.
+    ///
+    /// # Errors
+    /// If no file can be made there.
+    fn check_spill_folder(&self, folder: &Path) -> io::Result<PathBuf> {
+        folder::check(folder)
+    }
 
     /// Makes a file in `folder` that goes when it is dropped, or with the process.
     ///
@@ -115,6 +129,8 @@ pub struct Facts {
     pub machine: String,
     /// The default for the node's slots.
     pub cores: usize,
+    /// Whether a panic ends the process, so that none can be caught.
+    pub aborts_on_panic: bool,
     /// A bug for the core to plant, if it was built with any.
     pub bug: Option<Bug>,
 }
@@ -182,6 +198,8 @@ impl Host for System {
             wall_clock: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             machine: gethostname::gethostname().to_string_lossy().into_owned(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
+            // Cargo builds every crate of a program with its profile's strategy.
+            aborts_on_panic: cfg!(panic = "abort"),
             bug: None,
         }
     }

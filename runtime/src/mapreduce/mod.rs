@@ -5,6 +5,7 @@
 //! [`Executor::map_reduce`](crate::Executor::map_reduce).
 
 mod emitter;
+pub(crate) mod folder;
 mod merge;
 mod reducer;
 pub(crate) mod store;

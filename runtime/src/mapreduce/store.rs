@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use tasklane_core::internals::Fault;
 use tasklane_core::{AttemptId, Stats};
 use xxhash_rust::xxh3::xxh3_64;
@@ -23,12 +23,13 @@ const PAGE: usize = 4 << 10;
 #[derive(Clone)]
 pub(crate) struct Budget {
     pub memory: usize,
-    pub folder: PathBuf,
+    /// Unless the user has given one, the host chooses it at the first spill.
+    pub folder: OnceLock<PathBuf>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { memory: 256 << 20, folder: std::env::temp_dir() }
+        Self { memory: 256 << 20, folder: OnceLock::new() }
     }
 }
 
@@ -68,8 +69,12 @@ impl Store {
             (self.in_memory.load(Relaxed), self.on_disk.load(Relaxed));
     }
 
+    fn folder(&self) -> &Path {
+        self.budget.folder.get_or_init(|| self.host.default_spill_folder())
+    }
+
     fn fault(&self, error: io::Error) -> Fault {
-        Fault::Spill(format!("in {}: {error}", self.budget.folder.display()))
+        Fault::Spill(format!("in {}, the node's `spill_folder`: {error}", self.folder().display()))
     }
 
     fn put(&self, bytes: &[u8]) -> io::Result<Block> {
@@ -81,7 +86,7 @@ impl Store {
         let mut disk = self.disk.lock();
         let file = match disk.file.clone() {
             Some(file) => file,
-            None => disk.file.insert(self.host.spill_file(&self.budget.folder)?).clone(),
+            None => disk.file.insert(self.host.spill_file(self.folder())?).clone(),
         };
         let place = disk.free.pop().unwrap_or_else(|| (disk.blocks, disk.blocks += 1).0);
         drop(disk);

@@ -195,6 +195,14 @@ impl Host for SimHost {
         }));
     }
 
+    fn default_spill_folder(&self) -> std::path::PathBuf {
+        "/simulated".into()
+    }
+
+    fn check_spill_folder(&self, folder: &std::path::Path) -> io::Result<std::path::PathBuf> {
+        Ok(folder.into())
+    }
+
     fn spill_file(&self, _: &std::path::Path) -> io::Result<Arc<dyn SpillFile>> {
         let disk = Arc::new(Disk::new(self.backstage.clone()));
         self.backstage.lock().disks.insert(self.backstage.node, Arc::downgrade(&disk));
