@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
-use tasklane::{Context, FencingToken, Task, TaskError, policies::Remap};
+use tasklane::{Context, FencingToken, Task, TaskError, TaskId, policies::Remap};
 use tasklane_sim::{Failure, Faults, Sim, Summary};
 
 /// Stands for a database outside the cluster. Each method is one transaction.
@@ -18,7 +18,8 @@ struct Ledger(Mutex<BTreeMap<u32, Order>>);
 #[derive(Default)]
 struct Order {
     charges: u32,
-    fence: FencingToken,
+    /// Tokens can be compared only between attempts at one task.
+    fences: BTreeMap<TaskId, FencingToken>,
 }
 
 impl Ledger {
@@ -30,16 +31,21 @@ impl Ledger {
         self.0.lock().entry(order).or_default().charges += 1;
     }
 
-    /// From now on, no attempt with a lower token may charge this order.
-    fn claim(&self, order: u32, token: &FencingToken) {
+    /// From now on, no attempt at `task` with a lower token may charge this order.
+    fn claim(&self, order: u32, task: TaskId, token: &FencingToken) {
         let mut orders = self.0.lock();
-        let fence = &mut orders.entry(order).or_default().fence;
+        let fence = orders.entry(order).or_default().fences.entry(task).or_default();
         *fence = token.max(fence).clone();
     }
 
-    fn charge_if_claimed(&self, order: u32, token: &FencingToken) -> Result<(), &'static str> {
+    fn charge_if_claimed(
+        &self,
+        order: u32,
+        task: TaskId,
+        token: &FencingToken,
+    ) -> Result<(), &'static str> {
         let mut orders = self.0.lock();
-        let order = orders.get_mut(&order).filter(|order| order.fence == *token);
+        let order = orders.get_mut(&order).filter(|order| order.fences.get(&task) == Some(token));
         order.ok_or("a later attempt has taken over")?.charges += 1;
         Ok(())
     }
@@ -57,17 +63,18 @@ impl Task for Charge {
     type Error = TaskError;
 
     async fn run(self, cx: Context) -> Result<(), TaskError> {
-        let (ledger, token) = (cx.state::<Ledger>()?, cx.fencing_token());
+        let (ledger, task, token) = (cx.state::<Ledger>()?, cx.task_id(), cx.fencing_token());
         if self.fenced {
-            ledger.claim(self.order, &token);
+            ledger.claim(self.order, task, &token);
         }
-        // Looking first is not enough: a replaced attempt may have looked too, and still be running.
+        // A fence lets a later attempt through, so it must look whether an earlier one has charged.
+        // Looking alone is not enough: a replaced attempt may have looked too, and still be running.
         if ledger.is_paid(self.order) {
             return Ok(());
         }
         tokio::time::sleep(Duration::from_millis(300)).await; // The card is authorised.
         match self.fenced {
-            true => ledger.charge_if_claimed(self.order, &token)?,
+            true => ledger.charge_if_claimed(self.order, task, &token)?,
             false => ledger.charge(self.order),
         }
         Ok(())

@@ -10,6 +10,7 @@ mod links;
 mod mapreduce;
 mod plan_files;
 mod properties;
+mod recipes;
 mod saved_plans;
 mod stealing;
 mod support;
