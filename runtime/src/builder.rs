@@ -188,6 +188,7 @@ impl NodeBuilder {
         if budget.memory < 1 << 10 {
             Err(SettingError::new("shuffle_memory", "is below 1 KiB"))?;
         }
+        transport.preflight()?;
         let host = transport.host()?;
         if let Some(folder) = budget.folder.get_mut() {
             *folder = host.check_spill_folder(folder).map_err(|error| {

@@ -72,7 +72,6 @@ pub trait Transport: Send + Sync + 'static {
     /// If the caller is not in a tokio runtime, or the system has no entropy.
     #[doc(hidden)]
     fn host(&self) -> io::Result<Arc<dyn Host>> {
-        self.preflight()?;
         Ok(Arc::new(System::new()?))
     }
 }

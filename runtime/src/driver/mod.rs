@@ -26,7 +26,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use tasklane_core::internals::{Core, Input, Output, Ready, Report, RunId};
+use tasklane_core::internals::{Core, Event, Input, Output, Ready, Report, RunId};
 use tasklane_core::internals::{StreamInput, StreamNews};
 use tasklane_core::{TaskId, Time};
 use tokio::sync::oneshot;
@@ -228,7 +228,14 @@ impl<T: Transport> Driver<T> {
                 }
                 Output::Stream(aggregator, news) => self.tell_outlet(aggregator, *news, now),
                 Output::Resolved(task, resolution) => self.waiters.resolve(task, resolution, now),
-                Output::Event(event) => events::note(&self.shared, &self.meters, *event),
+                Output::Event(event) => {
+                    if let Event::LinkUp(peer) = &*event
+                        && let Some(address) = peer.address()
+                    {
+                        self.sockets.linked(address);
+                    }
+                    events::note(&self.shared, &self.meters, *event);
+                }
                 Output::Left => left = true,
             }
         }

@@ -183,6 +183,10 @@ impl<T: Transport> Sockets<T> {
         self.add(id, State::Dialling(Box::pin(async move { transport.dial(&address).await })));
     }
 
+    pub fn linked(&self, address: &str) {
+        self.transport.linked(address);
+    }
+
     pub fn transmit(&mut self, id: ConnId, bytes: Vec<u8>) {
         if let Some(connection) = self.connections.get_mut(&id).filter(|_| !bytes.is_empty()) {
             connection.outbox.push_back(bytes.into());

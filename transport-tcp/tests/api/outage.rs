@@ -61,10 +61,12 @@ async fn a_reset_during_a_resolver_outage_costs_no_link() {
 async fn reset_during_an_outage(hosts: &Path) {
     let (mut cluster, tcp) = (Cluster::new(), loopback().await);
     let front = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let name = format!("worker.test:{}", front.local_addr().unwrap().port());
+    let seed = front.local_addr().unwrap();
+    let name = format!("worker.test:{}", seed.port());
     let mut connections = forward(front, tcp.local_addr());
     let _worker = cluster.describe("worker").start(tcp.advertise(&name)).await.unwrap();
-    let owner = cluster.describe("owner").slots(0).peers([&name]);
+    // Its first dial of the name is the one after the reset.
+    let owner = cluster.describe("owner").slots(0).peers([seed]);
     let owner = owner.start(Tcp::dial_only()).await.unwrap();
     let handle = owner.submit(Held(0));
     let run = cluster.next_run().await;
