@@ -27,6 +27,12 @@ pub enum Bug {
     SilenceIgnored,
     /// A lost peer is never dialled again.
     LostPeerForgotten,
+    /// A dial to a learned address links to whoever answers.
+    StrangerLinked,
+    /// A live peer's link is ended when another of its name answers at its address.
+    TwinTakenForRestart,
+    /// A new node takes the first peer that it links to for the whole cluster.
+    DiscoveryCutShort,
     /// The start lease is not checked.
     LeaseSkipped,
     /// A replaced attempt's value resolves its task.
@@ -76,6 +82,12 @@ pub enum Bug {
     ForkPlaceForgotten,
     /// A fork that was lost with its thief runs again without asking the root's policy.
     ThiefLossUnasked,
+    /// The parts that a retried part scatters into get new ids.
+    ScatterRenames,
+    /// A fork that runs again has the fencing token of its lost run.
+    RerunKeepsToken,
+    /// A task is decoded without a check of its shape. This one is in the runtime.
+    ShapeIgnored,
     /// A record is acknowledged when it arrives.
     AckBeforeCommit,
     /// A producer takes all that it sent to a lost aggregator as written.
@@ -84,4 +96,13 @@ pub enum Bug {
     AggregateForgotten,
     /// A pinned aggregator fails over to another node.
     PinIgnored,
+}
+
+impl Bug {
+    /// Whether this is the one that has been switched on.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is(self, planted: Option<Self>) -> bool {
+        cfg!(feature = "planted-bugs") && planted == Some(self)
+    }
 }

@@ -52,6 +52,6 @@ impl Effects {
 
     #[inline]
     pub fn planted(&self, bug: Bug) -> bool {
-        cfg!(feature = "planted-bugs") && self.bug == Some(bug)
+        bug.is(self.bug)
     }
 }

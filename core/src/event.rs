@@ -9,7 +9,7 @@ type Name = &'static str;
 
 /// Something that a node did or learnt.
 ///
-/// The first six are always given. The rest are given only to a driver that asks for a record.
+/// The first eight are always given. The rest are given only to a driver that asks for a record.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -29,7 +29,11 @@ pub enum Event {
     },
     /// The node's steal policy misbehaved, and is asked no more.
     StealingOff(Cause),
-
+    /// The node has finished looking for its cluster, and may be used. These addresses and nodes
+    /// did not answer in time.
+    Discovered(Vec<String>),
+    /// These live nodes, of which this may be one, have one name or one address.
+    Twins(Shared, Vec<Member>),
     /// An operator asked this node to leave within this grace period.
     DrainAsked(Duration),
 
@@ -48,6 +52,8 @@ pub enum Event {
         /// Its type's name.
         #[cfg_attr(feature = "transcripts", serde(deserialize_with = "crate::transcript::name"))]
         name: Name,
+        /// Its type's version.
+        version: u32,
         /// The encoded task.
         payload: Payload,
         /// How it is to be run.
@@ -71,6 +77,8 @@ pub enum Event {
     },
     /// The owner sent an attempt to a node.
     Placed(AttemptId, Member),
+    /// The body of the first task is shown the second id as its own.
+    Shown(TaskId, TaskId),
     /// The owner took an attempt off its link before all of it was sent.
     Withdrawn(AttemptId),
     /// The owner told a worker to stop an attempt.
@@ -131,6 +139,16 @@ pub enum Event {
     Left,
     /// A rare branch was taken.
     Mark(Mark),
+}
+
+/// What twins have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
+pub enum Shared {
+    /// Their name.
+    Name,
+    /// The address that they advertise.
+    Address,
 }
 
 /// Why a link ended.
@@ -194,6 +212,12 @@ pub enum Mark {
     BulkWindowCut,
     /// A peer was dialled on another's word.
     PeerLearnt,
+    /// A learned address led to a node of another cluster.
+    StrangerMet,
+    /// Two live nodes had one name or one address.
+    TwinsFound,
+    /// A new node stopped waiting for an address or a member.
+    DiscoveryTimedOut,
     /// An attempt was taken off a link before all of it was sent.
     AttemptWithdrawn,
     /// An attempt was placed again for free, as its node went before it was wholly sent.

@@ -1,5 +1,6 @@
 //! The names of nodes, tasks and attempts, and the handles that a driver holds for them.
 
+use crate::rng::mix;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -8,13 +9,35 @@ use std::fmt;
 pub struct NodeId(pub(crate) u64);
 
 /// A task, unique across the cluster and the same for all its attempts.
+///
+/// The id that a child or a fork is shown is a *branch* of its outermost task's: it has that one's
+/// owner and serial, and is written with a further number after a dot.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId {
     pub(crate) owner: NodeId,
     pub(crate) serial: u64,
+    /// 0 unless it is a branch.
+    #[serde(default)]
+    pub(crate) branch: u64,
 }
 
 impl TaskId {
+    pub(crate) fn new(owner: NodeId, serial: u64) -> Self {
+        Self { owner, serial, branch: 0 }
+    }
+
+    /// What tells this id from the others under its outermost task, whose own is 0.
+    #[doc(hidden)]
+    pub fn branch(self) -> u64 {
+        self.branch
+    }
+
+    /// The id of a piece of this task's work. The `path` tells it from the other pieces.
+    pub(crate) fn piece(self, path: impl IntoIterator<Item = u64>) -> Self {
+        let step = |branch: u64, number: u64| mix(branch.rotate_left(1) ^ mix(!number));
+        Self { branch: path.into_iter().fold(self.branch, step).max(1), ..self }
+    }
+
     /// The node that submitted the task.
     pub fn owner(self) -> NodeId {
         self.owner
@@ -50,6 +73,14 @@ impl AttemptId {
     }
 }
 
+struct Branch(u64);
+
+impl fmt::Display for Branch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 == 0 { Ok(()) } else { write!(f, ".{:016x}", self.0) }
+    }
+}
+
 macro_rules! show {
     ($($name:ty: |$id:ident| ($($format:tt)*);)*) => {$(
         impl fmt::Display for $name {
@@ -68,7 +99,7 @@ macro_rules! show {
 
 show! {
     NodeId: |id| ("{:016x}", id.0);
-    TaskId: |id| ("{}-{}", id.owner, id.serial);
+    TaskId: |id| ("{}-{}{}", id.owner, id.serial, Branch(id.branch));
     AttemptId: |id| ("{}#{}", id.task, id.number);
 }
 

@@ -1,13 +1,16 @@
 //! What a driver or a simulator needs. Any release may change it.
 
 pub use crate::aggregation::{
-    Batcher, Batching, Chore, Chunk, End, Entry, Feed, Ledger, MAX_RECORD, StreamInput, StreamNews,
+    Batcher, Batching, Chore, Chunk, Decoded, End, Entry, Feed, Ledger, MAX_RECORD, StreamInput,
+    StreamNews,
 };
 pub use crate::bug::Bug;
-pub use crate::event::{DownReason, Event, Mark};
+pub use crate::event::{DownReason, Event, Mark, Shared};
 pub use crate::execution::{Pull, Ready, ReadyList, TICK};
+pub use crate::identity::{Checkpoint, ChildNames, Finished, Identity, MAX_NAMED_CHILDREN};
 pub use crate::ids::{ConnId, RunId, TaskKey};
 pub use crate::io::{Input, Output, Report};
+pub use crate::keys::{Key, KeysBuilder, shape_of};
 pub use crate::mapreduce::{JobPlan, MAX_SPLITS, Mapped, ReadId, Reduced, Segment, Step};
 pub use crate::member::Profile;
 pub use crate::node::{Config, Core};
@@ -19,9 +22,11 @@ pub use crate::policy::{guard::panic_message, shared::SharedPolicy};
 pub use crate::quota::Quota;
 pub use crate::rng::stable_hash;
 pub use crate::settings::Settings;
-pub use crate::stealing::{ForkDeque, ForkOf, Place, Promotion, Survey};
+pub use crate::stealing::{ForkDeque, ForkOf, Joined, Place, Promotion, Reruns, Survey};
 pub use crate::table::Table;
-pub use crate::task::{Assignment, DEFAULT_DEPTH, Extras, Kind, Options, Spread, Submission};
+pub use crate::task::{
+    Assignment, DEFAULT_DEPTH, Extras, Kind, Options, Parent, Spread, Submission,
+};
 #[cfg(fuzzing)]
 pub use crate::tests::fuzz;
 

@@ -1,6 +1,6 @@
 //! What a driver tells the core, and what the core has it do.
 
-use crate::{AttemptId, Failed, JobProgress, Member, ReadId, Segment, Survey};
+use crate::{AttemptId, Checkpoint, JobProgress, Joined, Member, ReadId, Segment, Survey};
 use crate::{ConnId, Event, Exit, Payload, Progress, Ready, Resolution, RunId, TaskKey};
 use crate::{Feed, StreamInput, StreamNews, TaskId};
 use std::time::Duration;
@@ -54,7 +54,7 @@ pub enum Report {
     /// It has come this far.
     Progress(Progress),
     /// It wants its owner to keep this.
-    Checkpoint(Payload),
+    Checkpoint(Box<Checkpoint>),
     /// It is a map, and the driver holds its output until [`Output::Discard`].
     Holds,
     /// It is a reduce, and wants one of a segment's chunks. [`Output::Fetched`] repeats the number.
@@ -125,8 +125,8 @@ pub enum Output {
         /// How many.
         count: usize,
     },
-    /// A promoted fork has ended like this, or else is its parent's to run after all.
-    Joined(TaskKey, Option<Result<Payload, Box<Failed>>>),
+    /// A promoted fork is a task no more.
+    Joined(TaskKey, Joined),
     /// An aggregator has begun to take records, under this id.
     Serving(TaskKey, TaskId),
     /// Give this to an aggregator that runs here.

@@ -4,7 +4,7 @@ use crate::rng::stable_hash;
 use crate::wire::PROTOCOL;
 use crate::{NodeId, Settings};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,8 @@ use std::time::Duration;
 pub struct Profile {
     /// Stays the same across restarts, and decides which keys the node has.
     pub name: String,
+    /// The name was given, and is not just the address.
+    pub is_named: bool,
     /// Where others dial it, if it listens.
     pub address: Option<String>,
     /// Its data centre or zone. Empty if unset.
@@ -46,12 +48,17 @@ pub(crate) struct Introduction {
     pub profile: Profile,
     pub failure_timeout: Duration,
     pub max_payload: usize,
+    /// A hash of its configured peers, if it has any. A restart has the same.
+    pub peers: Option<u64>,
 }
 
 impl Introduction {
     pub fn new(id: NodeId, born: Duration, profile: Profile, settings: &Settings) -> Self {
         let Settings { failure_timeout, max_payload, .. } = *settings;
-        Self { id, born, profile, failure_timeout, max_payload }
+        let peers: BTreeSet<_> =
+            settings.peers.iter().map(|it| stable_hash(it.as_bytes())).collect();
+        let peers = peers.into_iter().reduce(u64::wrapping_add);
+        Self { id, born, profile, failure_timeout, max_payload, peers }
     }
 }
 

@@ -53,7 +53,7 @@ pub enum RuledOut {
     /// It has no task of that name.
     #[error("has not registered the task")]
     NotRegistered,
-    /// It has the task in this other version.
+    /// It has the task only in other versions, of which this is the nearest.
     #[error("has version {0} of the task")]
     OtherVersion(u32),
     /// The executor's filter does not admit it.

@@ -121,7 +121,8 @@ impl Settings {
 impl Introduction {
     /// Holds a node to the same rules whether it is this one or a peer.
     pub(crate) fn check(&self) -> Result<(), SettingError> {
-        let Profile { name, address, site, rack, machine, labels, slots, tasks } = &self.profile;
+        let Profile { name, address, site, rack, machine, labels, slots, tasks, .. } =
+            &self.profile;
         check_name("name", name)?;
         address.iter().try_for_each(|address| check_name("address", address))?;
         check_text("site", site)?;
@@ -133,9 +134,11 @@ impl Introduction {
         }
         require(*slots <= MAX_SLOTS, "slots", || format!("is above {MAX_SLOTS}"))?;
         let mut names = std::collections::BTreeSet::new();
-        for (task, _) in tasks {
+        for (task, version) in tasks {
             check_name("register", task)?;
-            require(names.insert(task), "register", || format!("has two tasks named {task:?}"))?;
+            require(names.insert((task, version)), "register", || {
+                format!("has two tasks named {task:?}, both of version {version}")
+            })?;
         }
         let timeout = self.failure_timeout;
         require((MIN_TIMEOUT..=MAX_TIMEOUT).contains(&timeout), "failure_timeout", || {

@@ -1,7 +1,7 @@
 //! A task as it is handed to the core, and an attempt as it is handed to a slot.
 
 use crate::policy::{FailoverPolicy, MappingPolicy, SharedPolicy};
-use crate::{AttemptId, Filter, ForkOf, JobPlan, Keys, Payload, RunId};
+use crate::{AttemptId, Filter, ForkOf, Identity, JobPlan, Keys, Payload, RunId, TaskId};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -90,7 +90,25 @@ pub struct Submission {
     /// Where to run it.
     pub spread: Spread,
     /// The attempt on this node that submitted it, and with which it ends.
-    pub parent: Option<RunId>,
+    pub parent: Option<Parent>,
+}
+
+/// The attempt that submits a task.
+#[derive(Clone, Debug)]
+pub struct Parent {
+    /// Which one it is.
+    pub run: RunId,
+    /// What [`ChildNames`](crate::ChildNames) gave the task. Without it, the task is shown its
+    /// owner's id for it, which no retry of the parent will find again.
+    pub branch: Option<u64>,
+    /// The [`Reruns`](crate::Reruns) of the fork that submits it, if it is one.
+    pub reruns: Vec<u32>,
+}
+
+impl From<RunId> for Parent {
+    fn from(run: RunId) -> Self {
+        Self { run, branch: None, reruns: Vec::new() }
+    }
 }
 
 impl Submission {
@@ -132,6 +150,16 @@ impl Assignment {
     pub fn origin(&self) -> AttemptId {
         self.extras.as_ref().and_then(|extras| extras.fork).map_or(self.attempt, |fork| fork.root)
     }
+
+    /// The ids that its body is shown or, if it is at a fork, that the root of its tree is.
+    pub fn identity(&self) -> Identity {
+        let derived = self.extras.as_ref().and_then(|extras| extras.identity);
+        derived.unwrap_or_else(|| Identity::whole(self.origin().task()))
+    }
+
+    pub(crate) fn child_id(&self, branch: u64) -> TaskId {
+        TaskId { branch, ..self.identity().task }
+    }
 }
 
 /// The rarer parts of a [`Assignment`].
@@ -142,6 +170,12 @@ pub struct Extras {
     pub keys: Keys,
     /// The latest checkpoint of an earlier attempt.
     pub checkpoint: Option<Payload>,
+    /// The children that had finished by that checkpoint, for [`ChildNames`](crate::ChildNames).
+    pub finished: Payload,
+    /// The ids that the body is shown, unless they are the owner's id for the task.
+    pub identity: Option<Identity>,
+    /// For a promoted fork, its [`Reruns`](crate::Reruns).
+    pub reruns: Vec<u32>,
     /// The attempt numbers of the tasks that it was submitted from, outermost first.
     pub lineage: Vec<u32>,
     /// How many earlier attempts failed.

@@ -158,7 +158,12 @@ impl NodeBuilder {
     }
 
     /// Starts the node. Its tasks run on the caller's tokio runtime; its links are served by a
-    /// thread of their own. It does not wait for peers.
+    /// thread of their own.
+    ///
+    /// It returns when the node is linked to the cluster that its [`peers`](Self::peers) know. An
+    /// address that refuses costs no wait. One that stays silent is waited for until nothing has
+    /// been heard for 2 seconds, or half of `failure_timeout` if that is less; and the whole wait
+    /// ends after `failure_timeout`.
     ///
     /// It logs a warning if the program was built with `panic = "abort"`, under which a panic in a
     /// task or a policy ends the process.
@@ -199,6 +204,7 @@ impl NodeBuilder {
         let facts = host.facts();
         profile.address = transport.address();
         let anonymous = || format!("client-{:08x}", facts.entropy >> 32);
+        profile.is_named = name.is_some();
         profile.name = name.or(profile.address.clone()).unwrap_or_else(anonymous);
         profile.machine = machine.unwrap_or(facts.machine);
         profile.slots = slots.unwrap_or(facts.cores).try_into().unwrap_or(u32::MAX);
@@ -217,15 +223,17 @@ impl NodeBuilder {
                  process, and each that retries the task; build with `panic = \"unwind\"`"
             );
         }
-        let shared = Shared::new(
+        let mut shared = Shared::new(
             core.me().clone(),
             host,
             (&settings, max_value_depth, budget),
             tasks,
             states,
         );
+        shared.bug = facts.bug;
         let keep_alive = KeepAlive(Arc::new(shared));
         driver::start(core, keep_alive.0.clone(), transport).await?;
+        keep_alive.0.watch(|view| (view.discovered || view.stopped).then_some(())).await;
         Ok(Node::new(keep_alive))
     }
 }

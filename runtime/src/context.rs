@@ -1,16 +1,19 @@
 //! What a running task is given.
 
 use crate::codec::Limits;
-use crate::mailbox::Origin;
+use crate::encoding::{Decoder, TaskCheckpoint};
+use crate::mailbox::{Origin, Within};
 use crate::slots::Attempt;
-use crate::task::{decode, decode_keys, encode};
 use crate::{Cause, ContextBuilder, Executor, Member, MissingState, Progress, Rng, TaskId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use tasklane_core::internals::{Place, stable_hash};
+use tasklane_core::internals::{Checkpoint, Kind, Place, stable_hash};
+
+/// What errors call the task of a context that has no node.
+static STANDALONE: Kind = Kind { name: "test", version: 0, check_value: |_, _| Ok(()) };
 
 /// One attempt's view of its node, its task and its owner. Cheap to clone.
 pub struct Context {
@@ -46,8 +49,20 @@ impl Context {
 
     #[inline]
     pub(crate) fn next_place(&self) -> Place {
-        let counter = if self.is_root() { &self.attempt.ordinal } else { &self.ordinal };
+        self.next_below(&self.attempt.forks)
+    }
+
+    /// `of_root` counts if this is the context of a tree's root.
+    #[inline]
+    fn next_below(&self, of_root: &AtomicU64) -> Place {
+        let counter = if self.is_root() { of_root } else { &self.ordinal };
         self.place.child(counter.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn decoder(&self) -> Decoder {
+        let Attempt { shared, assignment, .. } = &*self.attempt;
+        let kind = shared.tasks.get(assignment.kind as usize).map_or(&STANDALONE, |task| task.kind);
+        Decoder { kind, depth: self.limits().depth }
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -75,11 +90,22 @@ impl Context {
         &self.attempt.shared.me
     }
 
-    /// The same in all attempts at this task and in no other task, so it serves as an idempotency
-    /// key. A task that a retried parent submits again is another task, but a fork has the same id
-    /// wherever and however often it runs.
+    /// The same whenever this work is done again, and for no other work. So it serves as an
+    /// idempotency key.
+    ///
+    /// - A child has the same id when a retried parent submits an equal one, in whatever order.
+    ///   That holds for a task's first million children.
+    /// - A fork has the same id wherever it runs, if its parent forks in the same order each time.
+    /// - A retried part of [`submit_keys`](Executor::submit_keys) may scatter into several, which
+    ///   all keep its id. So record each key by itself, under [`submission_id`](Self::submission_id).
     pub fn task_id(&self) -> TaskId {
-        self.place.task_id(self.attempt.assignment.origin().task())
+        self.attempt.assignment.identity().at(self.place)
+    }
+
+    /// As [`task_id`](Self::task_id), but shared by all the parts of one `submit_keys`, broadcast or
+    /// job. Together with a key it names that key's work, however the keys are shared out.
+    pub fn submission_id(&self) -> TaskId {
+        if self.is_root() { self.attempt.assignment.identity().submission } else { self.task_id() }
     }
 
     /// This attempt's number. It starts at 1, and also rises when an attempt is handed back
@@ -93,12 +119,14 @@ impl Context {
         self.attempt.extras().filter(|_| self.is_root()).map_or(0, |extras| extras.failures)
     }
 
-    /// Greater than that of every attempt which this one replaces. Storage that refuses a lower
-    /// token than it has seen is safe from a replaced attempt that is still running. A fork has
-    /// its root's, so the token does not tell a lost thief's run of it from the next.
+    /// Greater than that of every earlier run with this [`task_id`](Self::task_id). Storage that
+    /// refuses a lower token than it has seen for that id is safe from a replaced run that goes on.
+    ///
+    /// It does not keep a retry from repeating what the replaced run had done.
     pub fn fencing_token(&self) -> FencingToken {
         let lineage = self.attempt.extras().into_iter().flat_map(|extras| &extras.lineage).copied();
-        FencingToken(lineage.chain([self.attempt()]).collect())
+        let reruns = self.attempt.reruns(self.place);
+        FencingToken(lineage.chain([self.attempt()]).chain(reruns).collect())
     }
 
     /// The keys that this attempt is to work on.
@@ -109,10 +137,8 @@ impl Context {
         if self.is_unpromoted_fork() {
             return Ok(Vec::new());
         }
-        let decode = |extras: &tasklane_core::internals::Extras| {
-            decode_keys(&extras.keys, self.limits().depth)
-        };
-        self.attempt.extras().map_or(Ok(Vec::new()), decode)
+        let keys = self.attempt.extras().map(|extras| self.decoder().keys(&extras.keys));
+        keys.unwrap_or(Ok(Vec::new())).map_err(Cause::Undecodable)
     }
 
     /// The value of type `S` that the node was given by [`state`](crate::NodeBuilder::state).
@@ -138,7 +164,8 @@ impl Context {
     /// A new generator, seeded from the task's id and this context's earlier calls. So a retry draws
     /// the same numbers, as does a fork wherever it runs, and a simulation replays.
     pub fn rng(&self) -> Rng {
-        Rng::new(stable_hash(self.task_id().to_string().as_bytes()) ^ self.next_place().path())
+        let ordinal = self.next_below(&self.attempt.generators).path();
+        Rng::new(stable_hash(self.task_id().to_string().as_bytes()) ^ ordinal)
     }
 
     /// Runs code that blocks or computes for long, off the async threads.
@@ -177,30 +204,52 @@ impl Context {
         &self,
         state: &S,
     ) -> impl Future<Output = Result<(), Cause>> + Send + use<S> {
-        let (encoded, attempt) =
-            (encode("the checkpoint", state, self.limits()), self.attempt.clone());
-        let is_kept = self.has_checkpoints();
-        async move { (!is_kept || attempt.save(encoded?).await).then_some(()).ok_or(Cause::Cancelled) }
+        let (attempt, is_kept) = (self.attempt.clone(), self.has_checkpoints());
+        let forks = attempt.forks.load(Ordering::Relaxed);
+        let encoded = TaskCheckpoint::encode(state, forks, self.limits());
+        let finished = attempt.child_names(|names| names.finished());
+        async move {
+            if !is_kept {
+                return Ok(());
+            }
+            let state = encoded?;
+            let checkpoint = || Checkpoint {
+                state,
+                finished: attempt.child_names(|names| names.tell(finished)),
+            };
+            attempt.save(checkpoint).await.then_some(()).ok_or(Cause::Cancelled)
+        }
     }
 
     /// The latest checkpoint that the owner has from earlier attempts. There is none for a part of
     /// `submit_keys` whose keys have been split since.
     ///
+    /// Reading it says that the task resumes there. Its further children and forks then get the ids
+    /// that they had after that checkpoint, and not those of the ones before it.
+    ///
     /// # Errors
     /// [`Cause::Undecodable`] if it is no `S`.
     pub fn last_checkpoint<S: DeserializeOwned>(&self) -> Result<Option<S>, Cause> {
-        let bytes = self.attempt.extras().and_then(|extras| extras.checkpoint.as_ref());
-        let state = bytes
-            .filter(|_| self.has_checkpoints())
-            .map(|bytes| decode("the checkpoint", bytes, self.limits().depth));
-        state.transpose().map_err(Cause::Undecodable)
+        let Some(extras) = self.attempt.extras().filter(|_| self.has_checkpoints()) else {
+            return Ok(None);
+        };
+        let Some(bytes) = &extras.checkpoint else { return Ok(None) };
+        let damaged = || Cause::Undecodable("the checkpoint: it is cut short".into());
+        let TaskCheckpoint { state, forks } = TaskCheckpoint::parse(bytes).ok_or_else(damaged)?;
+        let state =
+            self.decoder().described("the checkpoint", state).map_err(Cause::Undecodable)?;
+        self.attempt.forks.fetch_max(forks, Ordering::Relaxed);
+        self.attempt.child_names(|names| names.resume(&extras.finished));
+        Ok(Some(state))
     }
 
     /// Submits tasks that this node owns and that end with this attempt. They inherit its priority.
     ///
     /// While the attempt waits for them it gives up its slot, so nesting cannot deadlock.
     pub fn executor(&self) -> Executor {
-        let executor = Executor::new(Origin::Within(self.attempt.clone()));
+        let (attempt, reruns) = (self.attempt.clone(), self.attempt.reruns(self.place));
+        let within = Within { attempt, id: self.task_id(), reruns };
+        let executor = Executor::new(Origin::Within(Arc::new(within)));
         match self.attempt.assignment.priority {
             0 => executor,
             priority => executor.priority(priority),
@@ -215,12 +264,14 @@ impl fmt::Debug for Context {
 }
 
 /// Orders the attempts at one piece of work: the attempt numbers from the outermost task down to
-/// this one, compared in that order. Tokens of unrelated tasks say nothing about each other.
+/// this one, compared in that order. Only tokens with one [`task_id`](Context::task_id) say
+/// anything about each other.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FencingToken(Vec<u32>);
 
 impl FencingToken {
-    /// The attempt numbers, outermost first. A task that no task submitted has one.
+    /// The attempt numbers, outermost first. A task that no task submitted has one. A fork that
+    /// runs again after its thief was lost adds two numbers of its own.
     pub fn path(&self) -> &[u32] {
         &self.0
     }

@@ -1,7 +1,9 @@
 //! What callers get instead of a value, and instead of a node.
 
-use crate::task::{Task, decode};
+use crate::encoding::{Decoder, OwnError};
+use crate::task::{Task, kind};
 use crate::{Cause, FailedAttempt, SettingError, Started};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::{fmt, io};
 use tasklane_core::internals::{Failed, Payload};
@@ -13,17 +15,25 @@ pub type Outcome<T> = Result<<T as Task>::Output, Error<<T as Task>::Error>>;
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error<E> {
     failed: Box<Failed>,
-    task_error: Option<E>,
+    task_error: Option<OwnError<E>>,
 }
 
 impl<E> Error<E> {
     pub(crate) fn new(cause: Cause, started: Started) -> Self {
-        Self { failed: Failed::new(cause, started), task_error: None }
+        Self::of(Failed::new(cause, started))
+    }
+
+    /// For a failure that is not the task's own.
+    pub(crate) fn of(failed: Box<Failed>) -> Self {
+        Self { failed, task_error: None }
     }
 
     /// For an error that was returned on this node.
     pub(crate) fn of_task(error: E) -> Self {
-        Self { failed: Failed::new(Cause::Task, Started::Yes), task_error: Some(error) }
+        Self {
+            failed: Failed::new(Cause::Task, Started::Yes),
+            task_error: Some(OwnError::Typed(error)),
+        }
     }
 
     /// What ended the task.
@@ -43,16 +53,22 @@ impl<E> Error<E> {
     }
 
     /// The error that the task returned, if that is the cause.
+    ///
+    /// If it was above `max_payload`, its long strings are cut, and each says so. If that was not
+    /// enough there is none, and this error's message has the start of it.
     pub fn task_error(&self) -> Option<&E> {
-        self.task_error.as_ref()
+        self.task_error.as_ref()?.typed()
     }
 
     /// Takes the error that the task returned.
     ///
     /// # Errors
-    /// `self`, if the cause is another.
+    /// `self`, if [`task_error`](Self::task_error) has none.
     pub fn into_task_error(mut self) -> Result<E, Self> {
-        self.task_error.take().ok_or(self)
+        match self.task_error.take() {
+            Some(OwnError::Typed(error)) => Ok(error),
+            task_error => Err(Self { task_error, ..self }),
+        }
     }
 }
 
@@ -75,7 +91,8 @@ impl<E: fmt::Debug> fmt::Debug for Error<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Error");
         match &self.task_error {
-            Some(error) => fields.field("task_error", error),
+            Some(OwnError::Typed(error)) => fields.field("task_error", error),
+            Some(OwnError::Excerpt(excerpt)) => fields.field("task_error", excerpt),
             None => fields.field("cause", &self.cause().to_string()),
         };
         fields.field("started", &self.started()).field("attempts", &self.attempts()).finish()
@@ -85,16 +102,20 @@ impl<E: fmt::Debug> fmt::Debug for Error<E> {
 impl<E: fmt::Debug + fmt::Display> std::error::Error for Error<E> {}
 
 pub(crate) fn outcome<T: Task>(result: Result<Payload, Box<Failed>>, depth: usize) -> Outcome<T> {
+    let decoder = Decoder { kind: kind::<T>(), depth };
     let undecodable = |problem| Failed::new(Cause::Undecodable(problem), Started::Yes);
-    let value = result.and_then(|value| decode("the result", &value, depth).map_err(undecodable));
-    value.map_err(|failed| typed(failed, depth))
+    let value = result.and_then(|value| decoder.decode("the result", &value).map_err(undecodable));
+    value.map_err(|failed| typed(failed, decoder))
 }
 
 /// Decodes the task's own error, if that is the cause.
-pub(crate) fn typed<E: DeserializeOwned>(mut failed: Box<Failed>, depth: usize) -> Error<E> {
+pub(crate) fn typed<E>(mut failed: Box<Failed>, decoder: Decoder) -> Error<E>
+where
+    E: Serialize + DeserializeOwned,
+{
     let (error, mut task_error) = (std::mem::take(&mut failed.error), None);
     if failed.cause == Cause::Task {
-        match decode("the task's error", &error, depth) {
+        match decoder.error(&error) {
             Ok(error) => task_error = Some(error),
             Err(problem) => failed.cause = Cause::Undecodable(problem),
         }

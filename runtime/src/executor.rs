@@ -1,14 +1,15 @@
 //! Ways to submit, and the settings that they carry.
 
+use crate::encoding::{KeyEncoder, encode, encode_key};
 use crate::handle::{Parts, Replies, TaskHandle, Typed};
-use crate::mailbox::{Origin, Receiver};
+use crate::mailbox::{Encoded, Origin, Receiver};
 use crate::policies::{FailoverPolicy, MappingPolicy, Remap};
-use crate::task::{encode, kind};
+use crate::task::kind;
 use crate::{Cause, Filter, Map, Member, Task};
 use serde::Serialize;
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane_core::Keys;
+use tasklane_core::internals::Parent;
 use tasklane_core::internals::{Kind, Options, Payload, SharedPolicy, Spread, Submission, locate};
 
 /// Submits tasks with certain settings.
@@ -71,8 +72,8 @@ impl Executor {
     ///
     /// This is affinity, not mutual exclusion: tasks of one key may run at the same time.
     pub fn key<K: Serialize + ?Sized>(&self, key: &K) -> Self {
-        let spread = self.encode_key(key).map(|key| Spread::Keys(Keys::from_iter([&*key])));
-        Self { spread, ..self.clone() }
+        let spread = encode_key(key, self.origin.shared().limits).map(Spread::Keys);
+        Self { spread: spread.map_err(Cause::from), ..self.clone() }
     }
 
     /// Lets an idle node take a task with keys that waits for their node. Tasks without keys may
@@ -81,14 +82,11 @@ impl Executor {
         self.with(|options| options.stealable = true)
     }
 
-    fn encode_key<K: Serialize + ?Sized>(&self, key: &K) -> Result<Payload, Cause> {
-        Ok(encode("a key", key, self.origin.shared().limits)?)
-    }
-
     /// Where `key` lives now, among the nodes with slots that the filter and the mapping policy
     /// admit. A task goes elsewhere if that node has not registered it.
     pub fn locate<K: Serialize + ?Sized>(&self, key: &K) -> Option<Member> {
-        let (shared, key) = (self.origin.shared(), self.encode_key(key).ok()?);
+        let shared = self.origin.shared();
+        let key = encode_key(key, shared.limits).ok()?;
         let members: Vec<_> = shared.view.lock().members.values().cloned().collect();
         let serving = members.iter().filter(|(_, draining)| !draining).map(|(member, _)| member);
         locate(&self.options, &shared.me, serving, &key)
@@ -107,18 +105,15 @@ impl Executor {
         keys: impl IntoIterator<Item = K>,
         task: T,
     ) -> Parts<T, K> {
-        let (mut typed, mut refusal) = (Vec::new(), None);
-        let encoded = keys.into_iter().map(|key| {
-            let bytes = self.encode_key(&key).map_err(|cause| refusal = Some(cause));
-            typed.push(Some(key));
-            bytes.unwrap_or_default()
-        });
-        let encoded: tasklane_core::Keys = encoded.collect();
-        let receiver = match encoded.is_empty() {
+        let keys: Vec<_> = keys.into_iter().map(Some).collect();
+        let mut encoder = KeyEncoder::new(self.origin.shared().limits);
+        let encoded = keys.iter().flatten().try_for_each(|key| encoder.push(key));
+        let spread = encoded.map(|()| Spread::Keys(encoder.keys.finish())).map_err(Cause::from);
+        let receiver = match keys.is_empty() {
             true => Typed::new(Receiver::new(self.origin.clone())),
-            false => self.send(refusal.map_or(Ok(Spread::Keys(encoded)), Err), &task),
+            false => self.send(spread, &task),
         };
-        Parts { receiver, keys: typed }
+        Parts { receiver, keys }
     }
 
     /// Runs each of `tasks`, and yields outcomes as they arrive. The iterator may be endless: it
@@ -145,25 +140,34 @@ impl Executor {
     fn template(&self, kind: &'static Kind, spread: Spread) -> Submission {
         let parent = match &self.origin {
             Origin::Outside(_) => None,
-            Origin::Within(attempt) => Some(attempt.run),
+            Origin::Within(parent) => Some(Parent {
+                run: parent.attempt.run,
+                branch: None,
+                reruns: parent.reruns.clone(),
+            }),
         };
         Submission { kind, payload: Payload::EMPTY, options: self.options.clone(), spread, parent }
     }
 
     fn send<T: Task>(&self, spread: Result<Spread, Cause>, task: &T) -> Typed<T> {
         let payload = encode("the task", task, self.origin.shared().limits);
-        Typed::new(self.send_encoded(kind::<T>(), spread.and_then(|spread| Ok((spread, payload?)))))
+        let what = spread.and_then(|spread| Ok((spread, payload?)));
+        Typed::new(self.send_encoded(kind::<T>(), what, Some(self.origin.digest(task))))
     }
 
+    /// Without a `digest`, what a task submits has a new id in each of the task's attempts.
     pub(crate) fn send_encoded(
         &self,
         kind: &'static Kind,
         what: Result<(Spread, Payload), Cause>,
+        digest: Option<u64>,
     ) -> Receiver {
         let mut receiver = Receiver::new(self.origin.clone());
         match what {
             Ok((spread, payload)) => {
-                receiver.submit(&self.template(kind, spread), &mut vec![(0, payload)], None)
+                let template = self.template(kind, spread);
+                let branch = digest.and_then(|digest| receiver.name(0, &template, digest));
+                receiver.submit(&template, &mut vec![Encoded { index: 0, payload, branch }], None);
             }
             Err(cause) => receiver.refuse(0, cause),
         }

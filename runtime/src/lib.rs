@@ -12,6 +12,7 @@ mod builder;
 mod codec;
 mod context;
 mod driver;
+mod encoding;
 mod error;
 mod executor;
 mod fork;

@@ -2,14 +2,16 @@
 
 use crate::shared::{Command, KeepAlive, Shared};
 use crate::slots::{Attempt, Wait};
-use crate::{Cause, Limit, Progress, Started, TaskId};
+use crate::{Cause, Limit, Progress, Started, TaskId, codec};
 use parking_lot::Mutex;
+use serde::Serialize;
 use slab::Slab;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use tasklane_core::JobProgress;
-use tasklane_core::internals::{Failed, Payload, Resolution, Submission, TaskKey};
+use tasklane_core::internals::{Failed, Payload, Resolution, Spread, Submission, TaskKey};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// A result, with its task's place in the order of submission.
 pub(crate) struct Delivery {
@@ -49,7 +51,23 @@ pub(crate) struct Mail {
 #[derive(Clone)]
 pub(crate) enum Origin {
     Outside(Arc<KeepAlive>),
-    Within(Arc<Attempt>),
+    Within(Arc<Within>),
+}
+
+/// A task or a fork, as the parent of what it submits.
+pub(crate) struct Within {
+    pub attempt: Arc<Attempt>,
+    pub id: TaskId,
+    pub reruns: Vec<u32>,
+}
+
+/// An encoded task on its way to the driver.
+pub(crate) struct Encoded {
+    /// Its place in its mailbox's order.
+    pub index: usize,
+    pub payload: Payload,
+    /// As [`Parent::branch`](tasklane_core::internals::Parent::branch).
+    pub branch: Option<u64>,
 }
 
 impl Origin {
@@ -57,22 +75,34 @@ impl Origin {
         if let Self::Outside(keep_alive) = self { Some(keep_alive.clone()) } else { None }
     }
 
+    /// A hash of what a task submits, from which the child's id follows. Others need none.
+    #[inline]
+    pub fn digest(&self, value: &impl Serialize) -> u64 {
+        match self {
+            Self::Outside(_) => 0,
+            // What cannot be hashed cannot be encoded either, and is refused for that.
+            Self::Within(_) => codec::digest(value, self.shared().limits.depth).unwrap_or_default(),
+        }
+    }
+
     pub fn shared(&self) -> &Arc<Shared> {
         match self {
             Self::Outside(keep_alive) => &keep_alive.0,
-            Self::Within(attempt) => &attempt.shared,
+            Self::Within(parent) => &parent.attempt.shared,
         }
     }
 }
 
 /// The reading end of a mailbox. Dropping it cancels what is unresolved.
 pub(crate) struct Receiver {
-    origin: Origin,
+    pub origin: Origin,
     mailbox: Arc<Mailbox>,
     /// Taken from the mailbox, or refused before they got there.
     buffer: VecDeque<Delivery>,
     /// The attempt in `origin` waits for us.
     awaited: Option<Wait>,
+    /// The branches of the children that have not been read, by index.
+    unread: BTreeMap<usize, u64>,
     pub detached: bool,
     /// The slots in view at the last submission.
     pub cluster_slots: usize,
@@ -82,12 +112,51 @@ impl Receiver {
     pub fn new(origin: Origin) -> Self {
         let (deliveries, live) = (VecDeque::with_capacity(1), Slab::with_capacity(1));
         let mailbox = Arc::new(Mutex::new(Mail { deliveries, live, ..Mail::default() }));
-        let buffer = VecDeque::new();
-        Self { origin, mailbox, buffer, awaited: None, detached: false, cluster_slots: 0 }
+        let (buffer, unread) = Default::default();
+        Self { origin, mailbox, buffer, unread, awaited: None, detached: false, cluster_slots: 0 }
     }
 
     pub fn shared(&self) -> &Shared {
         self.origin.shared()
+    }
+
+    /// Gives the child with this index its branch, which follows from its submission and from a
+    /// digest of its payload. A task that no task submits has none.
+    pub fn name(&mut self, index: usize, template: &Submission, digest: u64) -> Option<u64> {
+        let Origin::Within(parent) = &self.origin else { return None };
+        // An aggregator's successor goes on with other records, so its children are other work.
+        if parent.attempt.assignment.is_slotless() {
+            return None;
+        }
+        let spread = match &template.spread {
+            Spread::Keys(keys) => keys.digest(),
+            Spread::Broadcast => 1,
+            Spread::One | Spread::Job(_) | Spread::Aggregator { .. } => 0,
+        };
+        let parts = [parent.id.branch(), spread, digest].map(u64::to_le_bytes);
+        let digest =
+            xxh3_64_with_seed(parts.as_flattened(), xxh3_64(template.kind.name.as_bytes()));
+        let branch = parent.attempt.child_names(|names| names.next(digest))?;
+        self.unread.insert(index, branch);
+        Some(branch)
+    }
+
+    fn finish(&self, branches: impl IntoIterator<Item = u64>) {
+        if let Origin::Within(parent) = &self.origin {
+            parent
+                .attempt
+                .child_names(|names| branches.into_iter().for_each(|it| names.finish(it)));
+        }
+    }
+
+    /// A child has finished when the last of its parts has been read.
+    fn note_read(&mut self, delivery: &Delivery) {
+        let is_last = delivery.resolution.part.is_none() || {
+            let mail = self.mailbox.lock();
+            self.buffer.is_empty() && mail.deliveries.is_empty() && mail.unresolved == 0
+        };
+        let branch = is_last.then(|| self.unread.remove(&delivery.index)).flatten();
+        self.finish(branch);
     }
 
     pub fn refuse(&mut self, index: usize, cause: Cause) {
@@ -100,7 +169,7 @@ impl Receiver {
     pub fn submit(
         &mut self,
         template: &Submission,
-        tasks: &mut Vec<(usize, Payload)>,
+        tasks: &mut Vec<Encoded>,
         waker: Option<&Waker>,
     ) {
         while !tasks.is_empty() {
@@ -111,7 +180,7 @@ impl Receiver {
             let mut refusal = inbox.stopped.then_some(Cause::Leaving);
             let mut admitted = 0;
             while refusal.is_none() && admitted < tasks.len() {
-                match inbox.quota.admit(template.size() + tasks[admitted].1.len()) {
+                match inbox.quota.admit(template.size() + tasks[admitted].payload.len()) {
                     Ok(()) => admitted += 1,
                     Err(limit) => refusal = Some(Cause::LimitReached(limit)),
                 }
@@ -131,7 +200,7 @@ impl Receiver {
             let may_wait = unresolved > 0 || matches!(self.origin, Origin::Outside(_));
             let may_fit = match refusal {
                 Some(Cause::LimitReached(Limit::TaskBytes(limit))) => {
-                    template.size() + tasks[0].1.len() <= limit
+                    template.size() + tasks[0].payload.len() <= limit
                 }
                 Some(Cause::LimitReached(_)) => true,
                 Some(_) | None => false,
@@ -145,7 +214,7 @@ impl Receiver {
                 shared.driver.wake();
             }
             match refusal {
-                Some(cause) if waker.is_none() => self.refuse(tasks.remove(0).0, cause),
+                Some(cause) if waker.is_none() => self.refuse(tasks.remove(0).index, cause),
                 Some(_) | None => return,
             }
         }
@@ -170,13 +239,17 @@ impl Receiver {
             self.shared().release(self.buffer.len(), self.buffer.iter().map(Delivery::size).sum());
             self.set_awaited(false);
         }
-        Poll::Ready(self.buffer.pop_front())
+        let delivery = self.buffer.pop_front();
+        if let Some(delivery) = delivery.as_ref().filter(|_| !self.unread.is_empty()) {
+            self.note_read(delivery);
+        }
+        Poll::Ready(delivery)
     }
 
     fn set_awaited(&mut self, awaited: bool) {
         match &self.origin {
-            Origin::Within(attempt) if awaited => {
-                _ = self.awaited.get_or_insert_with(|| attempt.begin_wait())
+            Origin::Within(parent) if awaited => {
+                _ = self.awaited.get_or_insert_with(|| parent.attempt.begin_wait())
             }
             Origin::Within(_) | Origin::Outside(_) => self.awaited = None,
         }
@@ -216,6 +289,7 @@ impl Drop for Receiver {
         if !self.detached {
             self.cancel();
         }
+        self.finish(self.unread.values().copied());
         let mut mail = self.mailbox.lock();
         mail.closed = true;
         let unread = std::mem::take(&mut mail.deliveries);

@@ -1,12 +1,13 @@
 //! Many tasks from one iterator, in bounded memory.
 
+use crate::encoding::encode;
 use crate::handle::Typed;
-use crate::task::encode;
+use crate::mailbox::Encoded;
 use crate::{Cause, Outcome, Task};
 use futures_util::Stream;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
-use tasklane_core::internals::{Payload, Submission};
+use tasklane_core::internals::Submission;
 
 /// The window starts here, plus two for each slot, and widens with each result that is read.
 const MIN_WINDOW: usize = 16;
@@ -27,7 +28,7 @@ pub struct Map<'a, T> {
     template: Result<Submission, Cause>,
     tasks: Option<Box<dyn Iterator<Item = T> + Send + 'a>>,
     /// Encoded, and waiting for room in the owner's quota.
-    encoded: Vec<(usize, Payload)>,
+    encoded: Vec<Encoded>,
     taken: usize,
     read: usize,
     /// Decaying maxima of the sizes of tasks and of results.
@@ -91,10 +92,12 @@ impl<'a, T: Task> Map<'a, T> {
             match (&self.template, encode("the task", &task, limits)) {
                 (Err(cause), _) => self.receiver.0.refuse(self.taken, cause.clone()),
                 (_, Err(fault)) => self.receiver.0.refuse(self.taken, fault.into()),
-                (Ok(_), Ok(payload)) => {
+                (Ok(template), Ok(payload)) => {
                     bytes += payload.len();
                     note(&mut self.task_size, payload.len());
-                    self.encoded.push((self.taken, payload));
+                    let (index, digest) = (self.taken, self.receiver.0.origin.digest(&task));
+                    let branch = self.receiver.0.name(index, template, digest);
+                    self.encoded.push(Encoded { index, payload, branch });
                 }
             }
             self.taken += 1;

@@ -26,6 +26,7 @@
 
 use crate::{Task, builder, codec};
 use serde::de::DeserializeOwned;
+use tasklane_core::internals::{Key, shape_of};
 pub use tasklane_core::policy::{
     FailoverPolicy, Failure, KeyMapping, Load, MappingPolicy, Placement, QueuePolicy, Reason,
     Selection, StealPolicy, TaskView, Theft, Turn, Verdict, Victims, Waiting,
@@ -59,7 +60,8 @@ impl TaskViewExt for TaskView<'_> {
     }
 
     fn decode_keys<K: DeserializeOwned>(&self) -> Option<Vec<K>> {
-        crate::task::decode_keys(self.keys(), self.max_value_depth()).ok()
+        let decode = |key| codec::decode_described(key, self.max_value_depth()).ok();
+        self.keys().with_shapes().map(decode).collect()
     }
 }
 
@@ -84,8 +86,13 @@ pub trait KeyMappingExt: sealed::Sealed {
 
 impl KeyMappingExt for KeyMapping<'_> {
     fn key<K: DeserializeOwned>(&self, index: usize) -> Option<K> {
-        codec::decode(self.keys().get(index)?, self.max_value_depth()).ok()
+        decode_key(self.keys().get(index)?, self.max_value_depth()).ok()
     }
+}
+
+/// Decodes one of the keys that a mapping policy is being asked about.
+fn decode_key<K: DeserializeOwned>(bytes: &[u8], depth: usize) -> Result<K, codec::CodecError> {
+    codec::decode_described(Key { bytes, shape: &shape_of(bytes) }, depth)
 }
 
 /// Makes a locator for [`Collocate::by`] from a function that gives the names of the nodes that
@@ -101,7 +108,7 @@ impl KeyMappingExt for KeyMapping<'_> {
 pub fn locator<K: DeserializeOwned, I: IntoIterator<Item: Into<String>>>(
     mut holders: impl FnMut(K) -> I + Send + 'static,
 ) -> impl FnMut(&[u8]) -> Vec<String> + Send + 'static {
-    move |bytes| match codec::decode(bytes, builder::MAX_DEPTH) {
+    move |bytes| match decode_key(bytes, builder::MAX_DEPTH) {
         Ok(key) => holders(key).into_iter().map(Into::into).collect(),
         Err(error) => panic!("a key is no `{}`: {error}", std::any::type_name::<K>()),
     }

@@ -3,7 +3,7 @@
 //! A record is the lengths of its key and its value, as two little-endian `u32`s, and then both.
 
 use crate::codec::{self, Limits};
-use crate::task::{decode, unencodable};
+use crate::encoding::{Decoder, unencodable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::ops::Range;
@@ -37,16 +37,22 @@ pub(crate) fn ends(bytes: &[u8]) -> Option<(usize, usize)> {
     Some((key_end, key_end + (lengths >> 32) as usize))
 }
 
+/// A hash of the key of the record that `bytes` begin with.
+pub(crate) fn key_hash(bytes: &[u8]) -> u64 {
+    let key = ends(bytes).and_then(|(key_end, _)| bytes.get(HEADER..key_end));
+    xxhash_rust::xxh3::xxh3_64(key.unwrap_or_default())
+}
+
 /// Decodes the record that `bytes` begin with, and moves past it.
-pub(crate) fn take_record<K: DeserializeOwned, V: DeserializeOwned>(
+pub(crate) fn take_record<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned>(
     bytes: &mut &[u8],
-    depth: usize,
+    decoder: Decoder,
 ) -> Result<(K, V), Fault> {
     let whole = ends(bytes).filter(|(_, end)| *end <= bytes.len());
     let (key_end, end) =
         whole.ok_or_else(|| Fault::Undecodable("a record: it is cut short".into()))?;
-    let key = decode("a key", &bytes[HEADER..key_end], depth).map_err(Fault::Undecodable)?;
-    let value = decode("a value", &bytes[key_end..end], depth).map_err(Fault::Undecodable)?;
+    let key = decoder.decode("a key", &bytes[HEADER..key_end]).map_err(Fault::Undecodable)?;
+    let value = decoder.decode("a value", &bytes[key_end..end]).map_err(Fault::Undecodable)?;
     *bytes = &bytes[end..];
     Ok((key, value))
 }

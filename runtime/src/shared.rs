@@ -4,7 +4,7 @@ use crate::aggregate::outlet::{Outlet, Outlets};
 use crate::codec::Limits;
 use crate::driver::Bell;
 use crate::host::Host;
-use crate::mailbox::Mailbox;
+use crate::mailbox::{Encoded, Mailbox};
 use crate::mapreduce::store::{Budget, Outputs, Store};
 use crate::slots::{Attempt, Slots};
 use crate::task::Registration;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 use tasklane_core::Time;
-use tasklane_core::internals::TaskKey;
+use tasklane_core::internals::{Bug, TaskKey};
 use tasklane_core::internals::{Event, Options, Payload, Quota, ReadId, Settings, Submission};
 use tokio::sync::Notify;
 
@@ -25,11 +25,11 @@ use tokio::sync::Notify;
 pub(crate) type States = BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>;
 
 pub(crate) enum Command {
-    /// Tasks that differ only in their payloads, each with its place in its mailbox's order.
+    /// Tasks that differ only in their payloads and branches.
     Submit {
         mailbox: Arc<Mailbox>,
         template: Submission,
-        tasks: Vec<(usize, Payload)>,
+        tasks: Vec<Encoded>,
         /// That of the submitter.
         span: tracing::Span,
     },
@@ -66,6 +66,7 @@ pub(crate) struct Shared {
     pub me: Member,
     pub host: Arc<dyn Host>,
     pub recording: bool,
+    pub bug: Option<Bug>,
     pub limits: Limits,
     pub settings: Settings,
     /// For the serial of each task that is a fork: its parent, and its serial there.
@@ -97,6 +98,7 @@ impl Shared {
         stats.members = 1;
         Self {
             recording: host.is_recording(),
+            bug: None,
             settings: settings.clone(),
             promoted: Mutex::default(),
             store: Arc::new(Store::new(host.clone(), budget, me.slots())),

@@ -1,17 +1,17 @@
 //! A context with no cluster behind it, for unit tests of tasks.
 
 use crate::codec::Limits;
+use crate::encoding::{KeyEncoder, TaskCheckpoint};
 use crate::host::System;
 use crate::shared::{Shared, States};
 use crate::slots::Attempt;
-use crate::task::encode;
 use crate::{Cause, Context};
 use serde::Serialize;
 use std::any::TypeId;
 use std::sync::Arc;
 use tasklane_core::Member;
 use tasklane_core::internals::DEFAULT_DEPTH;
-use tasklane_core::internals::{Extras, Payload, Profile, Ready, Settings};
+use tasklane_core::internals::{Extras, Fault, Profile, Ready, Settings};
 
 /// Describes a [`Context`] for calling a task's `run` directly.
 ///
@@ -37,9 +37,12 @@ pub struct ContextBuilder {
 
 tasklane_core::opaque_debug!(ContextBuilder);
 
-fn encoded<T: Serialize + ?Sized>(what: &str, value: &T) -> Payload {
-    let limits = Limits { bytes: Settings::default().max_payload, depth: DEFAULT_DEPTH };
-    encode(what, value, limits).unwrap_or_else(|fault| panic!("{}", Cause::from(fault)))
+fn limits() -> Limits {
+    Limits { bytes: Settings::default().max_payload, depth: DEFAULT_DEPTH }
+}
+
+fn expect<T>(encoded: Result<T, Fault>) -> T {
+    encoded.unwrap_or_else(|fault| panic!("{}", Cause::from(fault)))
 }
 
 impl ContextBuilder {
@@ -66,7 +69,9 @@ impl ContextBuilder {
     /// # Panics
     /// If one cannot be encoded.
     pub fn keys<K: Serialize>(mut self, keys: impl IntoIterator<Item = K>) -> Self {
-        self.extras.keys = keys.into_iter().map(|key| encoded("a key", &key).to_vec()).collect();
+        let mut encoder = KeyEncoder::new(limits());
+        keys.into_iter().for_each(|key| expect(encoder.push(&key)));
+        self.extras.keys = encoder.keys.finish();
         self
     }
 
@@ -75,7 +80,7 @@ impl ContextBuilder {
     /// # Panics
     /// If it cannot be encoded.
     pub fn checkpoint<S: Serialize + ?Sized>(mut self, state: &S) -> Self {
-        self.extras.checkpoint = Some(encoded("the checkpoint", state));
+        self.extras.checkpoint = Some(expect(TaskCheckpoint::encode(state, 0, limits())));
         self
     }
 

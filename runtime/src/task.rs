@@ -1,13 +1,13 @@
 //! The trait that users implement, and its erasure into what the core and the slots handle.
 
-use crate::codec::{self, CodecError, Limits};
-use crate::{Cause, Context};
+use crate::Context;
+use crate::codec::{CHECKSUM, Limits};
+use crate::encoding::{Decoder, encode, encode_error};
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::cell::Cell;
 use std::fmt;
-use tasklane_core::internals::{Exit, Fault, Kind, Options, Payload};
+use tasklane_core::internals::{Bug, Exit, Fault, Key, Kind, Options, Payload};
 
 /// Work that can be sent to another node.
 ///
@@ -34,7 +34,8 @@ pub trait Task: Serialize + DeserializeOwned + Send + 'static {
     /// Names the task across the cluster.
     const NAME: &'static str;
     /// A task runs only on nodes that have the same version. Raise it whenever the shape of the
-    /// task, its output or its error changes: the encoding cannot tell.
+    /// task, its output or its error changes, or tasks fail as `Undecodable` between the builds. A
+    /// node may register several versions of one name.
     const VERSION: u32 = 0;
     /// What it returns.
     type Output: Serialize + DeserializeOwned + Send + 'static;
@@ -108,12 +109,11 @@ impl<E> From<Fault> for Halt<E> {
     }
 }
 
-impl<E: Serialize> Halt<E> {
-    /// `what` names the error, should that be unencodable.
-    pub fn exit(result: Result<Payload, Self>, what: &str, limits: Limits) -> Exit {
+impl<E: Serialize + DeserializeOwned> Halt<E> {
+    pub fn exit(result: Result<Payload, Self>, limits: Limits) -> Exit {
         let exit = match result {
             Ok(value) => Ok(Exit::Value(value)),
-            Err(Self::Error(error)) => encode(what, &error, limits).map(Exit::Error),
+            Err(Self::Error(error)) => encode_error(&error, limits).map(Exit::Error),
             Err(Self::Fault(fault)) => Err(fault),
             Err(Self::Stopped) => Ok(Exit::Stopped),
         };
@@ -138,7 +138,8 @@ pub(crate) fn kind<T: Task>() -> &'static Kind {
 }
 
 fn check_value<T: Task>(bytes: &[u8], options: &Options) -> Result<(), String> {
-    decode::<T::Output>("the result", bytes, options.max_value_depth).map(drop)
+    let decoder = Decoder { kind: kind::<T>(), depth: options.max_value_depth };
+    decoder.decode::<T::Output>("the result", bytes).map(drop)
 }
 
 fn prepare<T: Task>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
@@ -146,53 +147,18 @@ fn prepare<T: Task>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
     if cx.attempt.extras().is_some_and(|extras| extras.slotless || !extras.step.is_empty()) {
         return Err(Fault::Undecodable(format!("the job or sink: {:?} is a task here", T::NAME)));
     }
-    let task: T = decode("the task", bytes, limits.depth).map_err(Fault::Undecodable)?;
+    let decoder = Decoder { kind: kind::<T>(), depth: limits.depth };
+    let task = if Bug::ShapeIgnored.is(cx.attempt.shared.bug) {
+        decoder.described("the task", Key { bytes: &bytes[..bytes.len() - CHECKSUM], shape: &[] })
+    } else {
+        decoder.decode("the task", bytes)
+    };
+    let task: T = task.map_err(Fault::Undecodable)?;
     Ok(Box::pin(async move {
         let exit = match task.run(cx).await {
             Ok(value) => encode("the result", &value, limits).map(Exit::Value),
-            Err(error) => encode("the task's error", &error, limits).map(Exit::Error),
+            Err(error) => encode_error(&error, limits).map(Exit::Error),
         };
         exit.unwrap_or_else(|fault| Exit::Fault(Box::new(fault)))
     }))
-}
-
-/// Decodes `what`. The error reads on from "could not decode".
-pub(crate) fn decode<T: DeserializeOwned>(
-    what: &str,
-    bytes: &[u8],
-    depth: usize,
-) -> Result<T, String> {
-    codec::decode(bytes, depth).map_err(|error| format!("{what}: {error}"))
-}
-
-pub(crate) fn unencodable(what: &str, error: CodecError) -> Fault {
-    match error {
-        CodecError::TooLarge { size, limit } => Fault::TooLarge { size, limit },
-        error => Fault::Unencodable(format!("{what}: {error}")),
-    }
-}
-
-/// Encodes `what`, with no allocation if it is short.
-pub(crate) fn encode<T>(what: &str, value: &T, limits: Limits) -> Result<Payload, Fault>
-where
-    T: Serialize + ?Sized,
-{
-    const KEPT: usize = 4 << 10;
-    thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-    let mut bytes = SCRATCH.take();
-    bytes.clear();
-    codec::encode(value, limits, &mut bytes).map_err(|error| unencodable(what, error))?;
-    if bytes.len() > KEPT {
-        return Ok(bytes.into());
-    }
-    let payload = bytes[..].into();
-    SCRATCH.set(bytes);
-    Ok(payload)
-}
-
-pub(crate) fn decode_keys<K: DeserializeOwned>(
-    keys: &tasklane_core::Keys,
-    depth: usize,
-) -> Result<Vec<K>, Cause> {
-    keys.iter().map(|key| decode("a key", key, depth).map_err(Cause::Undecodable)).collect()
 }

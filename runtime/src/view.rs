@@ -13,6 +13,8 @@ use std::time::Duration;
 pub(crate) struct View {
     /// With whether each is draining.
     pub members: BTreeMap<NodeId, (Member, bool)>,
+    /// The node has finished looking for its cluster.
+    pub discovered: bool,
     pub stopped: bool,
     /// The grace period that an operator gave.
     pub drain_asked: Option<Duration>,

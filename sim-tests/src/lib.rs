@@ -33,11 +33,20 @@ pub fn caught_by(bug: Bug) -> Promise {
             Promise::AckIsWritten
         }
         Bug::PinIgnored => Promise::PlacementHolds,
+        Bug::ShapeIgnored => Promise::ValueIsTrue,
+        Bug::ScatterRenames | Bug::RerunKeepsToken => Promise::IdsHold,
+        Bug::DiscoveryCutShort => Promise::ViewIsWhole,
+        Bug::StrangerLinked => Promise::NoStrangers,
+        Bug::TwinTakenForRestart => Promise::BlipIsFree,
         bug => panic!("no promise is meant to catch {bug}"),
     }
 }
 
 /// The one engine that can show a planted bug, if only one can.
 pub fn engine_for(bug: Bug) -> Option<Engine> {
-    matches!(bug, Bug::SlotFreedAtCancel | Bug::RedialsPileUp).then_some(Engine::Core)
+    match bug {
+        Bug::SlotFreedAtCancel | Bug::RedialsPileUp => Some(Engine::Core),
+        Bug::ShapeIgnored | Bug::ScatterRenames | Bug::RerunKeepsToken => Some(Engine::Turmoil),
+        _ => None,
+    }
 }

@@ -1,6 +1,6 @@
 //! Makes a failing plan smaller for as long as it breaks the same promise.
 
-use crate::plan::{AggregatorSpec, JobSpec, NodeSpec, TaskSpec, TreeSpec};
+use crate::plan::{AggregatorSpec, JobSpec, NodeSpec, Owner, TaskSpec, TreeSpec};
 use crate::{Failure, FaultPlan, Run, Who};
 use std::ops::Range;
 use std::time::Duration;
@@ -180,7 +180,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
                 }
             };
         }
-        reset!(tasks: TaskSpec, ends, children, checkpoint, keys, broadcast, size, result_size, filter, mapping);
+        reset!(tasks: TaskSpec, ends, resumes, children, checkpoint, keys, broadcast, size, result_size, filter, mapping);
         reset!(tasks: TaskSpec, backoff, stealable, failover, priority, blocking, recovers_after, every, work, at, owner);
         for place in 0..self.best.plan.tasks.len() {
             // A task that hangs needs its limit.
@@ -191,6 +191,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
             }
         }
         reset!(nodes: NodeSpec, site, rack, labelled, queue, dial_only, unregistered, min_members, shuffle_memory, aggregator_memory, no_stealing);
+        reset!(nodes: NodeSpec, build, reused, twin_of);
         self.simplify_jobs();
         for place in 0..self.best.plan.nodes.len() {
             self.attempt(1, |plan| plan.nodes[place].slots = plan.nodes[place].slots.min(1));
@@ -198,13 +199,17 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
         for place in 0..self.best.plan.faults.len() {
             self.attempt(1, |plan| plan.faults[place].after = Duration::ZERO);
         }
-        self.attempt(1, |plan| plan.gossip = false);
+        self.attempt(1, |plan| plan.gossip = plan.nodes.iter().any(|it| it.reused));
     }
 }
 
 /// Takes a node out with its tasks and faults, and renumbers those after it.
 fn remove_node(plan: &mut FaultPlan, node: usize) {
     plan.nodes.remove(node);
+    for spec in &mut plan.nodes {
+        let original = spec.twin_of.filter(|it| it.0 != node);
+        spec.twin_of = original.map(|it| Owner(it.0 - usize::from(it.0 > node)));
+    }
     plan.tasks.retain(|spec| spec.owner.0 != node);
     plan.tasks.iter_mut().for_each(|spec| spec.owner.0 -= usize::from(spec.owner.0 > node));
     plan.faults.retain_mut(|step| {

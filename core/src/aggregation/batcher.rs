@@ -2,6 +2,7 @@
 //!
 //! It is apart from [`Core`](crate::Core), and generic, because records are decoded by the body.
 
+use super::routes::Routes;
 use super::{Feed, Ledger, RecordId};
 use crate::{Fault, Report, Time};
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,17 @@ impl Default for Batching {
     }
 }
 
+/// A record as the body has decoded it.
+#[derive(Debug)]
+pub struct Decoded<R> {
+    /// Where the sink says that it belongs.
+    pub partition: u32,
+    /// A well-mixed hash of its key.
+    pub key: u64,
+    /// The record.
+    pub record: R,
+}
+
 /// One buffered record.
 #[derive(Debug)]
 pub struct Entry<R> {
@@ -45,6 +57,7 @@ pub struct Entry<R> {
     pub id: RecordId,
     /// The record.
     pub record: R,
+    key: u64,
     weight: u32,
     arrived: Time,
 }
@@ -55,6 +68,8 @@ pub enum Chore<R> {
     /// Write these, opening the partition's shard if need be. Then call
     /// [`written`](Batcher::written) or [`moved`](Batcher::moved).
     Write(u32, Vec<Entry<R>>),
+    /// Call [`relocate`](Batcher::relocate) for this partition.
+    Relocate(u32),
     /// Close the partition's shard. Then call [`closed`](Batcher::closed).
     Close(u32),
     /// Save the [`ledger`](Batcher::ledger) and the summary as they are now, as one checkpoint. When
@@ -77,6 +92,8 @@ struct Buffer<R> {
     /// How often its oldest records have been moved in a row, and when they may be tried again.
     moves: u32,
     not_before: Time,
+    /// The sink has named another partition for one of its keys.
+    is_stale: bool,
     /// Its entry in `due` (true) or in `young`.
     listed: Option<(bool, Time)>,
 }
@@ -92,6 +109,7 @@ enum Goal {
 pub struct Batcher<R> {
     limits: Batching,
     buffers: BTreeMap<u32, Buffer<R>>,
+    routes: Routes,
     /// The buffers that are not busy: those to write from a time on, those that wait for more since
     /// a time, and those whose shards are open since a time.
     due: BTreeSet<(Time, u32)>,
@@ -125,6 +143,7 @@ impl<R> Batcher<R> {
                 ..limits
             },
             buffers,
+            routes: Routes::default(),
             due,
             young,
             unused,
@@ -147,7 +166,7 @@ impl<R> Batcher<R> {
     }
 
     /// Takes what the core has given. `decode` takes the next record off the front of a chunk's
-    /// bytes, and gives it with its partition.
+    /// bytes.
     ///
     /// # Errors
     /// Those of `decode`.
@@ -155,7 +174,7 @@ impl<R> Batcher<R> {
         &mut self,
         now: Time,
         feed: Feed,
-        mut decode: impl FnMut(&mut &[u8]) -> Result<(u32, R), E>,
+        mut decode: impl FnMut(&mut &[u8]) -> Result<Decoded<R>, E>,
     ) -> Result<(), E> {
         match feed {
             Feed::Flush => self.flushed = Some(now),
@@ -168,11 +187,13 @@ impl<R> Batcher<R> {
                 let (mut bytes, mut weight) =
                     (&chunk.bytes[..], chunk.weight / chunk.count + chunk.weight % chunk.count);
                 for sequence in first..first + u64::from(chunk.count) {
-                    let ((partition, record), id) =
-                        (decode(&mut bytes)?, RecordId { stream, sequence });
+                    let Decoded { partition, key, record } = decode(&mut bytes)?;
+                    let id = RecordId { stream, sequence };
                     match self.ledger.has(id) {
                         true => self.freed += weight as usize,
-                        false => self.push(partition, Entry { id, record, weight, arrived: now }),
+                        false => {
+                            self.push(partition, Entry { id, record, key, weight, arrived: now })
+                        }
                     }
                     weight = chunk.weight / chunk.count;
                 }
@@ -188,13 +209,16 @@ impl<R> Batcher<R> {
             used: None,
             moves: 0,
             not_before: Time::ZERO,
+            is_stale: false,
             listed: None,
         })
     }
 
     #[inline]
-    fn push(&mut self, partition: u32, entry: Entry<R>) {
-        let records = &mut self.buffer(partition).records;
+    fn push(&mut self, named: u32, entry: Entry<R>) {
+        let partition = self.routes.add(entry.key, named);
+        let Buffer { records, is_stale, .. } = self.buffer(partition);
+        *is_stale |= partition != named;
         records.push_back(entry);
         let len = records.len();
         if len == 1 || len == self.limits.size {
@@ -277,6 +301,9 @@ impl<R> Batcher<R> {
         let write = self.next_write();
         let is_ending = self.goal != Goal::Serve && write.is_none();
         let write = write.filter(|(at, _)| *at <= now).map(|(_, partition)| partition);
+        if let Some(partition) = write.filter(|it| self.buffers[it].is_stale) {
+            return Some(Chore::Relocate(partition));
+        }
         let needs_room = write.is_some_and(|it| self.buffers[&it].used.is_none())
             && self.open >= self.limits.max_open;
         let is_spent =
@@ -305,6 +332,7 @@ impl<R> Batcher<R> {
             self.ledger.add(entry.id);
             self.freed += entry.weight as usize;
         }
+        self.routes.remove(batch.iter().map(|entry| entry.key));
         self.uncommitted = true;
         self.change(partition, |it| (it.busy, it.used, it.moves) = (false, Some(now), 0));
     }
@@ -319,10 +347,10 @@ impl<R> Batcher<R> {
         now: Time,
         partition: u32,
         batch: Vec<Entry<R>>,
-        mut locate: impl FnMut(&R) -> u32,
+        locate: impl FnMut(&R) -> u32,
     ) -> Result<(), Fault> {
         let (rest, moves) = self.change(partition, |it| {
-            (it.busy, it.used) = (false, None);
+            (it.busy, it.used, it.is_stale) = (false, None, false);
             (std::mem::take(&mut it.records), std::mem::take(&mut it.moves) + 1)
         });
         if moves >= MAX_MOVES {
@@ -330,18 +358,43 @@ impl<R> Batcher<R> {
         }
         let wait =
             (Duration::from_micros(500) * (2u32.pow(moves.min(12)) - 2)).min(LONGEST_BACKOFF);
+        for target in self.redistribute(batch.into_iter().chain(rest).collect(), locate) {
+            self.change(target, |it| (it.moves, it.not_before) = (it.moves.max(moves), now + wait));
+        }
+        Ok(())
+    }
+
+    /// The records in a partition's buffer go where `locate` now says.
+    pub fn relocate(&mut self, partition: u32, locate: impl FnMut(&R) -> u32) {
+        let records = self.change(partition, |it| {
+            it.is_stale = false;
+            std::mem::take(&mut it.records)
+        });
+        self.redistribute(records.into(), locate);
+    }
+
+    /// Puts all the unwritten records of some keys ahead of what waits in their partitions, and
+    /// returns those partitions.
+    fn redistribute(
+        &mut self,
+        entries: Vec<Entry<R>>,
+        mut locate: impl FnMut(&R) -> u32,
+    ) -> Vec<u32> {
+        self.routes.remove(entries.iter().map(|entry| entry.key));
         let mut targets = BTreeMap::<_, Vec<_>>::new();
-        batch
-            .into_iter()
-            .chain(rest)
-            .for_each(|it| targets.entry(locate(&it.record)).or_default().push(it));
+        for entry in entries {
+            targets
+                .entry(self.routes.add(entry.key, locate(&entry.record)))
+                .or_default()
+                .push(entry);
+        }
+        let partitions = targets.keys().copied().collect();
         for (target, entries) in targets {
             self.change(target, |buffer| {
                 entries.into_iter().rev().for_each(|entry| buffer.records.push_front(entry));
-                (buffer.moves, buffer.not_before) = (buffer.moves.max(moves), now + wait);
             });
         }
-        Ok(())
+        partitions
     }
 
     /// A shard has been closed.
@@ -362,7 +415,14 @@ fn a_large_ledger_is_committed_less_often_but_before_the_end() {
     let chunk = super::Chunk { count: RECORDS, weight: RECORDS, bytes: crate::Payload::EMPTY };
     let (mut now, mut partitions, mut commits) = (Time::ZERO, (0..1000).cycle(), 0);
     for feed in [Feed::Records { stream: 0, first: 0, chunk }, Feed::Finish] {
-        batcher.feed(now, feed, |_| partitions.next().map(|it| (it, ())).ok_or(())).unwrap();
+        batcher
+            .feed(now, feed, |_| {
+                partitions
+                    .next()
+                    .map(|it| Decoded { partition: it, key: it.into(), record: () })
+                    .ok_or(())
+            })
+            .unwrap();
     }
     let mut saved = Vec::new();
     loop {
@@ -373,11 +433,47 @@ fn a_large_ledger_is_committed_less_often_but_before_the_end() {
                 (commits, saved) = (commits + 1, batcher.ledger().watermarks());
                 batcher.committed();
             }
-            Some(Chore::Report(_)) => {}
+            Some(Chore::Report(_) | Chore::Relocate(_)) => {}
             Some(Chore::Finish | Chore::HandOver) => break,
             None if now == Time::ZERO => now = batcher.next_deadline(),
             None => panic!("it waits twice"),
         }
     }
     assert_eq!((commits, saved), (2, vec![(0, u64::from(RECORDS))]));
+}
+
+#[test]
+fn a_keys_records_are_written_in_order_when_its_partition_changes() {
+    for is_refused in [false, true] {
+        let mut batcher =
+            Batcher::new(Batching { size: 1, ..Batching::default() }, Ledger::default());
+        let send = |batcher: &mut Batcher<u64>, record: u64, partition| {
+            let chunk = super::Chunk { count: 1, weight: 1, bytes: crate::Payload::EMPTY };
+            let decode = |_: &mut &[u8]| Ok::<_, ()>(Decoded { partition, key: 7, record });
+            batcher
+                .feed(Time::ZERO, Feed::Records { stream: 0, first: record, chunk }, decode)
+                .unwrap();
+        };
+        let next_write = |batcher: &mut Batcher<u64>| loop {
+            match batcher.next(Time::ZERO)? {
+                Chore::Write(partition, batch) => return Some((partition, batch)),
+                Chore::Relocate(partition) => batcher.relocate(partition, |_| 1),
+                _ => {}
+            }
+        };
+        send(&mut batcher, 0, 0);
+        let (_, older) = next_write(&mut batcher).unwrap();
+        send(&mut batcher, 1, 1);
+        assert!(next_write(&mut batcher).is_none(), "the newer record waits for the older");
+        match is_refused {
+            true => batcher.moved(Time::ZERO, 0, older, |_| 1).unwrap(),
+            false => batcher.written(Time::ZERO, 0, &older),
+        }
+        let mut written = Vec::new();
+        while let Some((partition, batch)) = next_write(&mut batcher) {
+            written.push((partition, batch[0].record));
+            batcher.written(Time::ZERO, partition, &batch);
+        }
+        assert_eq!(written, [(1, 0), (1, 1)][usize::from(!is_refused)..]);
+    }
 }

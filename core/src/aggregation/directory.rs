@@ -158,7 +158,7 @@ impl Directory {
     }
 
     pub fn close(&mut self, key: TaskKey, owner: &Submissions, io: &mut Io) {
-        let aggregator = TaskId { owner: io.fx.me.id(), serial: key.serial };
+        let aggregator = TaskId::new(io.fx.me.id(), key.serial);
         let Some(listing) = self.listings.get_mut(&aggregator).filter(|it| !it.closing) else {
             return;
         };

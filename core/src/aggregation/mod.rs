@@ -10,8 +10,9 @@ mod host;
 mod ledger;
 mod note;
 mod producer;
+mod routes;
 
-pub use batcher::{Batcher, Batching, Chore, Entry};
+pub use batcher::{Batcher, Batching, Chore, Decoded, Entry};
 pub use host::Feed;
 pub use ledger::{Ledger, RecordId};
 pub(crate) use note::Note;

@@ -21,7 +21,7 @@ impl Ready {
     /// `extras.failures` failed ones.
     pub fn unowned(node: &Member, extras: Extras) -> Self {
         let assignment = Assignment {
-            attempt: TaskId { owner: node.id(), serial: 1 }.attempt(extras.failures + 1),
+            attempt: TaskId::new(node.id(), 1).attempt(extras.failures + 1),
             kind: 0,
             priority: 0,
             payload: Payload::EMPTY,

@@ -5,7 +5,7 @@ use super::{Execution, credit};
 use crate::effects::Effects;
 use crate::link::Links;
 use crate::wire::{Ending, Message};
-use crate::{Exit, Fault, LinkId, Mark, Payload, Report, RunId, Time};
+use crate::{Checkpoint, Exit, Fault, Finished, LinkId, Mark, Payload, Report, RunId, Time};
 use std::time::Duration;
 
 /// A task that ends within this time costs no message but its result.
@@ -66,10 +66,14 @@ impl Execution {
                     self.tick_soon(fx);
                 }
             }
-            (Report::Checkpoint(state), _) => {
+            (Report::Checkpoint(checkpoint), _) => {
                 if let Some((link, ticket)) = run.owner {
                     run.announced = true;
-                    links.send(link, Message::Checkpoint(ticket), state);
+                    let Checkpoint { state, finished: Finished { branches, adds } } = *checkpoint;
+                    let finished = branches.len() as u32;
+                    let payload =
+                        if finished == 0 { state } else { [&state, &branches[..]].concat().into() };
+                    links.send(link, Message::Checkpoint { ticket, finished, adds }, payload);
                 }
             }
             (Report::Exited(exit), _) => self.on_exit(id, exit, links, fx),

@@ -78,13 +78,17 @@ pub(super) struct Owner {
 pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> Option<Assignment> {
     let mut extras = None;
     if let Some(layout) = attempt.layout {
-        let keys_end = payload.len().checked_sub(layout.checkpoint.unwrap_or(0) as usize)?;
+        let checkpoint_end = payload.len().checked_sub(layout.finished as usize)?;
+        let keys_end = checkpoint_end.checked_sub(layout.checkpoint.unwrap_or(0) as usize)?;
         let step_end = keys_end.checked_sub(layout.keys as usize)?;
         let task_end = step_end.checked_sub(layout.step as usize)?;
         extras = Some(Arc::new(Extras {
             step: payload.slice(task_end..step_end),
             keys: Keys(payload.slice(step_end..keys_end)),
-            checkpoint: layout.checkpoint.map(|_| payload.slice(keys_end..payload.len())),
+            checkpoint: layout.checkpoint.map(|_| payload.slice(keys_end..checkpoint_end)),
+            finished: payload.slice(checkpoint_end..payload.len()),
+            identity: layout.identity,
+            reruns: layout.reruns,
             lineage: layout.lineage,
             failures: layout.failures,
             fork: layout.fork,
@@ -92,7 +96,7 @@ pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> 
         }));
         payload = payload.slice(0..task_end);
     }
-    let id = TaskId { owner: owner.id(), serial: attempt.serial }.attempt(attempt.number);
+    let id = TaskId::new(owner.id(), attempt.serial).attempt(attempt.number);
     let Attempt { kind, priority, .. } = attempt;
     let max_payload = owner.introduction().max_payload;
     Some(Assignment { attempt: id, kind, priority, payload, max_payload, extras })

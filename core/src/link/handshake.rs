@@ -5,12 +5,13 @@
 //! numbers resume, a higher one tells the other side that the link is over, and a lower one is an
 //! overtaken handshake. As only one side chooses, simultaneous dials kill nothing.
 
+use super::expected::{Answerer, Expected};
 use super::session::{Link, Numbers};
 use super::{Carrier, Links, News};
 use crate::effects::Effects;
 use crate::member::Introduction;
 use crate::wire::{self, Deframer, Frame, PROTOCOL, Signal, Violation};
-use crate::{ConnId, DownReason, Event, LinkId, Mark, Member, NodeId, Output, Time};
+use crate::{Bug, ConnId, DownReason, Event, LinkId, Mark, Member, NodeId, Output, Time};
 use std::time::Duration;
 
 /// Past this many accepted connections that have yet to finish a handshake, the oldest is closed.
@@ -23,6 +24,8 @@ const COMPLAINT_LIFE: Duration = Duration::from_secs(600);
 pub(super) struct Handshake {
     pub address: String,
     pub origin: Origin,
+    /// Who may be at the other end, if it was dialled.
+    expected: Option<Expected>,
     pub deadline: Time,
     /// When it connected, if it was dialled. A redial's head start counts from then.
     pub connected_at: Option<Time>,
@@ -53,36 +56,56 @@ pub(super) fn signal(conn: ConnId, signal: &Signal, fx: &mut Effects) {
     fx.push(Output::Transmit(conn, out));
 }
 
-fn say_hello(conn: ConnId, fx: &mut Effects) {
-    let (cluster, introduction) =
-        (fx.settings.cluster.clone(), wire::encoded(fx.me.introduction()));
-    signal(conn, &Signal::Hello { protocol: PROTOCOL, cluster, introduction }, fx);
-}
-
 /// A peer's words, fit for a log.
 fn quoted(text: &str) -> String {
     format!("{:?}", &text[..text.floor_char_boundary(512)])
 }
 
 impl Links {
-    fn open(&mut self, address: String, origin: Origin, step: Step, fx: &Effects) -> ConnId {
+    fn say_hello(&self, conn: ConnId, fx: &mut Effects) {
+        let is_alone = self.has_looked && self.links.is_empty();
+        let cluster = fx.settings.cluster.clone();
+        let introduction = wire::encoded(&(fx.me.introduction(), is_alone));
+        signal(conn, &Signal::Hello { protocol: PROTOCOL, cluster, introduction }, fx);
+    }
+
+    fn open(
+        &mut self,
+        address: String,
+        origin: Origin,
+        expected: Option<Expected>,
+        step: Step,
+        fx: &Effects,
+    ) -> ConnId {
         let conn = ConnId(self.fresh());
         let deadline = fx.now + fx.settings.failure_timeout;
-        self.handshakes
-            .insert(conn, Handshake { address, origin, deadline, connected_at: None, step });
+        let shake = Handshake { address, origin, expected, deadline, connected_at: None, step };
+        self.handshakes.insert(conn, shake);
         self.deframers.insert(conn, Deframer::default());
         conn
     }
 
-    pub(super) fn dial_for(&mut self, origin: Origin, address: &str, fx: &mut Effects) -> ConnId {
-        let conn = self.open(address.into(), origin, Step::Dialling, fx);
+    pub(super) fn dial_for(
+        &mut self,
+        origin: Origin,
+        address: &str,
+        expected: Expected,
+        fx: &mut Effects,
+    ) -> ConnId {
+        let conn = self.open(address.into(), origin, Some(expected), Step::Dialling, fx);
         fx.push(Output::Dial(conn, address.into()));
         conn
     }
 
     /// Dials an address to see who is there.
-    pub fn seek(&mut self, address: &str, fx: &mut Effects) {
-        self.dial_for(Origin::Sought, address, fx);
+    pub fn seek(&mut self, address: &str, expected: Expected, fx: &mut Effects) {
+        self.dial_for(Origin::Sought, address, expected, fx);
+    }
+
+    /// A dial has ended in a way that trying again at once would not change.
+    pub(super) fn note_unanswered(&mut self, conn: ConnId) {
+        let sought = self.handshakes.get(&conn).filter(|shake| shake.origin == Origin::Sought);
+        self.news.extend(sought.map(|shake| News::Unanswered(shake.address.clone())));
     }
 
     /// The addresses that are being sought.
@@ -98,15 +121,16 @@ impl Links {
         {
             self.close(oldest, fx);
         }
-        self.open(from, Origin::Accepted, Step::AwaitingHello, fx)
+        self.open(from, Origin::Accepted, None, Step::AwaitingHello, fx)
     }
 
     pub fn connected(&mut self, conn: ConnId, fx: &mut Effects) {
         let shake = self.handshakes.get_mut(&conn).filter(|it| matches!(it.step, Step::Dialling));
         let Some(shake) = shake else { return };
         (shake.step, shake.connected_at) = (Step::AwaitingHello, Some(fx.now));
-        say_hello(conn, fx);
-        if let Origin::Redialled(id) = shake.origin {
+        let origin = shake.origin;
+        self.say_hello(conn, fx);
+        if let Origin::Redialled(id) = origin {
             self.call_off_redials(id, fx);
         }
     }
@@ -124,7 +148,7 @@ impl Links {
             }
             (Step::AwaitingHello, Signal::Hello { protocol, cluster, introduction }) => {
                 match vet(protocol, &cluster, &introduction, fx) {
-                    Ok(peer) => self.on_hello(conn, peer, fx),
+                    Ok((peer, is_alone)) => self.on_hello(conn, peer, is_alone, fx),
                     Err(problem) => self.refuse(conn, problem, fx),
                 }
             }
@@ -149,22 +173,61 @@ impl Links {
         self.get(*self.by_peer.get(&peer.id())?)
     }
 
-    fn on_hello(&mut self, conn: ConnId, peer: Member, fx: &mut Effects) {
-        let Handshake { origin, address, .. } = &self.handshakes[&conn];
-        let origin = *origin;
-        match origin {
-            Origin::Accepted => say_hello(conn, fx),
-            Origin::Sought => self.news.push_back(News::Answered(address.clone(), peer.id())),
-            // The dial began after the link's peer had, so whoever answers came later.
-            Origin::Redialled(id) => {
-                if self
-                    .get(id)
-                    .is_some_and(|old| old.peer != peer && old.peer.name() == peer.name())
-                {
-                    fx.mark(Mark::PeerRestarted);
-                    self.end(id, DownReason::Restarted, fx);
-                }
+    /// Ends a link whose peer is gone, as another of its name has answered a redial.
+    fn end_if_replaced(&mut self, id: LinkId, answerer: &Member, fx: &mut Effects) {
+        let Some(link) = self.get(id) else { return };
+        // The dial began after the link's peer had, so whoever answers came later. But a peer that
+        // is still heard from is that one's twin.
+        let is_replaced = link.peer != *answerer && link.peer.name() == answerer.name();
+        let lives = link.shares_address || !link.is_shaky(fx.now);
+        if is_replaced && (!lives || fx.planted(Bug::TwinTakenForRestart)) {
+            fx.mark(Mark::PeerRestarted);
+            self.end(id, DownReason::Restarted, fx);
+        }
+    }
+
+    /// Drops a connection that was dialled, unless a member has answered. Returns whether one has.
+    fn admit(&mut self, conn: ConnId, peer: &Member, is_alone: bool, fx: &mut Effects) -> bool {
+        let Handshake { origin, address, expected, .. } = &self.handshakes[&conn];
+        let Some(expected) = expected else { return true };
+        let is_known = *peer == fx.me || self.link_to(peer).is_some();
+        match expected.judge(peer, is_alone) {
+            Answerer::Member => return true,
+            _ if is_known || fx.planted(Bug::StrangerLinked) => return true,
+            Answerer::Doubtful => {
+                self.note_unanswered(conn);
+                self.close(conn, fx);
             }
+            Answerer::Stranger => {
+                fx.mark(Mark::StrangerMet);
+                let news = (*origin == Origin::Sought).then(|| News::Stranger(address.clone()));
+                self.news.extend(news);
+                let problem = format!(
+                    "the address is no longer a member's, but that of {}; it is not in `peers`, so \
+                     no link is made",
+                    quoted(peer.name())
+                );
+                self.reject(conn, problem, fx);
+            }
+        }
+        false
+    }
+
+    fn on_hello(&mut self, conn: ConnId, peer: Member, is_alone: bool, fx: &mut Effects) {
+        let origin = self.handshakes[&conn].origin;
+        if let Origin::Redialled(id) = origin {
+            self.end_if_replaced(id, &peer, fx);
+        }
+        if !self.admit(conn, &peer, is_alone, fx) {
+            return;
+        }
+        match origin {
+            Origin::Accepted => self.say_hello(conn, fx),
+            Origin::Sought => {
+                let address = self.handshakes[&conn].address.clone();
+                self.news.push_back(News::Answered(address, peer.id()));
+            }
+            Origin::Redialled(_) => {}
         }
         let link = self.link_to(&peer);
         let needless = origin != Origin::Accepted && link.is_some_and(|it| !it.is_shaky(fx.now));
@@ -236,7 +299,6 @@ impl Links {
                 self.next_sweep = self.next_sweep.min(self.next_beat);
                 self.links.insert(link);
                 self.by_peer.insert(peer.id(), id);
-                self.by_name.insert((peer.name_hash(), id));
                 id
             }
         };
@@ -267,6 +329,7 @@ impl Links {
 
     /// Drops a connection that carries no link, and says why unless that was said lately.
     pub(super) fn reject(&mut self, conn: ConnId, problem: String, fx: &mut Effects) {
+        self.note_unanswered(conn);
         let Some(Handshake { address, origin, .. }) = self.handshakes.remove(&conn) else { return };
         self.close(conn, fx);
         // Each connection that is accepted from a host comes from another port.
@@ -294,16 +357,16 @@ fn agree(protocol: (u16, u16), cluster: &str, fx: &Effects) -> Result<u16, Strin
     Ok(protocol.1.min(PROTOCOL.1))
 }
 
-/// The sender of a hello, or why it is no peer of ours.
+/// The sender of a hello and whether that is alone, or why it is no peer of ours.
 fn vet(
     protocol: (u16, u16),
     cluster: &str,
     introduction: &[u8],
     fx: &Effects,
-) -> Result<Member, String> {
+) -> Result<(Member, bool), String> {
     let protocol = agree(protocol, cluster, fx)?;
     // What follows is for later versions.
-    let (introduction, _) = wire::take::<Introduction>(introduction)?;
+    let ((introduction, is_alone), _) = wire::take::<(Introduction, bool)>(introduction)?;
     introduction.check().map_err(|error| format!("in a hello, {error}"))?;
-    Ok(Member::speaking(introduction, protocol))
+    Ok((Member::speaking(introduction, protocol), is_alone))
 }

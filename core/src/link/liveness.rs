@@ -44,16 +44,7 @@ impl Links {
         let peer = link.peer.clone();
         self.news.push_back(News::Up(id, peer.clone()));
         self.reassess(id, fx);
-        // Of two nodes with one name and address, one is dead. A delayed hello could make either
-        // look the newer, so ask the address.
-        let namesakes = self.by_name.range((peer.name_hash(), LinkId::LOCAL)..);
-        let namesakes = namesakes.take_while(|(name, _)| *name == peer.name_hash());
-        let twins = namesakes.map(|(_, twin)| *twin).filter(|twin| {
-            *twin != id && self.get(*twin).is_some_and(|it| it.peer.address() == peer.address())
-        });
-        for twin in twins.collect::<Vec<_>>() {
-            self.redial(twin, fx);
-        }
+        self.claim(id, &peer, fx);
     }
 
     pub fn closed(&mut self, conn: ConnId, fx: &mut Effects) {
@@ -79,6 +70,7 @@ impl Links {
     }
 
     pub fn dial_failed(&mut self, conn: ConnId, error: DialError, fx: &mut Effects) {
+        self.note_unanswered(conn);
         match error {
             DialError::Rejected(problem) => self.reject(conn, problem, fx),
             DialError::Gone => self.handshake_failed(conn, fx.settings.trust_refusals, fx),
@@ -91,7 +83,7 @@ impl Links {
         self.forget(conn);
         let Origin::Redialled(id) = shake.origin else { return };
         let Some(link) = self.get_mut(id).filter(|link| link.conn.is_none()) else { return };
-        if gone {
+        if gone && !link.shares_address {
             fx.mark(Mark::PeerGone);
             self.end(id, DownReason::Gone, fx);
         } else if let Some(left) = link.quick_redials.checked_sub(1) {
@@ -113,8 +105,8 @@ impl Links {
         // TCP's own backoff would keep the old connection dead well past a blip's end.
         if link.is_shaky(fx.now) && !was_paused {
             // A peer that cannot be dialled dials afresh when its connection closes.
-            let nudge =
-                link.peer.address().is_none() && !link.said_goodbye && age > 2 * link.heartbeat;
+            let is_out_of_reach = link.peer.address().is_none() || link.shares_address;
+            let nudge = is_out_of_reach && !link.said_goodbye && age > 2 * link.heartbeat;
             spent.extend(link.conn.take_if(|_| nudge));
             self.redial(id, fx);
         }

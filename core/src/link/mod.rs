@@ -3,13 +3,16 @@
 //! The machines above see only [`News`]. A link that has ended is never resumed, and nothing more
 //! is accepted from it.
 
+mod expected;
 mod handshake;
 mod inquiries;
 mod liveness;
 mod redial;
 mod session;
 mod stream;
+mod twins;
 
+pub(crate) use expected::Expected;
 pub(crate) use stream::Tag;
 
 use crate::effects::Effects;
@@ -18,7 +21,7 @@ use crate::{ConnId, DownReason, LinkId, Mark, Member, NodeId, Output, Payload, T
 use handshake::Handshake;
 use session::Link;
 use slab::Slab;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 /// What the links tell the machines above.
@@ -31,6 +34,10 @@ pub(crate) enum News {
     Down(LinkId, Member, DownReason, Vec<Ticket>),
     /// This node answers at an address that was dialled.
     Answered(String, NodeId),
+    /// No member answers at an address that was sought, for now.
+    Unanswered(String),
+    /// A node of another cluster has an address that was sought.
+    Stranger(String),
 }
 
 /// A connection that belongs to a link.
@@ -45,7 +52,7 @@ pub(crate) struct Links {
     /// Under their ids' indices less one: the first is [`LinkId::LOCAL`]'s.
     links: Slab<Link>,
     by_peer: BTreeMap<NodeId, LinkId>,
-    by_name: BTreeSet<(u64, LinkId)>,
+    claims: twins::Claims,
     carriers: BTreeMap<ConnId, Carrier>,
     handshakes: BTreeMap<ConnId, Handshake>,
     deframers: BTreeMap<ConnId, Deframer>,
@@ -57,6 +64,8 @@ pub(crate) struct Links {
     next_sweep: Time,
     /// The node has said goodbye, and opens no new link.
     closing: bool,
+    /// The node has finished looking for its cluster.
+    pub has_looked: bool,
     /// Recent complaints, so that a peer that keeps trying is logged once.
     complaints: VecDeque<(Time, String)>,
 }
@@ -181,8 +190,12 @@ impl Links {
                 link.on_pulse(pulse, fx)?;
                 // Answering a connection's first pulse renews the peer's lease without delay.
                 link.pulse_due |= carrier.next.replace(pulse.next).is_none();
+                let is_contested = link.is_contested;
                 self.heard_on(conn, fx);
                 self.confirm(id, fx);
+                if is_contested {
+                    self.review_claims(id, fx);
+                }
             }
             Frame::Signal(_) => return Err("a handshake on an established link"),
             Frame::Chunk(lane, data) => {
@@ -228,7 +241,7 @@ impl Links {
         self.call_off_redials(id, fx);
         let link = self.links.remove(id.index() - 1);
         self.by_peer.remove(&link.peer.id());
-        self.by_name.remove(&(link.peer.name_hash(), id));
+        self.release_claims(id, &link.peer);
         for conn in link.conn.into_iter().chain(link.retired) {
             self.close(conn, fx);
         }

@@ -4,9 +4,9 @@
 //! handshake under TLS does not: were each to go on, all of a node's links would recover only after
 //! the last. So the first to connect calls off the others, and has a head start on the next.
 
-use super::Links;
 use super::handshake::{Origin, Step};
 use super::session::Link;
+use super::{Expected, Links};
 use crate::effects::Effects;
 use crate::{Bug, ConnId, LinkId, Mark};
 use std::collections::BTreeMap;
@@ -26,8 +26,11 @@ impl Links {
         if connected.any(|at| fx.now.since(at) < head_start(link)) {
             return;
         }
-        if let Some(address) = link.peer.clone().address() {
-            let conn = self.dial_for(Origin::Redialled(id), address, fx);
+        let peer = link.peer.clone();
+        if let Some(address) = peer.address() {
+            let mut expected = Expected::former(&peer);
+            expected.anyone = fx.settings.peers.iter().any(|it| it == address);
+            let conn = self.dial_for(Origin::Redialled(id), address, expected, fx);
             self.links[id.index() - 1].redials.push(conn);
         }
     }

@@ -44,6 +44,11 @@ pub(super) struct Link {
     /// How many more redials may follow a failed one at once.
     pub quick_redials: u8,
     pub said_goodbye: bool,
+    /// Another node has the peer's name or address, and the peer has yet to show that it lives.
+    pub is_contested: bool,
+    pub shares_name: bool,
+    /// Another live node advertises the peer's address, so a dial there says nothing of the peer.
+    pub shares_address: bool,
     pub dirty: bool,
     pub pulse_due: bool,
     pub pulsed_at: Time,
@@ -76,6 +81,9 @@ impl Link {
             redials: Vec::new(),
             quick_redials: 0,
             said_goodbye: false,
+            is_contested: false,
+            shares_name: false,
+            shares_address: false,
             dirty: false,
             pulse_due: false,
             pulsed_at: fx.now,
@@ -95,6 +103,11 @@ impl Link {
     /// Without a connection, or silent for two heartbeats.
     pub fn is_shaky(&self, now: Time) -> bool {
         self.conn.is_none() || now.since(self.heard_at) > 2 * self.heartbeat
+    }
+
+    /// Whether the peer has answered a heartbeat that was sent at this time or later.
+    pub fn has_lived_since(&self, time: Time) -> bool {
+        self.echo.is_some_and(|echo| echo.stamp() >= time.stamp())
     }
 
     /// When silence ends the link.

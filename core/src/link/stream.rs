@@ -67,7 +67,7 @@ impl Sender {
         if payload.len() > MAX_INLINE || (*message == Message::Goodbye && !self.bulk.is_empty()) {
             let tag = match message {
                 Message::Attempt(attempt) => Some(Tag::Attempt(attempt.ticket)),
-                Message::Checkpoint(ticket) => Some(Tag::Checkpoint(*ticket)),
+                Message::Checkpoint { ticket, .. } => Some(Tag::Checkpoint(*ticket)),
                 Message::Fetched(_) => Some(Tag::Fetched),
                 Message::Answer(_) => Some(Tag::Answer),
                 _ => None,
@@ -238,9 +238,10 @@ impl Receiver {
             }
             Lane::BulkStart => {
                 let ((message, len), rest) = wire::take::<(Message, usize)>(data)?;
-                // An attempt holds a task and a checkpoint, each within the limit. Chunks of records
-                // and of map outputs must pass any node.
-                if len > max_payload.max(crate::MAX_RECORD).saturating_mul(2) {
+                // An attempt holds a task and a checkpoint, each within the limit, and a list of
+                // children. Chunks of records and of map outputs must pass any node.
+                let limit = max_payload.max(crate::MAX_RECORD).saturating_mul(2);
+                if len > limit.saturating_add(crate::identity::MAX_FINISHED_BYTES) {
                     return Err("a payload above the limit");
                 }
                 if !rest.is_empty() || self.assembly.is_some() {

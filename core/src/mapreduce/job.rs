@@ -76,14 +76,17 @@ impl Job {
         let (slots, widest) = owner.slots_in_view();
         let partitions =
             plan.partitions.unwrap_or((PARTITIONS_PER_SLOT * slots).clamp(4, 1024) as u32);
-        let mut map = |split, keys| {
-            owner.submit_step(key, &Step::Map { partitions, split }, keys, &[], Past::default(), io)
+        let mut count = 0;
+        let mut map = |split, keys: Keys| {
+            count += 1;
+            let (step, path) = (Step::Map { partitions, split }, [count, keys.digest()]);
+            owner.submit_step(key, &step, keys, (&path, &[]), Past::default(), io)
         };
         let unmapped = if plan.by_key {
             // Each group is split again by where its keys live.
-            let keys: Vec<_> = plan.inputs.iter().collect();
+            let keys: Vec<_> = plan.inputs.with_shapes().collect();
             let size = keys.len().div_ceil(KEY_GROUPS_PER_SLOT * widest.max(1)).max(1);
-            keys.chunks(size).map(|group| map(None, group.iter().collect())).collect()
+            keys.chunks(size).map(|group| map(None, Keys::of(group.iter().copied()))).collect()
         } else {
             plan.inputs.iter().map(|split| map(Some(split.into()), Keys::NONE)).collect()
         };
@@ -265,7 +268,9 @@ impl Job {
         reduce.submissions += 1;
         let partition = Partition { index, count: count as u32, epoch };
         let (step, token) = (Step::Reduce { partition, writes, runs }, [epoch, reduce.submissions]);
-        let task = owner.submit_step(self.key, &step, Keys::NONE, &token, reduce.past, io);
+        // In another epoch it has other records, and so is other work.
+        let path = [0, index.into(), count as u64, epoch.into()];
+        let task = owner.submit_step(self.key, &step, Keys::NONE, (&path, &token), reduce.past, io);
         self.running.insert(task, index);
     }
 

@@ -3,12 +3,14 @@
 //! A node that joins wants every address in the cluster, so no step here walks them all.
 
 use crate::effects::Effects;
+use crate::link::Expected;
 use crate::{NodeId, Time};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Past this many that were not configured, the one that has been wanted for longest is forgotten.
+/// Past this many that were not configured, the one that would be forgotten first is so at once.
 const MAX_WANTED: usize = 4096;
 /// First tries may have twice as many dials open.
 const MAX_DIALS: usize = 64;
@@ -16,11 +18,10 @@ pub(super) const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 
 type Address = Arc<str>;
 
-#[derive(Clone, Copy)]
 struct Entry {
-    /// Who was last known to be there.
-    node: Option<NodeId>,
-    since: Time,
+    expected: Expected,
+    /// When it is forgotten, unless it was configured.
+    until: Time,
     due: Time,
     backoff: Duration,
 }
@@ -30,7 +31,7 @@ pub(super) struct Wanted {
     configured: BTreeSet<Address>,
     entries: BTreeMap<Address, Entry>,
     by_node: BTreeSet<(NodeId, Address)>,
-    /// Those that were not configured.
+    /// Those that were not configured, by when they are forgotten.
     by_age: BTreeSet<(Time, Address)>,
     /// Each is in one of these two. Dials to dead addresses hang, and must not keep the fresh
     /// ones waiting, so the backoff leads.
@@ -42,7 +43,10 @@ impl Wanted {
     pub fn new(fx: &Effects) -> Self {
         let configured = fx.settings.peers.iter().map(|address| address[..].into()).collect();
         let mut this = Self { configured, ..Self::default() };
-        fx.settings.peers.iter().for_each(|address| this.add(address, None, fx.now, fx));
+        fx.settings
+            .peers
+            .iter()
+            .for_each(|address| this.add(address, Expected::default(), fx.now..Time::NEVER, fx));
         this
     }
 
@@ -54,8 +58,8 @@ impl Wanted {
         self.entries.contains_key(address)
     }
 
-    pub fn node_at(&self, address: &str) -> Option<NodeId> {
-        self.entries.get(address)?.node
+    pub fn expected_at(&self, address: &str) -> Option<&Expected> {
+        self.entries.get(address).map(|entry| &entry.expected)
     }
 
     pub fn addresses_of(&self, node: NodeId) -> impl Iterator<Item = &str> {
@@ -64,16 +68,18 @@ impl Wanted {
     }
 
     fn insert(&mut self, address: Address, entry: Entry) {
-        self.by_node.extend(entry.node.map(|node| (node, address.clone())));
-        self.by_age.extend((!self.is_configured(&address)).then(|| (entry.since, address.clone())));
+        self.by_node.extend(entry.expected.latest().map(|node| (node, address.clone())));
+        self.by_age.extend((!self.is_configured(&address)).then(|| (entry.until, address.clone())));
         self.resting.insert((entry.due, address.clone()));
         self.entries.insert(address, entry);
     }
 
     fn take(&mut self, address: &str) -> Option<(Address, Entry)> {
         let (address, entry) = self.entries.remove_entry(address)?;
-        entry.node.map(|node| self.by_node.remove(&(node, address.clone())));
-        self.by_age.remove(&(entry.since, address.clone()));
+        if let Some(node) = entry.expected.latest() {
+            self.by_node.remove(&(node, address.clone()));
+        }
+        self.by_age.remove(&(entry.until, address.clone()));
         self.resting.remove(&(entry.due, address.clone()));
         self.due.remove(&(entry.backoff, entry.due, address.clone()));
         Some((address, entry))
@@ -90,12 +96,21 @@ impl Wanted {
         self.take(address);
     }
 
-    pub fn add(&mut self, address: &str, node: Option<NodeId>, due: Time, fx: &Effects) {
+    /// Has an address dialled `during` this time, or from its start on if it was configured.
+    pub fn add(
+        &mut self,
+        address: &str,
+        mut expected: Expected,
+        during: Range<Time>,
+        fx: &Effects,
+    ) {
         if fx.me.address() == Some(address) {
             return;
         }
         self.remove(address);
-        self.insert(address.into(), Entry { node, since: fx.now, due, backoff: FIRST_BACKOFF });
+        expected.anyone = self.is_configured(address);
+        let Range { start: due, end: until } = during;
+        self.insert(address.into(), Entry { expected, until, due, backoff: FIRST_BACKOFF });
         if self.by_age.len() > MAX_WANTED
             && let Some((_, oldest)) = self.by_age.pop_first()
         {
@@ -103,12 +118,15 @@ impl Wanted {
         }
     }
 
-    pub fn set_node(&mut self, address: &str, node: Option<NodeId>) {
-        self.change(address, |entry| entry.node = node);
+    pub fn answered(&mut self, address: &str, node: NodeId) {
+        self.change(address, |entry| entry.expected.add(node));
     }
 
     /// Those to dial now, beside the `busy` ones. Each is due again after its backoff.
-    pub fn take_due(&mut self, busy: &[&str], fx: &mut Effects) -> Vec<Address> {
+    pub fn take_due(&mut self, busy: &[&str], fx: &mut Effects) -> Vec<(Address, Expected)> {
+        while let Some((_, address)) = self.by_age.first().filter(|it| it.0 <= fx.now).cloned() {
+            self.remove(&address);
+        }
         while self.resting.first().is_some_and(|(due, _)| *due <= fx.now)
             && let Some((due, address)) = self.resting.pop_first()
         {
@@ -125,7 +143,7 @@ impl Wanted {
                 entry.backoff = (entry.backoff * 2).min(fx.settings.failure_timeout / 2);
             });
         }
-        chosen
+        chosen.into_iter().map(|it| (it.clone(), self.entries[&it].expected.clone())).collect()
     }
 
     /// When to call [`take_due`](Self::take_due) again. Those that it had to pass over are looked

@@ -117,7 +117,7 @@ impl Core {
 
     /// The id of a task that this node owns.
     pub fn id_of(&self, task: TaskKey) -> TaskId {
-        TaskId { owner: self.fx.me.id(), serial: task.serial }
+        TaskId::new(self.fx.me.id(), task.serial)
     }
 
     /// The node's counters.
@@ -134,7 +134,7 @@ impl Core {
     pub fn submit(&mut self, now: Time, submission: Submission) -> TaskKey {
         self.fx.begin(now);
         let refusal = self.drain.refusal(submission.parent.is_some());
-        let parent = submission.parent.and_then(|run| self.execution.parent(run));
+        let parent = submission.parent.as_ref().and_then(|it| self.execution.parent(it.run));
         let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
         let is_aggregator = matches!(submission.spread, Spread::Aggregator { .. });
         let key = self.submissions.submit(submission, parent, refusal, io);
@@ -144,12 +144,13 @@ impl Core {
         key
     }
 
-    /// Makes a task of a fork of the attempt `parent`, unless that is no longer wanted.
+    /// Makes a task of a fork of the attempt `parent`, unless that is no longer wanted. Its place
+    /// comes with its [`Reruns`](crate::Reruns).
     pub fn promote(
         &mut self,
         now: Time,
         parent: RunId,
-        place: Place,
+        place: (Place, Vec<u32>),
         promotion: Promotion,
     ) -> Option<TaskKey> {
         self.fx.begin(now);

@@ -5,7 +5,7 @@ use crate::link::News;
 use crate::operator::Desk;
 use crate::submission::{Errand, Io};
 use crate::wire::{self, Message, Violation};
-use crate::{Event, LinkId, Member, Payload, Report, RunId};
+use crate::{Checkpoint, Event, LinkId, Member, Payload, Report, RunId};
 
 impl Core {
     pub(super) fn on_report(&mut self, run: RunId, report: Report) {
@@ -54,7 +54,11 @@ impl Core {
         loop {
             self.spread_news();
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
-            self.execution.grant(io.links, io.fx);
+            // A body that ran any sooner would see only a part of the cluster.
+            let takes_work = self.membership.has_discovered(io.links, io.fx);
+            if takes_work {
+                self.execution.grant(io.links, io.fx);
+            }
             self.submissions.place(io);
             self.aggregation.directory.review(&mut self.submissions, io);
             self.stealing.victim.answer(io);
@@ -69,7 +73,8 @@ impl Core {
             }
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
             self.execution.offer(io.links, io.fx);
-            self.stealing.ask(self.execution.free_slots(io.fx), !self.drain.is_serving(), io);
+            let free_slots = if takes_work { self.execution.free_slots(io.fx) } else { 0 };
+            self.stealing.ask(free_slots, !self.drain.is_serving(), io);
             let writes = || !self.aggregation.producer.is_drained();
             self.drain.advance(&mut self.submissions, &mut self.execution, writes, io);
             if !self.has_news() && !self.submissions.is_dirty() {
@@ -122,7 +127,7 @@ impl Core {
                 }
                 News::Down(link, member, reason, unsent) => {
                     fx.announce(Event::LinkDown(member.clone(), reason.clone()));
-                    self.membership.down(&member, fx);
+                    self.membership.down(&member, &reason, fx);
                     self.execution.down(link, links, fx);
                     self.stealing.down(link);
                     self.shuffle.down(link, &mut Io { links, fx });
@@ -133,7 +138,9 @@ impl Core {
                     self.submissions.set_fit(link, fit);
                     self.stealing.thief.set_fit(link, fit);
                 }
-                News::Answered(address, node) => self.membership.answered(address, node, fx),
+                News::Answered(address, node) => self.membership.answered(address, node, links, fx),
+                News::Unanswered(address) => self.membership.unanswered(&address, fx),
+                News::Stranger(address) => self.membership.forget(&address),
             }
         }
     }
@@ -163,11 +170,16 @@ impl Core {
             Message::Started(ticket) => drop(owner.on_started(link, ticket, io)?),
             Message::Parked(ticket) => owner.on_parked(link, ticket, io)?,
             Message::Progress(ticket, done) => owner.on_progress((link, ticket), done, io)?,
-            Message::Checkpoint(ticket) => owner.on_checkpoint((link, ticket), payload, io)?,
+            Message::Checkpoint { ticket, finished, adds } => {
+                let checkpoint = Checkpoint::unpack(payload, finished as usize, adds)?;
+                owner.on_checkpoint((link, ticket), checkpoint, io)?
+            }
             Message::Credit { attempts, others } => owner.on_credit(link, attempts, others, io),
             Message::Draining => owner.on_draining(link, io),
             Message::Digest(digest) => membership.on_digest(link, digest, links),
             Message::Peers(peers) => membership.on_peers(peers, fx),
+            Message::AskMembers => membership.on_ask_members(link, links),
+            Message::Members { members, more } => membership.on_members(link, members, more, fx),
             Message::Release(output) => shuffle.on_release(link, output, io),
             Message::Fetch(id, chunk) => shuffle.on_fetch(link, id, *chunk, io)?,
             Message::Fetched(id) => shuffle.on_fetched(link, id, payload, io)?,

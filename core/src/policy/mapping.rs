@@ -2,7 +2,7 @@
 
 use super::{SharedPolicy, TaskView, guarded};
 use crate::rng::{mix, stable_hash};
-use crate::{Cause, FailedAttempt, Member, NodeId, Options, Rng, Time};
+use crate::{Cause, FailedAttempt, Keys, Member, NodeId, Options, Rng, Time};
 
 /// Chooses the node for each attempt. Every method has a default: veto nothing, hash keys over
 /// the candidates' names, and accept the suggested node.
@@ -102,12 +102,13 @@ fn seniority(member: &Member) -> impl Ord + use<> {
 pub(crate) fn homes(
     options: &Options,
     task: Option<TaskView<'_>>,
-    keys: &[&[u8]],
+    shown: &Keys,
     candidates: &[Member],
 ) -> Result<Vec<Option<usize>>, Cause> {
+    let keys = &shown.iter().collect::<Vec<_>>();
     let (homes, max_value_depth) = (vec![None; keys.len()], options.max_value_depth);
     let mut cx = KeyMapping { task, keys, candidates, max_value_depth, homes, stranger: None };
-    options.mapping.ask(|policy| policy.map_keys(&mut cx))?;
+    shown.show(|| options.mapping.ask(|policy| policy.map_keys(&mut cx)))?;
     cx.stranger.map_or(Ok(cx.homes), |stranger| Err(options.mapping.named_a_stranger(&stranger)))
 }
 
@@ -118,7 +119,7 @@ pub fn locate<'a>(
     options: &Options,
     owner: &Member,
     members: impl IntoIterator<Item = &'a Member>,
-    key: &[u8],
+    key: &Keys,
 ) -> Option<Member> {
     let eligible = |member: &&Member| {
         member.slots() > 0
@@ -127,7 +128,7 @@ pub fn locate<'a>(
     };
     let candidates: Vec<_> = members.into_iter().filter(eligible).cloned().collect();
     candidates.first()?;
-    let home = homes(options, None, &[key], &candidates).ok()?[0]?;
+    let home = (*homes(options, None, key, &candidates).ok()?.first()?)?;
     candidates.into_iter().nth(home)
 }
 

@@ -9,7 +9,7 @@ mod forks;
 mod thief;
 mod victim;
 
-pub use forks::{ForkDeque, ForkOf, Place, Promotion, Survey};
+pub use forks::{ForkDeque, ForkOf, Joined, Place, Promotion, Reruns, Survey};
 
 use crate::effects::Effects;
 use crate::policy::{Contained, StealPolicy, guarded};

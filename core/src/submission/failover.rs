@@ -6,7 +6,7 @@ use super::{Io, Submissions};
 use crate::policy::{Failure, Verdict, guarded};
 use crate::wire::{Ending, Message, Ticket, Violation};
 use crate::{Bug, Cause, DownReason, Event, FailedAttempt, Fault, LinkId, Mark, Member, Output};
-use crate::{Payload, Progress, Started, TaskId, TaskKey};
+use crate::{Checkpoint, Payload, Progress, Started, TaskId, TaskKey};
 use std::time::Duration;
 
 /// The least wait after an attempt that never started. Such a failure may need no round trip, so a
@@ -72,16 +72,17 @@ impl Submissions {
     pub fn on_checkpoint(
         &mut self,
         (link, ticket): (LinkId, Ticket),
-        state: Payload,
+        mut checkpoint: Checkpoint,
         io: &mut Io,
     ) -> Result<(), Violation> {
         if let Some(key) = self.on_started(link, ticket, io)? {
             let task = &mut self.tasks[key.index()];
             // What a map had emitted by then is lost with its attempt, so a retry starts afresh.
             if !task.is_map() {
-                self.stats.checkpoint_bytes += state.len();
                 self.stats.checkpoint_bytes -= task.checkpoint_size();
-                task.rare_mut().checkpoint = Some(state);
+                checkpoint.succeed(task.rare_mut().checkpoint.take());
+                self.stats.checkpoint_bytes += checkpoint.size();
+                task.rare_mut().checkpoint = Some(checkpoint);
             }
             io.links.tell(link, Message::Saved(ticket));
         }
@@ -99,7 +100,7 @@ impl Submissions {
         let flight = self.land(link, ticket);
         let key = flight.rank.task;
         if flight.is_map && (flight.orphan || ending != Ending::Value) {
-            let task = TaskId { owner: io.fx.me.id(), serial: key.serial };
+            let task = TaskId::new(io.fx.me.id(), key.serial);
             io.links.tell(link, Message::Release(task.attempt(flight.number)));
         }
         if flight.orphan {

@@ -7,8 +7,9 @@ use super::workers::Service;
 use super::{Io, Submissions};
 use crate::effects::Effects;
 use crate::policy::homes;
+use crate::rng::stable_hash;
 use crate::{Cause, Keys, Mark, Member, TaskKey};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// Those of a task's keys that one node has, or that none has.
@@ -137,7 +138,12 @@ impl Submissions {
 
     fn fan_out(&mut self, key: TaskKey, nodes: &[Member], fx: &mut Effects) {
         let parts: Vec<_> = nodes[1..].iter().map(|_| self.split(key, fx)).collect();
+        let (whole, mut earlier) = (self.tasks[key.index()].identity(), BTreeSet::new());
         for (part, node) in [key].into_iter().chain(parts).zip(nodes) {
+            // A restart keeps a node's name, but two live nodes may have one too.
+            let is_twin = !earlier.insert(node.name());
+            let share = if is_twin { node.id().0 } else { stable_hash(node.name().as_bytes()) };
+            self.tasks[part.index()].become_part(whole, share, fx);
             let rare = self.tasks[part.index()].rare_mut();
             (rare.target, rare.wide) = (Some(node.clone()), true);
             self.bind(part, node, fx);
@@ -146,8 +152,9 @@ impl Submissions {
 
     fn group_keys(&self, key: TaskKey, line: usize) -> Result<Vec<Group>, Cause> {
         let (task, candidates) = (&self.tasks[key.index()], &self.backlog.line(line).candidates);
-        let keys: Vec<_> = task.rare().keys.iter().collect();
-        let homes = homes(&task.options, Some(task.as_view()), &keys, &candidates.members)?;
+        let keys: Vec<_> = task.rare().keys.with_shapes().collect();
+        let view = Some(task.as_view());
+        let homes = homes(&task.options, view, &task.rare().keys, &candidates.members)?;
         let node = |home: Option<usize>| home.map(|place| candidates.members[place].clone());
         let places = task.rare().places.clone();
         if homes.iter().all(|home| *home == homes[0]) {
@@ -162,7 +169,7 @@ impl Submissions {
         let place = |nth: &u32| places.as_ref().map_or(*nth, |places| places[*nth as usize]);
         let group = |(home, chosen): (_, Vec<u32>)| Group {
             home: node(home),
-            keys: chosen.iter().map(|nth| keys[*nth as usize]).collect(),
+            keys: Keys::of(chosen.iter().map(|nth| keys[*nth as usize])),
             places: Some(chosen.iter().map(place).collect()),
         };
         Ok(groups.into_iter().map(group).collect())
@@ -170,8 +177,9 @@ impl Submissions {
 
     fn map_keys(&mut self, key: TaskKey, line: usize, io: &mut Io) -> Result<(), Cause> {
         let groups = self.group_keys(key, line)?;
+        let (whole, is_split) = (self.tasks[key.index()].identity(), groups.len() > 1);
         let mut parts = vec![key];
-        if groups.len() > 1 {
+        if is_split {
             // A checkpoint speaks of all the keys together.
             let task = &mut self.tasks[key.index()];
             self.stats.checkpoint_bytes -= task.checkpoint_size();
@@ -182,6 +190,9 @@ impl Submissions {
             parts.extend((1..groups.len()).map(|_| self.split(key, io.fx)));
         }
         for (part, Group { home, keys, places }) in parts.into_iter().zip(groups) {
+            if is_split {
+                self.tasks[part.index()].become_part(whole, keys.digest(), io.fx);
+            }
             let rare = self.tasks[part.index()].rare_mut();
             (rare.keys, rare.places) = (keys, places);
             match home {

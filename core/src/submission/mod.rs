@@ -25,6 +25,7 @@ use crate::wire::Message;
 use crate::{
     Assignment, Bug, Cause, Event, Failed, Limit, LinkId, Mark, Member, Output, Part, Payload,
 };
+use crate::{Identity, Joined, Parent};
 use crate::{Resolution, RunId, Spread, Started, Stats, Submission, TaskId, TaskKey, Time, table};
 use backlog::{Backlog, Rank};
 use slab::Slab;
@@ -80,7 +81,7 @@ impl Submissions {
     fn next_ids(&mut self, fx: &Effects) -> (TaskKey, TaskId) {
         self.stats.submitted += 1;
         let serial = self.stats.submitted;
-        (TaskKey::new(self.tasks.vacant_key(), serial), TaskId { owner: fx.me.id(), serial })
+        (TaskKey::new(self.tasks.vacant_key(), serial), TaskId::new(fx.me.id(), serial))
     }
 
     /// `parent` is the assignment of the submitting attempt, if there is one and it is still wanted.
@@ -91,11 +92,13 @@ impl Submissions {
         refusal: Option<Cause>,
         io: &mut Io,
     ) -> TaskKey {
-        let Submission { kind, payload, options, spread, parent: run } = submission;
+        let Submission { kind, payload, options, spread, parent: submitter } = submission;
+        let run = submitter.as_ref().map(|it| it.run);
         let (key, id) = self.next_ids(io.fx);
         io.fx.record(|| Event::Submitted {
             task: id,
             name: kind.name,
+            version: kind.version,
             payload: payload.clone(),
             options: options.clone(),
             spread: spread.clone(),
@@ -117,10 +120,12 @@ impl Submissions {
             Spread::Keys(keys) => task.rare_mut().keys = keys,
             Spread::Broadcast => task.rare_mut().broadcast = true,
         }
-        if let (Some(run), Some(assignment)) = (run, parent) {
+        if let (Some(Parent { run, branch, reruns }), Some(assignment)) = (submitter, parent) {
             let above = assignment.extras.iter().flat_map(|extras| &extras.lineage).copied();
-            task.rare_mut().lineage = above.chain([assignment.origin().number]).collect();
-            task.rare_mut().parent = Some(run);
+            let rare = task.rare_mut();
+            rare.lineage = above.chain([assignment.origin().number]).chain(reruns).collect();
+            rare.identity = branch.map(|branch| Identity::whole(assignment.child_id(branch)));
+            rare.parent = Some(run);
             self.children.insert((run, key));
         }
         let (size, limit) = (task.size(), io.fx.settings.max_payload);
@@ -292,7 +297,11 @@ impl Submissions {
         }
         match (step_of, comes_home) {
             (Some((job, past)), _) => self.step_ended((job, key), result, past),
-            (None, Some(home)) => io.fx.push(Output::Joined(key, (!home).then_some(result))),
+            (None, Some(false)) => io.fx.push(Output::Joined(key, Joined::Ended(result))),
+            (None, Some(true)) if started == Started::No || io.fx.planted(Bug::RerunKeepsToken) => {
+                io.fx.push(Output::Joined(key, Joined::Unstarted))
+            }
+            (None, Some(true)) => io.fx.push(Output::Joined(key, Joined::Lost)),
             (None, None) => io.fx.push(Output::Resolved(key, Resolution { result, part })),
         }
     }

@@ -211,6 +211,9 @@ impl Submissions {
         let (id, rank, need) = (task.id.attempt(task.number), task.rank(), task.need());
         let worker = self.workers.get(link).expect("a candidate is in view");
         io.fx.record(|| Event::Placed(id, worker.member.clone()));
+        if let Some(identity) = task.rare().identity.filter(|_| task.rare().fork.is_none()) {
+            io.fx.record(|| Event::Shown(id.task, identity.task));
+        }
         let size = task.size();
         let limit = worker.member.introduction().max_payload;
         if size > limit {
@@ -227,7 +230,7 @@ impl Submissions {
         }
         if need == Need::Nothing && io.fx.planted(Bug::AggregateForgotten) {
             self.stats.checkpoint_bytes -=
-                task.rare_mut().checkpoint.take().map_or(0, |it| it.len());
+                task.rare_mut().checkpoint.take().map_or(0, |it| it.size());
         }
         let (payload, layout) = task.pack();
         let flight = Flight {

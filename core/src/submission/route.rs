@@ -78,7 +78,8 @@ impl Route {
 
     fn objection(&self, worker: &Worker, fx: &mut Effects) -> Result<Option<RuledOut>, Cause> {
         let node = &worker.member;
-        let version = node.tasks().find(|(name, _)| *name == self.kind.name).map(|task| task.1);
+        let versions = node.tasks().filter(|(name, _)| *name == self.kind.name).map(|task| task.1);
+        let version = versions.min_by_key(|version| version.abs_diff(self.kind.version));
         Ok(Some(match (version, worker.service) {
             _ if node.slots() == 0 => RuledOut::NoSlots,
             (None, _) => RuledOut::NotRegistered,

@@ -7,7 +7,7 @@ use super::task::{State, StepOf, Task};
 use super::{Io, Submissions};
 use crate::wire::Message;
 use crate::{AttemptId, Bug, Cause, Event, Failed, JobPlan, Keys, LinkId, Mark, NodeId, Payload};
-use crate::{Phase, Spread, Started, Step, TaskKey};
+use crate::{Identity, Phase, Spread, Started, Step, TaskKey};
 use std::sync::Arc;
 
 /// Jobs hear of their steps only after the call that caused it, since a job's end takes all its
@@ -64,13 +64,14 @@ impl Submissions {
         self.job_news.push_back((key, JobNews::Began(plan)));
     }
 
-    /// `token` goes between the job's lineage and the step's attempt number.
+    /// `path` tells the step from the job's others. `token` goes between the job's lineage and the
+    /// step's attempt number.
     pub fn submit_step(
         &mut self,
         job: TaskKey,
         step: &Step,
         keys: Keys,
-        token: &[u32],
+        (path, token): (&[u64], &[u32]),
         past: Past,
         io: &mut Io,
     ) -> TaskKey {
@@ -79,6 +80,7 @@ impl Submissions {
         io.fx.record(|| Event::Submitted {
             task: id,
             name: of.kind.name,
+            version: of.kind.version,
             payload: of.payload.clone(),
             options: of.options.clone(),
             spread: if keys.is_empty() { Spread::One } else { Spread::Keys(keys.clone()) },
@@ -89,6 +91,8 @@ impl Submissions {
         let mut task =
             Task::new(ids, of.kind, of.payload.clone(), of.options.clone(), io.fx.now, of.era);
         let rare = task.rare_mut();
+        let piece = of.identity().task.piece(path.iter().copied());
+        rare.identity = Some(Identity { task: piece, ..of.identity() });
         rare.lineage = [&of.rare().lineage, token].concat();
         (rare.keys, rare.failures, rare.losses) = (keys, past.failures, past.losses);
         rare.step = Some(StepOf { job, phase, what: step.encode(), output: None });

@@ -3,10 +3,11 @@
 use super::aggregators::Standing;
 use super::backlog::{Need, Rank};
 use super::trees::Root;
+use crate::effects::Effects;
 use crate::policy::TaskView;
 use crate::wire::{Layout, Ticket};
+use crate::{Bug, Checkpoint, ForkOf, Identity, NodeId, Phase, TaskId, TaskKey, Time};
 use crate::{FailedAttempt, Keys, Kind, LinkId, Member, Options, Payload, RunId, Started};
-use crate::{ForkOf, NodeId, Phase, TaskId, TaskKey, Time};
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -90,9 +91,12 @@ pub(super) struct Rare {
     pub failures: u32,
     /// How many nodes were lost while they had it.
     pub losses: u32,
-    pub checkpoint: Option<Payload>,
+    pub checkpoint: Option<Checkpoint>,
+    /// The ids that its body is shown, unless they are the task's own.
+    pub identity: Option<Identity>,
     pub parent: Option<RunId>,
     pub lineage: Vec<u32>,
+    pub reruns: Vec<u32>,
     pub step: Option<StepOf>,
     /// Those of a job that is about to resolve.
     pub results: Vec<Payload>,
@@ -115,7 +119,9 @@ static ORDINARY: Rare = Rare {
     losses: 0,
     checkpoint: None,
     parent: None,
+    identity: None,
     lineage: Vec::new(),
+    reruns: Vec::new(),
     step: None,
     results: Vec::new(),
     fork: None,
@@ -187,7 +193,25 @@ impl Task {
     }
 
     pub fn checkpoint_size(&self) -> usize {
-        self.rare().checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.len())
+        self.rare().checkpoint.as_ref().map_or(0, Checkpoint::size)
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.rare().identity.unwrap_or(Identity::whole(self.id))
+    }
+
+    /// Gives its ids to one of the parts that a task with the ids `whole` was split into. `share`
+    /// is a hash of the keys or the node that the part got.
+    pub fn become_part(&mut self, whole: Identity, share: u64, fx: &Effects) {
+        let task = match self.started {
+            _ if fx.planted(Bug::ScatterRenames) => self.id,
+            // An earlier attempt may have done this part's work under that id.
+            Started::Maybe | Started::Yes => whole.task,
+            // Its parent may submit it again, and then the part must get the same id.
+            Started::No if whole.task.branch != 0 => whole.task.piece([share]),
+            Started::No => self.id,
+        };
+        self.rare_mut().identity = Some(Identity { task, share, ..whole });
     }
 
     pub fn note_failure(&mut self, attempt: FailedAttempt) {
@@ -211,28 +235,31 @@ impl Task {
     /// The larger of the two things in an attempt that `max_payload` bounds.
     pub fn size(&self) -> usize {
         let task = self.payload.len() + self.step_bytes().len() + self.rare().keys.size();
-        task.max(self.checkpoint_size())
+        task.max(self.rare().checkpoint.as_ref().map_or(0, |it| it.state.len()))
     }
 
     /// The payload of an attempt, and how to take it apart.
     pub fn pack(&self) -> (Payload, Option<Box<Layout>>) {
         let Some(rare) = &self.rare else { return (self.payload.clone(), None) };
+        let (state, finished) = match &rare.checkpoint {
+            Some(checkpoint) => (&checkpoint.state[..], &checkpoint.finished.branches[..]),
+            None => Default::default(),
+        };
         let layout = Layout {
             step: self.step_bytes().len() as u32,
             keys: rare.keys.size() as u32,
-            checkpoint: rare.checkpoint.as_ref().map(|checkpoint| checkpoint.len() as u32),
+            checkpoint: rare.checkpoint.as_ref().map(|_| state.len() as u32),
+            finished: finished.len() as u32,
+            identity: rare.identity,
+            reruns: rare.reruns.clone(),
             lineage: rare.lineage.clone(),
             failures: rare.failures,
             fork: rare.fork,
             slotless: rare.standing.is_some(),
         };
-        let payload = match (
-            self.step_bytes(),
-            &*rare.keys.0,
-            rare.checkpoint.as_deref().unwrap_or_default(),
-        ) {
-            ([], [], []) => self.payload.clone(),
-            (step, keys, checkpoint) => [&self.payload, step, keys, checkpoint].concat().into(),
+        let payload = match [&self.payload, self.step_bytes(), &rare.keys.0, state, finished] {
+            [_, [], [], [], []] => self.payload.clone(),
+            parts => parts.concat().into(),
         };
         (payload, Some(Box::new(layout)))
     }

@@ -96,7 +96,7 @@ impl Submissions {
     pub fn promote(
         &mut self,
         (run, parent): (RunId, Option<(&Assignment, &'static Kind)>),
-        mut place: Place,
+        (mut place, reruns): (Place, Vec<u32>),
         promotion: Promotion,
         io: &mut Io,
     ) -> Option<TaskKey> {
@@ -117,6 +117,7 @@ impl Submissions {
         io.fx.record(|| Event::Submitted {
             task: id,
             name: kind.name,
+            version: kind.version,
             payload: payload.clone(),
             options: options.clone(),
             spread: if keys.is_empty() { Spread::One } else { Spread::Keys(keys.clone()) },
@@ -135,7 +136,8 @@ impl Submissions {
         let rare = task.rare_mut();
         (rare.target, rare.keys, rare.parent) = (target, keys, Some(run));
         rare.lineage = parent.extras.as_ref().map(|it| it.lineage.clone()).unwrap_or_default();
-        rare.fork = Some(ForkOf { root, place, resident });
+        (rare.identity, rare.reruns) = (parent.extras.as_ref().and_then(|it| it.identity), reruns);
+        rare.fork = Some(ForkOf { root, place: place.promoted(), resident });
         let (size, is_keyed, settings) =
             (task.size(), task.rare().target.is_none(), &io.fx.settings);
         self.tasks.insert(task);

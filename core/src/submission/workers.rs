@@ -124,7 +124,7 @@ impl Worker {
         match self.kind {
             Some((known, number)) if std::ptr::eq(known, kind) => number,
             _ => {
-                let place = self.member.tasks().position(|(name, _)| name == kind.name);
+                let place = self.member.tasks().position(|task| task == (kind.name, kind.version));
                 let number = place.expect("a candidate has the task") as u32;
                 self.kind = Some((kind, number));
                 number

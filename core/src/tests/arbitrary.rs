@@ -11,7 +11,7 @@ use crate::wire::{self, Attempt, Ending, Lane, Layout, Message, Pulse, Signal, T
 use crate::{AttemptId, Chunk, End, StreamInput};
 use crate::{Exit, Fault, Kind, NodeId, Options, Payload, Progress, Report, Rng, RunId};
 use crate::{Filter, JobPlan, Mapped, Reduced, Segment, Spread, Submission, TaskId};
-use crate::{ForkOf, Member, Place, Promotion, Scope, Survey};
+use crate::{ForkOf, Identity, Member, Place, Promotion, Scope, Survey};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -54,6 +54,9 @@ fn attempt(ticket: Ticket, rng: &mut Rng) -> Attempt {
         step: if rng.chance(0.1) { number(rng) as u32 } else { 0 },
         keys: if rng.chance(0.2) { number(rng) as u32 } else { 0 },
         checkpoint: maybe(rng, |rng| number(rng) as u32 / 2),
+        finished: if rng.chance(0.1) { number(rng) as u32 } else { 0 },
+        identity: maybe(rng, |rng| Identity::whole(segment(rng).output.task.piece([number(rng)]))),
+        reruns: vec![number(rng) as u32; rng.below(3)],
         lineage: vec![number(rng) as u32; [0, 1, 200][rng.below(3)]],
         failures: number(rng) as u32,
         slotless: rng.chance(0.5),
@@ -76,7 +79,7 @@ fn attempt(ticket: Ticket, rng: &mut Rng) -> Attempt {
 
 fn segment(rng: &mut Rng) -> Segment {
     let [holder, owner, serial, offset, len] = [(); 5].map(|()| number(rng));
-    let output = TaskId { owner: NodeId(owner), serial }.attempt(1);
+    let output = TaskId::new(NodeId(owner), serial).attempt(1);
     Segment { holder: NodeId(holder), output, offset, len }
 }
 
@@ -137,7 +140,11 @@ pub fn answer(ticket: Ticket, rng: &mut Rng) -> Message {
         0 => Message::Started(ticket),
         1 => Message::Parked(ticket),
         2 => Message::Progress(ticket, Progress::new(number(rng), number(rng))),
-        3 => Message::Checkpoint(ticket),
+        3 => Message::Checkpoint {
+            ticket,
+            finished: [0, 0, 0, 8][rng.below(4)],
+            adds: rng.chance(0.5),
+        },
         _ => Message::Ended(ticket, ending(rng)),
     }
 }
@@ -164,10 +171,17 @@ pub fn message(vacant: Ticket, rng: &mut Rng) -> Message {
         60..62 => Message::NoMore,
         62..86 => Message::Credit { attempts: 3 * rng.below(4) as u32, others: number(rng) as u32 },
         86..88 => Message::Credit { attempts: u32::MAX, others: 0 },
-        88..91 => Message::Digest(number(rng)),
+        88..90 => Message::Digest(number(rng)),
+        90 => Message::AskMembers,
         91..94 => {
             let address = ["", "left", "right", "nowhere", "\n"][rng.below(5)];
-            Message::Peers(vec![(NodeId(number(rng)), address.into())])
+            let node = NodeId(number(rng));
+            match maybe(rng, |rng| maybe(rng, |_| address.into())) {
+                Some(address) => {
+                    Message::Members { members: vec![(node, address)], more: rng.chance(0.5) }
+                }
+                None => Message::Peers(vec![(node, address.into())]),
+            }
         }
         94..96 => Message::Draining,
         96 => Message::Attempt(attempt(ticket, rng)),
@@ -247,7 +261,7 @@ pub fn report(rng: &mut Rng) -> Report {
         4 => Report::Parked,
         5 => Report::Resumed,
         6 => Report::Progress(Progress::new(number(rng), number(rng))),
-        7 => Report::Checkpoint(payload(rng)),
+        7 => Report::Checkpoint(Box::new(payload(rng).into())),
         _ => Report::Exited(exit(rng)),
     }
 }
@@ -342,6 +356,6 @@ pub fn submission(runs: &[RunId], fickle: &Fickle, rng: &mut Rng) -> Submission 
         1 => Spread::Keys((0..rng.below(4)).map(|_| [rng.below(256) as u8]).collect()),
         _ => Spread::One,
     };
-    let parent = maybe(rng, |rng| rng.pick(runs).copied()).flatten();
+    let parent = maybe(rng, |rng| rng.pick(runs).copied()).flatten().map(Into::into);
     Submission { kind: &KIND, payload: payload(rng), options: Arc::new(options), spread, parent }
 }

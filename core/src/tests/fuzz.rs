@@ -4,7 +4,7 @@
 //! from an empty corpus gets past the handshake at once.
 
 use super::arbitrary::{self, KIND};
-use super::net::{Bare, End, Net, SIDES, profile};
+use super::net::{Bare, End, Net, SIDES, anyone, profile};
 use super::tape::Tape;
 use super::world::{MISCHIEF, ROUTINE, World, recent};
 use crate::link::News;
@@ -77,7 +77,7 @@ fn deframe(pieces: &[&[u8]]) -> (Vec<u8>, Option<Violation>) {
 
 fn receive(pieces: &[&[u8]]) -> Delivered {
     let mut net = Net::new(Bare::new(1, profile(0)), Bare::new(2, profile(1)));
-    net.left.links.seek(SIDES[1], &mut net.left.fx);
+    net.left.links.seek(SIDES[1], anyone(), &mut net.left.fx);
     settle(&mut net);
     let conn = net.pipes[0].conns[0].expect("they are linked");
     // Gives acknowledgements something to be about, on both lanes.
@@ -255,7 +255,7 @@ fn opening(world: &World, tape: &mut Tape) -> Vec<u8> {
         profile.address.take_if(|_| tape.below(4) == 0);
         profile.labels.insert("key".into(), "value".into());
         let mut introduction =
-            wire::encoded(&Introduction::new(id, Duration::ZERO, profile, &settings));
+            wire::encoded(&(Introduction::new(id, Duration::ZERO, profile, &settings), false));
         tape.damage(&mut introduction);
         let [link, turn] = [(); 2].map(|()| tape.below(4) as u64);
         let signals = [
@@ -307,7 +307,7 @@ fn relink(world: &mut World) {
     let net = &mut world.net;
     if net.right.link.is_none() {
         net.input(1, Input::DeadlineReached);
-        net.right.links.seek(SIDES[0], &mut net.right.fx);
+        net.right.links.seek(SIDES[0], anyone(), &mut net.right.fx);
         settle(net);
         net.right.send(Message::Credit { attempts: 4, others: 0 }, Payload::EMPTY);
         settle(net);

@@ -4,7 +4,7 @@ use crate::aggregation::{Flow, Note, What};
 use crate::member::Introduction;
 use crate::operator::{Answer, Entry, Peer, Question};
 use crate::wire::{self, Attempt, Deframer, Ending, Frame, Lane, Layout, Message, Pulse, Signal};
-use crate::{End, Segment, TaskId};
+use crate::{End, Identity, Segment, TaskId};
 use crate::{
     Fault, Keys, Member, NodeId, Options, Profile, Progress, Settings, policy, stable_hash,
 };
@@ -31,7 +31,10 @@ fn messages_keep_their_bytes() {
         step: 11,
         keys: 6,
         checkpoint: Some(7),
+        finished: 16,
+        identity: Some(Identity::whole(TaskId::new(NodeId(1), 2))),
         lineage: vec![8, 9],
+        reruns: vec![3],
         failures: 10,
         fork: None,
         slotless: true,
@@ -39,13 +42,16 @@ fn messages_keep_their_bytes() {
     let (time_left, layout) = (Some(Duration::new(5, 6)), Some(Box::new(layout)));
     let full = Attempt { time_left, layout, ..plain.clone() };
     let fault = |fault| Message::Ended(1, Ending::Fault(Box::new(fault)));
-    let output = TaskId { owner: NodeId(7), serial: 8 }.attempt(9);
+    let output = TaskId::new(NodeId(7), 8).attempt(9);
     let (aggregator, note) = (output.task, |note| Message::Aggregation(Box::new(note)));
     let flow = |what| Flow { attempt: output, stream: 1, session: 2, what };
     let ended = |end| note(Note::Ended { aggregator, nonce: 1, end });
     let cases = [
         (Message::Attempt(plain), "000102fb2c0104050000"),
-        (Message::Attempt(full), "000102fb2c010405010506010b0601070208090a0001"),
+        (
+            Message::Attempt(full),
+            "000102fb2c010405010506010b06010710010102000102000002080901030a0001",
+        ),
         (Message::Cancel(9), "0109"),
         (Message::Recall(9), "0209"),
         (Message::Saved(9), "0309"),
@@ -63,52 +69,54 @@ fn messages_keep_their_bytes() {
         (Message::Started(9), "0609"),
         (Message::Parked(9), "0709"),
         (Message::Progress(9, Progress::new(1, 2)), "08090102"),
-        (Message::Checkpoint(9), "0909"),
+        (Message::Checkpoint { ticket: 9, finished: 8, adds: true }, "09090801"),
         (Message::Credit { attempts: 1, others: 2 }, "0a0102"),
         (Message::Draining, "0b"),
         (Message::Digest(0x0807_0605_0403_0201), "0cfd0102030405060708"),
         (Message::Peers(vec![(NodeId(7), "a".into())]), "0d01070161"),
         (Message::Goodbye, "0e"),
         (fault(Fault::Spill("a".into())), "050102050161"),
-        (Message::Release(output), "0f070809"),
+        (Message::Release(output), "0f07080009"),
         (
             Message::Fetch(1, Box::new(Segment { holder: NodeId(2), output, offset: 3, len: 4 })),
-            "1001020708090304",
+            "100102070800090304",
         ),
         (Message::Fetched(9), "1109"),
         (Message::Surplus, "12"),
         (Message::Steal { id: 1, slots: 2 }, "130102"),
         (Message::Stolen { id: 1, more: true }, "140101"),
         (Message::WantTree(9), "1509"),
-        (Message::Tree(1, output), "1601070809"),
+        (Message::Tree(1, output), "160107080009"),
         (Message::ThiefLost(9, NodeId(7)), "170907"),
         (fault(Fault::KeptMoving(9)), "0501020609"),
-        (note(Note::Attach { aggregator, nonce: 1 }), "1800070801"),
-        (note(Note::Detach { aggregator, stream: 1 }), "1801070801"),
-        (note(Note::Serving(output)), "1802070809"),
-        (note(Note::Relay(flow(What::Want(3)))), "180307080901020003"),
+        (note(Note::Attach { aggregator, nonce: 1 }), "180007080001"),
+        (note(Note::Detach { aggregator, stream: 1 }), "180107080001"),
+        (note(Note::Serving(output)), "180207080009"),
+        (note(Note::Relay(flow(What::Want(3)))), "18030708000901020003"),
         (
             note(Note::Relay(flow(What::Records { first: 3, count: 4, weight: 5 }))),
-            "1803070809010201030405",
+            "180307080009010201030405",
         ),
-        (note(Note::Relay(flow(What::Urge(3)))), "180307080901020203"),
-        (note(Note::Relay(flow(What::Grant(3)))), "180307080901020303"),
+        (note(Note::Relay(flow(What::Urge(3)))), "18030708000901020203"),
+        (note(Note::Relay(flow(What::Grant(3)))), "18030708000901020303"),
         (
             note(Note::Located { attempt: output, nonce: 1, stream: 2, host: NodeId(3) }),
-            "1804070809010203",
+            "180407080009010203",
         ),
-        (note(Note::Closing { aggregator, nonce: 1 }), "1805070801"),
-        (ended(End::Closed), "180607080100"),
-        (ended(End::Sink), "180607080101"),
-        (ended(End::Failed("a".into())), "1806070801020161"),
-        (ended(End::OwnerLost), "180607080103"),
-        (note(Note::Flow { flow: flow(What::Ack(3)), relayed: true }), "18070708090102040301"),
-        (note(Note::Roster { attempt: output, live: vec![1], next: 2 }), "1808070809010102"),
-        (note(Note::Finish(output)), "1809070809"),
-        (note(Note::HandOver(output)), "180a070809"),
+        (note(Note::Closing { aggregator, nonce: 1 }), "180507080001"),
+        (ended(End::Closed), "18060708000100"),
+        (ended(End::Sink), "18060708000101"),
+        (ended(End::Failed("a".into())), "180607080001020161"),
+        (ended(End::OwnerLost), "18060708000103"),
+        (note(Note::Flow { flow: flow(What::Ack(3)), relayed: true }), "1807070800090102040301"),
+        (note(Note::Roster { attempt: output, live: vec![1], next: 2 }), "180807080009010102"),
+        (note(Note::Finish(output)), "180907080009"),
+        (note(Note::HandOver(output)), "180a07080009"),
         (Message::Ask(9, Question::Status(1)), "19090001"),
         (Message::Ask(9, Question::Drain(Duration::new(1, 2))), "1909010102"),
         (Message::Answer(9), "1a09"),
+        (Message::AskMembers, "1b"),
+        (Message::Members { members: vec![(NodeId(7), None)], more: true }, "1c01070001"),
     ];
     let kinds: BTreeSet<_> = cases.iter().map(|(_, golden)| &golden[..2]).collect();
     assert_eq!(kinds.len(), Message::COUNT, "a message has no golden bytes");
@@ -149,13 +157,14 @@ fn frames_keep_their_bytes() {
         wire::put_chunk(lane, &vec![0xee].into(), &mut bytes);
     }
     assert_eq!(hex(&bytes), "0100000001ee0100000002ee0100000003ee0100000004ee");
-    assert_eq!(wire::PROTOCOL, (1, 1));
+    assert_eq!(wire::PROTOCOL, (2, 2));
 }
 
 #[test]
 fn an_introduction_and_keys_keep_their_bytes() {
     let profile = Profile {
         name: "n".into(),
+        is_named: true,
         address: Some("a".into()),
         site: "s".into(),
         rack: "r".into(),
@@ -166,14 +175,14 @@ fn an_introduction_and_keys_keep_their_bytes() {
     };
     let introduction =
         Introduction::new(NodeId(7), Duration::new(1, 2), profile, &Settings::default());
-    let golden = "070102016e01016101730172016d01016b017608010174090500fc00000004";
+    let golden = "070102016e0101016101730172016d01016b017608010174090500fc0000000400";
     assert_eq!(hex(&wire::encoded(&introduction)), golden);
     assert_eq!(hex(&Keys::from_iter(["a", "bc"]).0), "0100000061020000006263");
 }
 
 #[test]
 fn an_answer_keeps_its_bytes() {
-    let (task, second) = (TaskId { owner: NodeId(7), serial: 8 }, Duration::from_secs(1));
+    let (task, second) = (TaskId::new(NodeId(7), 8), Duration::from_secs(1));
     let (name, state, worker) = ("t".into(), "s".into(), Some(NodeId(9)));
     let entry =
         Entry { task, name, attempt: 2, priority: 3, age: second, running: None, worker, state };
@@ -188,7 +197,7 @@ fn an_answer_keeps_its_bytes() {
         tasks: vec![entry],
         attempts: Vec::new(),
     };
-    let golden = "07000000000000000001000101016304010901700001010107080174020601000001090173\
+    let golden = "070000000000000000000100010101630401090170000101010708000174020601000001090173\
         00";
     assert_eq!(hex(&wire::encoded(&answer)), golden);
 }
@@ -204,7 +213,10 @@ fn keys_keep_their_homes() {
         Member::unlinked(Profile { name: name.into(), slots: 1, ..Profile::default() })
     };
     let (members, options) = (["a", "b", "c", "d"].map(member), Options::new(ByHash));
-    let home = |key: u8| crate::internals::locate(&options, &members[0], &members, &[key]).unwrap();
+    let home = |key: u8| {
+        crate::internals::locate(&options, &members[0], &members, &Keys::from_iter([[key]]))
+            .unwrap()
+    };
     assert_eq!(
         (0..24).map(|key| home(key).to_string()).collect::<String>(),
         "dcbabcdbddacbbcababdddba"

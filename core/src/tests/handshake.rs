@@ -3,7 +3,7 @@
 //! Each side numbers its links and the messages on each. So the receiver can tell a message that
 //! was lost, repeated or carried over into another link.
 
-use super::net::{Bare, End, Net, SIDES, profile};
+use super::net::{Bare, End, Net, SIDES, anyone, profile};
 use super::{for_seeds, naming};
 use crate::link::News;
 use crate::wire::{self, Message, Signal};
@@ -64,7 +64,7 @@ impl Pair {
             Step::Reset(pipe) => self.net.reset(pipe),
             Step::Dial(side) => {
                 let Bare { links, fx, .. } = self.side(side);
-                links.seek(SIDES[1 - side], fx);
+                links.seek(SIDES[1 - side], anyone(), fx);
             }
             Step::EndLink(side) => {
                 self.harmed = true;
@@ -265,7 +265,8 @@ fn a_link_that_one_side_ended_ends_on_the_other_as_soon_as_they_meet() {
 /// What a node answers to a hello from a later version, which says more about itself.
 fn greeted(protocol: (u16, u16)) -> (Signal, Vec<String>) {
     let (mut node, peer) = (Bare::new(1, profile(0)), Bare::new(2, profile(1)));
-    let introduction = [wire::encoded(peer.fx.me.introduction()), b"and more".into()].concat();
+    let introduction =
+        [wire::encoded(&(peer.fx.me.introduction(), false)), b"and more".into()].concat();
     let (mut hello, conn) = (Vec::new(), node.accept(Time::ZERO));
     wire::put_signal(
         &Signal::Hello { protocol, cluster: "tasklane".into(), introduction },
@@ -289,8 +290,8 @@ fn greeted(protocol: (u16, u16)) -> (Signal, Vec<String>) {
 #[test]
 fn versions_that_overlap_are_greeted_and_others_are_told_both_ranges() {
     assert!(matches!(greeted((1, 9)), (Signal::Hello { .. }, logged) if logged.is_empty()));
-    let why = "protocol versions 8 to 9 and 1 to 1 do not meet".to_owned();
-    assert_eq!(greeted((8, 9)), (Signal::Refuse(why.clone()), vec![why]));
+    let why = "protocol versions 1 to 1 and 2 to 2 do not meet".to_owned();
+    assert_eq!(greeted((1, 1)), (Signal::Refuse(why.clone()), vec![why]));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Two ends and the connections between them, where nothing happens until the test says so.
 
 use crate::effects::Effects;
+use crate::link::Expected;
 use crate::link::{Links, News};
 use crate::member::Introduction;
 use crate::wire::Message;
@@ -212,4 +213,11 @@ impl<L: End, R: End> Net<L, R> {
         self.now = self.now + time;
         (0..2).for_each(|side| self.input(side, Input::DeadlineReached));
     }
+}
+
+/// As for a configured address.
+pub fn anyone() -> Expected {
+    let mut expected = Expected::default();
+    expected.anyone = true;
+    expected
 }

@@ -2,7 +2,7 @@
 
 use super::arbitrary::{self, KIND};
 use super::driver::Driver;
-use super::net::{Bare, Net, SIDES, profile};
+use super::net::{Bare, Net, SIDES, anyone, profile};
 use crate::link::News;
 use crate::wire::{Message, Ticket};
 use crate::{DialError, Input, Payload, Profile, Rng, Settings};
@@ -172,7 +172,7 @@ impl World {
         self.net.pipes.iter_mut().for_each(|pipe| pipe.conns[1] = None);
         (self.net.right, self.held) = (peer(&mut self.rng), Vec::new());
         self.net.input(1, Input::DeadlineReached);
-        self.net.right.links.seek(SIDES[0], &mut self.net.right.fx);
+        self.net.right.links.seek(SIDES[0], anyone(), &mut self.net.right.fx);
     }
 
     fn leave(&mut self) {

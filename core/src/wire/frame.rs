@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// The most data in one chunk.
 pub(crate) const MAX_CHUNK: usize = 64 << 10;
 /// The oldest and newest protocol versions spoken here.
-pub(crate) const PROTOCOL: (u16, u16) = (1, 1);
+pub(crate) const PROTOCOL: (u16, u16) = (2, 2);
 
 /// What a connection is told to have sent when it begins with a TLS record.
 pub(crate) const TLS: Violation = "TLS, which this end is not set up for";

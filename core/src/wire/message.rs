@@ -3,7 +3,7 @@
 
 use crate::aggregation::Note;
 use crate::operator::Question;
-use crate::{AttemptId, Fault, ForkOf, NodeId, Payload, Progress, Segment};
+use crate::{AttemptId, Fault, ForkOf, Identity, NodeId, Payload, Progress, Segment};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ pub(crate) type Ticket = u32;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(strum::EnumCount))]
 pub(crate) enum Message {
-    /// To a worker: run this. The payload is the task, its step, its keys and its checkpoint.
+    /// To a worker: run this. The payload is the task, its step, its keys, its checkpoint, and
+    /// the children that had finished by that.
     Attempt(Attempt),
     /// To a worker: stop it, or never start it.
     Cancel(Ticket),
@@ -35,8 +36,9 @@ pub(crate) enum Message {
     Parked(Ticket),
     /// To an owner: how far the attempt has come.
     Progress(Ticket, Progress),
-    /// To an owner: keep the payload for the next attempt.
-    Checkpoint(Ticket),
+    /// To an owner: keep the payload for the next attempt. It ends in `finished` bytes that list
+    /// children, which go on top of those listed before if it `adds`.
+    Checkpoint { ticket: Ticket, finished: u32, adds: bool },
     /// To an owner: how many attempts it may have here, and how many others have.
     Credit { attempts: u32, others: u32 },
     /// To an owner: this worker is leaving.
@@ -76,6 +78,12 @@ pub(crate) enum Message {
     Ask(u64, Question),
     /// The payload is an encoded [`Answer`](crate::operator::Answer).
     Answer(u64),
+
+    /// From a node that has just started. Answered by `Members`.
+    AskMembers,
+    /// Some nodes of the sender's cluster, with their addresses. Those without one have been told
+    /// to dial the receiver.
+    Members { members: Vec<(NodeId, Option<String>)>, more: bool },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,7 +104,10 @@ pub(crate) struct Layout {
     pub step: u32,
     pub keys: u32,
     pub checkpoint: Option<u32>,
+    pub finished: u32,
+    pub identity: Option<Identity>,
     pub lineage: Vec<u32>,
+    pub reruns: Vec<u32>,
     pub failures: u32,
     pub fork: Option<ForkOf>,
     pub slotless: bool,

@@ -4,15 +4,16 @@ use super::batch::Entries;
 use super::{Batch, Held, Sink, Written};
 use crate::Context;
 use crate::alarm::Alarm;
-use crate::record::take_record;
-use crate::task::{Body, Halt, Registration, decode, encode};
+use crate::encoding::{Decoder, encode};
+use crate::record::{key_hash, take_record};
+use crate::task::{Body, Halt, Registration};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::task::{self, Poll};
-use tasklane_core::internals::{Batcher, Batching, Chore, Fault, Kind, Ledger, Payload};
+use tasklane_core::internals::{Batcher, Batching, Chore, Decoded, Fault, Kind, Ledger, Payload};
 
 /// It lets its thread go after this many turns in a row.
 const TURNS_PER_POLL: usize = 16;
@@ -21,20 +22,24 @@ pub(super) fn kind<S: Sink>() -> &'static Kind {
     const { &Kind { name: S::NAME, version: S::VERSION, check_value: |_, _| Ok(()) } }
 }
 
+pub(super) fn decoder<S: Sink>(depth: usize) -> Decoder {
+    Decoder { kind: kind::<S>(), depth }
+}
+
 pub(crate) fn registration<S: Sink>() -> Registration {
     Registration { kind: kind::<S>(), prepare: prepare::<S> }
 }
 
 fn prepare<S: Sink>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
-    let limits = cx.limits();
+    let (limits, decoder) = (cx.limits(), decoder::<S>(cx.limits().depth));
     if !cx.attempt.assignment.is_slotless() {
         return Err(Fault::Undecodable(format!("the task: {:?} is a sink here", S::NAME)));
     }
     let (sink, batching): (S, Batching) =
-        decode("the sink", bytes, limits.depth).map_err(Fault::Undecodable)?;
+        decoder.decode("the sink", bytes).map_err(Fault::Undecodable)?;
     let saved = cx.attempt.extras().and_then(|extras| extras.checkpoint.as_ref());
     let saved =
-        saved.map(|it| decode::<(S::Summary, Ledger)>("the summary", it, limits.depth)).transpose();
+        saved.map(|it| decoder.decode::<(S::Summary, Ledger)>("the summary", it)).transpose();
     let saved = saved.map_err(Fault::Undecodable)?;
     Ok(Box::pin(async move {
         let (summary, ledger) = saved.unwrap_or_default();
@@ -42,7 +47,7 @@ fn prepare<S: Sink>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
             (Batcher::new(batching, ledger), BTreeMap::new(), FuturesUnordered::new());
         let mut running =
             Running { sink: &sink, cx: &cx, batcher, summary, shards, chores, alarm: Alarm::new() };
-        Halt::exit(poll_fn(|cx| running.poll(cx)).await, "the sink's error", limits)
+        Halt::exit(poll_fn(|cx| running.poll(cx)).await, limits)
     }))
 }
 
@@ -133,8 +138,9 @@ impl<S: Sink> Running<'_, S> {
         let Some(feed) = cx.attempt.next_feed() else { return Ok(false) };
         self.batcher
             .feed(cx.attempt.shared.now(), feed, |bytes| {
-                let (key, value) = take_record(bytes, depth)?;
-                Ok((sink.partition(&key, cx), (key, value)))
+                let key = key_hash(bytes);
+                let record: (S::Key, S::Value) = take_record(bytes, decoder::<S>(depth))?;
+                Ok(Decoded { partition: sink.partition(&record.0, cx), key, record })
             })
             .map(|()| true)
     }
@@ -148,6 +154,9 @@ impl<S: Sink> Running<'_, S> {
                     write(sink, partition, self.shards.remove(&partition), entries, cx).boxed(),
                 );
             }
+            Chore::Relocate(partition) => {
+                self.batcher.relocate(partition, |(key, _)| sink.partition(key, cx));
+            }
             Chore::Close(partition) => {
                 let closed = close(sink, self.shards.remove(&partition), cx);
                 self.chores
@@ -158,7 +167,7 @@ impl<S: Sink> Running<'_, S> {
                     encode("the summary", &(&self.summary, self.batcher.ledger()), cx.limits())?;
                 let saved = cx
                     .attempt
-                    .save(state)
+                    .save(|| state.into())
                     .map(|it| it.then_some(Done::Committed).ok_or(Halt::Stopped));
                 self.chores.push(saved.boxed());
             }

@@ -1,10 +1,10 @@
 //! Starting aggregators, and their creator's hold on them.
 
-use super::body::kind;
+use super::body::{decoder, kind};
 use super::{Sink, Writer};
+use crate::encoding::encode;
 use crate::error::typed;
 use crate::mailbox::Receiver;
-use crate::task::{decode, encode};
 use crate::{Cause, Error, Executor, Limit, Started, TaskId};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -100,7 +100,11 @@ impl<S: Sink> AggregatorBuilder<S> {
                 .into(),
         };
         let submit = |_| {
-            executor.send_encoded(kind::<S>(), Ok((Spread::Aggregator { pinned }, payload.clone())))
+            executor.send_encoded(
+                kind::<S>(),
+                Ok((Spread::Aggregator { pinned }, payload.clone())),
+                None,
+            )
         };
         let mut receivers: Vec<_> = (0..count).map(submit).collect();
         let tasks = try_join_all(receivers.iter_mut().map(serving::<S>)).await?;
@@ -115,7 +119,7 @@ async fn serving<S: Sink>(receiver: &mut Receiver) -> Result<TaskId, Error<S::Er
     poll_fn(|cx| match receiver.poll_serving(cx) {
         Some(id) => Poll::Ready(Ok(id)),
         None => receiver.poll_next(cx).map(|ended| match ended.map(|it| it.resolution.result) {
-            Some(Err(failed)) => Err(typed(failed, receiver.shared().limits.depth)),
+            Some(Err(failed)) => Err(typed(failed, decoder::<S>(receiver.shared().limits.depth))),
             _ => Err(Error::new(Cause::Closed, Started::Yes)),
         }),
     })
@@ -123,10 +127,11 @@ async fn serving<S: Sink>(receiver: &mut Receiver) -> Result<TaskId, Error<S::Er
 }
 
 async fn summary<S: Sink>(mut receiver: Receiver) -> Result<S::Summary, Error<S::Error>> {
-    let depth = receiver.shared().limits.depth;
+    let decoder = decoder::<S>(receiver.shared().limits.depth);
     let ended = poll_fn(|cx| receiver.poll_next(cx)).await.expect("an aggregator ends once");
-    let value = ended.resolution.result.map_err(|failed| typed(failed, depth))?;
-    decode("the summary", &value, depth)
+    let value = ended.resolution.result.map_err(|failed| typed(failed, decoder))?;
+    decoder
+        .decode("the summary", &value)
         .map_err(|it| Error::new(Cause::Undecodable(it), Started::Yes))
 }
 

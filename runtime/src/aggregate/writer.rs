@@ -1,12 +1,14 @@
 //! A producer's hold on an aggregator.
 
+use super::body::decoder;
 use super::outlet::{Ending, Outlet};
 use super::{AggregatorId, Sink};
 use crate::codec::Limits;
+use crate::encoding::{Decoder, OwnError};
 use crate::record::put_record;
 use crate::shared::{KeepAlive, Shared};
-use crate::task::decode;
 use crate::{Cause, Context, Node};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::Cell;
 use std::fmt;
@@ -17,12 +19,15 @@ use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use tasklane_core::internals::{Entry, MAX_RECORD};
 
+/// What an aggregator takes to remember the partition of a key that it holds.
+const ROUTE: usize = 32;
+
 /// Why a record is not acknowledged. `E` is the sink's own error type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WriteError<E> {
     cause: Box<Cause>,
     may_be_written: bool,
-    sink_error: Option<E>,
+    sink_error: Option<OwnError<E>>,
 }
 
 impl<E> WriteError<E> {
@@ -36,20 +41,21 @@ impl<E> WriteError<E> {
         self.may_be_written
     }
 
-    /// The error that the sink returned, if that is the cause.
+    /// The error that the sink returned, if that is the cause. One above `max_payload` is shortened
+    /// as for [`Error::task_error`](crate::Error::task_error).
     pub fn sink_error(&self) -> Option<&E> {
-        self.sink_error.as_ref()
+        self.sink_error.as_ref()?.typed()
     }
 }
 
-impl<E: DeserializeOwned> WriteError<E> {
+impl<E: Serialize + DeserializeOwned> WriteError<E> {
     fn refusal(cause: impl Into<Cause>) -> Self {
         Self { cause: Box::new(cause.into()), may_be_written: false, sink_error: None }
     }
 
     /// For the record with this number.
-    fn of(Ending { cause, error, sent }: Ending, number: u64, depth: usize) -> Self {
-        let decoded = (cause == Cause::Task).then(|| decode("the sink's error", &error, depth));
+    fn of(Ending { cause, error, sent }: Ending, number: u64, decoder: Decoder) -> Self {
+        let decoded = (cause == Cause::Task).then(|| decoder.error(&error));
         let (cause, sink_error) = match decoded.transpose() {
             Ok(sink_error) => (cause, sink_error),
             Err(problem) => (Cause::Undecodable(problem), None),
@@ -121,7 +127,7 @@ impl<S: Sink> Writer<S> {
     ) -> Self {
         let outlets: Vec<_> =
             id.tasks.iter().map(|task| Outlet::to(*task, id.tasks.len(), shared)).collect();
-        let sink = || decode("the sink", &id.sink, shared.limits.depth);
+        let sink = || decoder::<S>(shared.limits.depth).decode("the sink", &id.sink);
         let ((name, version), (own, own_version)) = (&id.made_for, (S::NAME, S::VERSION));
         let router = match (name.as_str(), *version) == (own, own_version) {
             true => (outlets.len() != 1)
@@ -174,16 +180,19 @@ impl<S: Sink> Writer<S> {
         // Buffers have up to twice the room that they use, and an allocation costs some bytes too.
         let heap = crate::record::ALLOCATION
             * (usize::from(needs_drop::<S::Key>()) + usize::from(needs_drop::<S::Value>()));
-        let weight =
-            (2 * size_of::<Entry<(S::Key, S::Value)>>()).min(MAX_RECORD / 2) + heap + record.len();
+        let weight = (2 * size_of::<Entry<(S::Key, S::Value)>>()).min(MAX_RECORD / 2)
+            + ROUTE
+            + heap
+            + record.len();
         let number = match outlet.put(&record, weight, None, shared) {
             Poll::Ready(number) => number,
             Poll::Pending => outlet.put_later(&record, weight, shared).await,
         };
         record.shrink_to(64 << 10);
         SCRATCH.set(record);
-        let number = number.map_err(|ending| WriteError::of(ending, u64::MAX, depth))?;
-        Ok(Ack { outlet: outlet.clone(), number, depth, polled: false, error: PhantomData })
+        let decoder = decoder::<S>(depth);
+        let number = number.map_err(|ending| WriteError::of(ending, u64::MAX, decoder))?;
+        Ok(Ack { outlet: outlet.clone(), number, decoder, polled: false, error: PhantomData })
     }
 
     /// Has all that this node has sent written now, in batches however small, and waits until it is
@@ -200,7 +209,7 @@ impl<S: Sink> Writer<S> {
             // Of so many records, some may always have been written.
             let error = |ending| WriteError {
                 may_be_written: true,
-                ..WriteError::of(ending, 0, shared.limits.depth)
+                ..WriteError::of(ending, 0, decoder::<S>(shared.limits.depth))
             };
             acked.map_err(error)?;
         }
@@ -213,19 +222,19 @@ impl<S: Sink> Writer<S> {
 pub struct Ack<E> {
     outlet: Arc<Outlet>,
     number: u64,
-    depth: usize,
+    decoder: Decoder,
     polled: bool,
     error: PhantomData<fn() -> E>,
 }
 
-impl<E: DeserializeOwned> Future for Ack<E> {
+impl<E: Serialize + DeserializeOwned> Future for Ack<E> {
     type Output = Result<(), WriteError<E>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         self.polled = true;
         let acked = ready!(self.outlet.poll_acked(self.number + 1, Some(cx.waker())));
         self.polled = false;
-        Poll::Ready(acked.map_err(|ending| WriteError::of(ending, self.number, self.depth)))
+        Poll::Ready(acked.map_err(|ending| WriteError::of(ending, self.number, self.decoder)))
     }
 }
 

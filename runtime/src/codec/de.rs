@@ -8,33 +8,37 @@ use std::marker::PhantomData;
 
 use bincode::error::DecodeError;
 use serde::de::{
-    Deserialize, DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess,
+    Deserialize, DeserializeSeed, Deserializer, EnumAccess, Error, IntoDeserializer, MapAccess,
     SeqAccess, VariantAccess, Visitor,
 };
 
 use super::CodecError;
-use super::guard::{Fault, Guard, Guarded, Level, items_fit};
+use super::guard::{Fault, Guard, Guarded, Level, VariantsBy, items_fit};
+use super::names::{Name, Names};
+use super::trace::{Collection, Kind};
 
 /// Decodes the whole of `bytes` as a `T`.
 #[inline]
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], depth: usize) -> Result<T, CodecError> {
-    let guard = Guard::for_input(bytes);
+pub(super) fn decode<'de, T: Deserialize<'de>>(
+    bytes: &'de [u8],
+    depth: usize,
+    guard: &Guard,
+) -> Result<T, CodecError> {
     let seed = guard.wrap(PhantomData::<T>, depth);
     let result = bincode::serde::seed_decode_from_slice(seed, bytes, bincode::config::standard());
     guard.check(depth)?;
     match result {
         Ok((value, read)) if read == bytes.len() => Ok(value),
-        Ok((_, read)) => Err(CodecError::Invalid(format!(
-            "the value ends after {read} of {} bytes: was it encoded from a different type?",
-            bytes.len()
-        ))),
+        Ok((_, read)) => {
+            Err(CodecError::OtherShape(format!("it ends after {read} of {} bytes", bytes.len())))
+        }
         Err(error) => Err(describe(error)),
     }
 }
 
 #[cold]
 fn describe(error: DecodeError) -> CodecError {
-    CodecError::Invalid(match error {
+    CodecError::OtherShape(match error {
         DecodeError::OtherString(message) => message,
         DecodeError::UnexpectedEnd { .. } => "the input ends before the value does".to_owned(),
         other => format!("the input is not an encoding of this type: {other}"),
@@ -52,9 +56,10 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Guarded<'_, S> {
 
 /// Methods that read a value with nothing inside it, so the visitor needs no wrapper.
 macro_rules! leaves {
-    ($($method:ident($($arg:ident: $ty:ty),*))*) => {$(
+    ($($method:ident($($arg:ident: $ty:ty),*) $($kind:ident)?;)*) => {$(
         #[inline]
         fn $method<V: Visitor<'de>>(self, $($arg: $ty,)* visitor: V) -> Result<V::Value, D::Error> {
+            $(self.level.guard.trace.primitive(Kind::$kind);)?
             self.inner.$method($($arg,)* visitor)
         }
     )*};
@@ -84,40 +89,75 @@ macro_rules! unsupported {
     )*};
 }
 
-type Name = &'static str;
-type Names = &'static [Name];
-
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guarded<'_, D> {
     type Error = D::Error;
 
     leaves! {
-        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
-        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
-        deserialize_f32() deserialize_f64() deserialize_bool() deserialize_char()
-        deserialize_str() deserialize_bytes() deserialize_unit() deserialize_unit_struct(name: Name)
+        deserialize_i8() I8; deserialize_i16() Signed; deserialize_i32() Signed;
+        deserialize_i64() Signed; deserialize_i128() Signed;
+        deserialize_u16() Unsigned; deserialize_u32() Unsigned;
+        deserialize_u64() Unsigned; deserialize_u128() Unsigned;
+        deserialize_f32() F32; deserialize_f64() F64;
+        deserialize_bool() Bool; deserialize_char() Char;
+        deserialize_str() Collection; deserialize_bytes() Collection;
+        deserialize_unit(); deserialize_unit_struct(name: Name);
     }
 
     nested! {
         deserialize_seq() Counted;
         deserialize_map() Counted;
-        deserialize_option();
         deserialize_newtype_struct(name: Name);
         deserialize_tuple(len: usize);
         deserialize_tuple_struct(name: Name, len: usize);
-        deserialize_struct(name: Name, fields: Names);
-        deserialize_enum(name: Name, variants: Names);
     }
 
     unsupported! { deserialize_any deserialize_identifier deserialize_ignored_any }
 
+    #[inline]
+    fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        let value = u8::deserialize(self.inner)?;
+        self.level.guard.trace.byte(value, self.level.in_collection);
+        visitor.visit_u8(value)
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.level.guard.trace.primitive(Kind::Option);
+        self.inner.deserialize_option(self.level.wrap(visitor))
+    }
+
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: Name,
+        fields: Names,
+        visitor: V,
+    ) -> Result<V::Value, D::Error> {
+        self.level.guard.trace.read_struct(name, fields);
+        self.inner.deserialize_struct(name, fields, self.level.wrap(visitor))
+    }
+
+    #[inline]
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: Name,
+        listed: Names,
+        visitor: V,
+    ) -> Result<V::Value, D::Error> {
+        let visitor = Enum { inner: visitor, level: self.level, name, listed };
+        self.inner.deserialize_enum(name, listed, visitor)
+    }
+
     // bincode's owned paths allocate the claimed length first. Borrowing checks it first.
     #[inline]
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.level.guard.trace.primitive(Kind::Collection);
         visitor.visit_string(<&str>::deserialize(self.inner)?.to_owned())
     }
 
     #[inline]
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.level.guard.trace.primitive(Kind::Collection);
         visitor.visit_byte_buf(<&[u8]>::deserialize(self.inner)?.to_vec())
     }
 
@@ -138,7 +178,7 @@ macro_rules! descents {
     )*};
 }
 
-// These are all the visits that bincode makes from the `nested!` methods.
+// These are all the visits that bincode makes for an option, a tuple or a struct.
 impl<'de, V: Visitor<'de>> Visitor<'de> for Guarded<'_, V> {
     type Value = V::Value;
 
@@ -150,18 +190,11 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Guarded<'_, V> {
         visit_some(Deserializer);
         visit_newtype_struct(Deserializer);
         visit_seq(SeqAccess);
-        visit_map(MapAccess);
     }
 
     #[inline]
     fn visit_none<E: Error>(self) -> Result<V::Value, E> {
         self.inner.visit_none()
-    }
-
-    // As in encoding, the level belongs to the variant's data, and a unit variant has none.
-    #[inline]
-    fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_enum(self.level.wrap(access))
     }
 }
 
@@ -177,15 +210,41 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Counted<'_, V> {
 
     #[inline]
     fn visit_seq<A: SeqAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        claim(self.0.level, access.size_hint())?;
-        self.0.visit_seq(access)
+        let len = access.size_hint();
+        self.visit(access, len, V::visit_seq)
     }
 
     #[inline]
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        claim(self.0.level, access.size_hint())?;
-        self.0.visit_map(access)
+        let len = access.size_hint();
+        self.visit(access, len, V::visit_map)
     }
+}
+
+impl<'a, V> Counted<'a, V> {
+    #[inline]
+    fn visit<A, T, E: Error>(
+        self,
+        access: A,
+        len: Option<usize>,
+        visit: impl FnOnce(V, Items<'a, A>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let Guarded { inner: visitor, level } = self.0;
+        claim(level, len)?;
+        let mut level = level.descend(E::custom)?;
+        level.in_collection = true;
+        let collection = level.guard.trace.open_collection();
+        let value = visit(visitor, Items { inner: access, level, collection });
+        level.guard.trace.close_collection(collection);
+        value
+    }
+}
+
+/// The items of an open sequence or map.
+struct Items<'a, A> {
+    inner: A,
+    level: Level<'a>,
+    collection: Collection,
 }
 
 /// Charges a length to the whole value, so that nesting cannot multiply what the input allows.
@@ -206,12 +265,13 @@ fn credible(Level { guard, .. }: Level<'_>, hint: Option<usize>) -> Option<usize
     hint.filter(|_| guard.items() <= guard.input)
 }
 
-/// Methods that read one item of an open sequence or map.
+/// Methods that read one value of an open compound. `begins` marks those that begin an item.
 macro_rules! items {
-    ($($method:ident -> $output:ty;)*) => {
+    ($($method:ident -> $output:ty $(, begins $collection:ident)?;)*) => {
         $(
             #[inline]
             fn $method<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<$output, A::Error> {
+                $(self.level.guard.trace.begin_item(self.$collection);)?
                 self.inner.$method(self.level.wrap(seed))
             }
         )*
@@ -229,16 +289,45 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Guarded<'_, A> {
     items! { next_element_seed -> Option<S::Value>; }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Guarded<'_, A> {
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Items<'_, A> {
+    type Error = A::Error;
+
+    items! { next_element_seed -> Option<S::Value>, begins collection; }
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Items<'_, A> {
     type Error = A::Error;
 
     items! {
-        next_key_seed -> Option<S::Value>;
+        next_key_seed -> Option<S::Value>, begins collection;
         next_value_seed -> S::Value;
     }
 }
 
-impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Guarded<'a, A> {
+/// An enum's visitor, or the access that it is given, with what the reader says of its type.
+struct Enum<'a, T> {
+    inner: T,
+    level: Level<'a>,
+    name: Name,
+    listed: Names,
+}
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for Enum<'_, V> {
+    type Value = V::Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.expecting(formatter)
+    }
+
+    // As in encoding, the level belongs to the variant's data, and a unit variant has none.
+    #[inline]
+    fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
+        let Self { inner: visitor, level, name, listed } = self;
+        visitor.visit_enum(Enum { inner: access, level, name, listed })
+    }
+}
+
+impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Enum<'a, A> {
     type Error = A::Error;
     type Variant = Guarded<'a, A::Variant>;
 
@@ -247,9 +336,25 @@ impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Guarded<'a, A> {
     where
         S: DeserializeSeed<'de>,
     {
-        // The seed is given only the variant's index, never the input, so it needs no wrapper.
-        let (index, variant) = self.inner.variant_seed(seed)?;
-        Ok((index, self.level.wrap(variant)))
+        let Self { inner, level, name: type_name, listed } = self;
+        let (index, variant) = inner.variant::<u32>()?;
+        let listed_name = listed.get(index as usize).copied();
+        let name = match &level.guard.variants_by {
+            VariantsBy::ListedName => listed_name,
+            VariantsBy::Index => None,
+            VariantsBy::Chosen(choices) => choices.get(&(type_name, listed, index)).copied(),
+        };
+        match name.or(listed_name) {
+            Some(name) => level.guard.trace.variant(type_name, index, name, listed),
+            None if listed.is_empty() => level.guard.trace.primitive(Kind::Variant),
+            None => level.guard.trace.variant(type_name, index, "", listed),
+        }
+        // The seed is never given the input, so it needs no wrapper.
+        let identifier: Result<_, A::Error> = match name {
+            Some(name) => seed.deserialize(name.into_deserializer()),
+            None => seed.deserialize(index.into_deserializer()),
+        };
+        Ok((identifier?, level.wrap(variant)))
     }
 }
 
@@ -269,6 +374,14 @@ impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Guarded<'_, A> {
 
     nested! {
         tuple_variant(len: usize);
-        struct_variant(fields: Names);
+    }
+
+    #[inline]
+    fn struct_variant<V>(self, fields: Names, visitor: V) -> Result<V::Value, A::Error>
+    where
+        V: Visitor<'de>,
+    {
+        self.level.guard.trace.read_struct("", fields);
+        self.inner.struct_variant(fields, self.level.wrap(visitor))
     }
 }

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 
 use super::CodecError;
+use super::names::VariantChoices;
+use super::trace::Trace;
 
 /// How many more items than bytes a value may have, over all its sequences and maps.
 ///
@@ -25,6 +27,7 @@ pub(super) enum Fault {
     NeedsSelfDescription,
     TooManyEmptyItems,
     FalseLength,
+    NotFinite,
 }
 
 impl Fault {
@@ -54,8 +57,22 @@ impl Fault {
             Self::FalseLength => {
                 "a sequence or map claims more items than the input can hold".to_owned()
             }
+            Self::NotFinite => "JSON cannot carry NaN or an infinity".to_owned(),
         })
     }
+}
+
+/// How a reader is told which variant of an enum comes next.
+#[derive(Default)]
+pub(super) enum VariantsBy {
+    /// By the name that its own list has at the written index. That list includes aliases, so only
+    /// this way is the variant that it builds sure to be the one in its trace.
+    #[default]
+    ListedName,
+    /// By the written index, which is all that some hand-written impls take.
+    Index,
+    /// By these names.
+    Chosen(VariantChoices),
 }
 
 /// The running state of one call to encode or decode.
@@ -64,9 +81,18 @@ pub(super) struct Guard {
     /// The length of the input. Unused when encoding.
     pub(super) input: usize,
     /// The sum of the lengths of all sequences and maps so far.
-    items: Cell<usize>,
+    pub(super) items: Cell<usize>,
     /// Kept here as well as raised, because a user's impl may reword or swallow the error.
-    fault: Cell<Option<Fault>>,
+    pub(super) fault: Cell<Option<Fault>>,
+    pub(super) trace: Trace,
+    /// Unused when encoding.
+    pub(super) variants_by: VariantsBy,
+    /// The encoder behind the wrappers is JSON's, which can carry more than bincode.
+    pub(super) is_json: bool,
+    /// The encoder cuts any text that has more bytes than this.
+    pub(super) longest_text: Option<usize>,
+    /// A hash of the bytes so far, if the encoder writes to [`Digesting`](super::ser::Digesting).
+    pub(super) digest: Cell<u64>,
 }
 
 impl Guard {
@@ -78,7 +104,8 @@ impl Guard {
     /// Wraps the outermost value, allowing `depth` levels.
     #[inline]
     pub(super) fn wrap<T>(&self, inner: T, depth: usize) -> Guarded<'_, T> {
-        Guarded { inner, level: Level { guard: self, left: depth } }
+        let left = depth.try_into().unwrap_or(u32::MAX);
+        Level { guard: self, left, in_collection: false, in_some: false }.wrap(inner)
     }
 
     #[inline]
@@ -109,7 +136,11 @@ impl Guard {
 #[derive(Clone, Copy)]
 pub(super) struct Level<'a> {
     pub(super) guard: &'a Guard,
-    left: usize,
+    left: u32,
+    /// Some value around this one is a sequence or a map.
+    pub(super) in_collection: bool,
+    /// This value is all that a `Some` holds.
+    pub(super) in_some: bool,
 }
 
 impl<'a> Level<'a> {
@@ -117,7 +148,7 @@ impl<'a> Level<'a> {
     #[inline]
     pub(super) fn descend<E>(self, custom: fn(&'static str) -> E) -> Result<Self, E> {
         match self.left.checked_sub(1) {
-            Some(left) => Ok(Self { left, ..self }),
+            Some(left) => Ok(Self { left, in_some: false, ..self }),
             None => Err(self.guard.refuse(Fault::TooDeep, custom)),
         }
     }

@@ -8,6 +8,11 @@ use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::ser::Formatter;
 
+use super::guard::Guard;
+
+/// The name under which JSON text is written if it has a `Some` as `null`.
+pub(super) const WITH_SOME_AS_NULL: &str = "$tasklane::Json::WithSomeAsNull";
+
 /// The most nested arrays and objects that serde_json will read back.
 pub(super) const MAX_DEPTH: usize = 127;
 
@@ -18,8 +23,8 @@ pub(super) const MAX_DEPTH: usize = 127;
 /// error says so. Wrap a type that needs them in `Json`. In a format that is already
 /// human-readable, the wrapper leaves no trace.
 ///
-/// Wrap these too, although no error names them, because serde hides them from the format and
-/// they may decode as wrong values:
+/// Wrap these too. serde hides them from the format, so the error only says that the value is not
+/// read as it was written:
 ///
 /// - `skip_serializing_if` on a field of a tuple struct or tuple variant;
 /// - `skip_serializing` or `skip_deserializing` on a field, one without the other;
@@ -28,8 +33,8 @@ pub(super) const MAX_DEPTH: usize = 127;
 ///
 /// # Limits
 ///
-/// JSON's own rules apply inside. Map keys must be strings, numbers or the like. NaN, the
-/// infinities and `Some(None)` are all written as `null`, and do not come back. Arrays and objects
+/// JSON's own rules apply inside. Map keys must be strings, numbers or the like. NaN and the
+/// infinities are refused, as is a `Some(None)` that would come back as `None`. Arrays and objects
 /// may nest 127 deep; a type that recurses through neither, such as `struct A(Option<Box<A>>)`,
 /// has no limit on its use of the stack and must not be wrapped.
 ///
@@ -79,8 +84,15 @@ impl<T: Serialize> Serialize for Json<T> {
         }
         let mut text = Vec::new();
         let mut json = serde_json::Serializer::with_formatter(&mut text, DepthLimit { depth: 0 });
-        self.0.serialize(&mut json).map_err(|error| ser::Error::custom(within_json(&error)))?;
-        serializer.serialize_bytes(&text)
+        let guard = Guard { is_json: true, ..Guard::default() };
+        let written = guard.wrap(&self.0, usize::MAX).serialize(&mut json);
+        guard.check(usize::MAX).map_err(|error| ser::Error::custom(within_json(&error)))?;
+        written.map_err(|error| ser::Error::custom(within_json(&error)))?;
+        if guard.trace.has_some_as_null.get() {
+            serializer.serialize_newtype_struct(WITH_SOME_AS_NULL, &bytes::Bytes::from(text))
+        } else {
+            serializer.serialize_bytes(&text)
+        }
     }
 }
 
@@ -94,7 +106,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Json<T> {
     }
 }
 
-fn within_json(error: &serde_json::Error) -> String {
+fn within_json(error: &dyn fmt::Display) -> String {
     format!("inside `Json<T>`: {error}")
 }
 

@@ -11,23 +11,34 @@
 //!   lets us see it. [`Json`] is the way round, and lists the cases we cannot see.
 //! - A panic in a user's impl is an error.
 //!
-//! The format has no field names or type tags, so bytes written for one shape of a type may
-//! decode as wrong values of another. Only the task's version guards against that.
+//! The format has no field names or type tags, so bytes written for one shape of a type would
+//! decode as wrong values of another. Each value therefore goes with a checksum of its shape: see
+//! `trace` and `shape`.
 
 mod de;
 mod guard;
 mod json;
+mod names;
 mod ser;
+mod shape;
+#[cfg(test)]
+mod shape_tests;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tasklane_core::internals::panic_message;
+use tasklane_core::internals::{Key, panic_message};
 
+use guard::Guard;
 pub use json::Json;
+use trace::Trace;
+
+/// The bytes that the checksum of a shape takes up.
+pub(crate) const CHECKSUM: usize = 4;
 
 /// What one encoded value may take up.
 #[derive(Clone, Copy, Debug)]
@@ -63,35 +74,111 @@ pub enum CodecError {
         /// The most levels allowed.
         limit: usize,
     },
-    /// The type uses something the format cannot carry, its serde impl failed or panicked, or the
-    /// bytes are not an encoding of it. The text says which.
+    /// The type uses something the format cannot carry, or its serde impl failed or panicked. The
+    /// text says which.
     #[error("{0}")]
     Invalid(String),
+    /// The bytes are not an encoding of this type. The text says how that showed.
+    #[error(
+        "{0}. It was probably written as another type, or by a build in which this type differs: \
+         use one type at both ends, and raise `VERSION` when it changes"
+    )]
+    OtherShape(String),
 }
 
-/// Appends the encoding of `value` to `out`.
+/// Appends `value` to `out`, and then what `seal` makes of its trace.
+#[inline]
+fn encode_with<T: Serialize + ?Sized>(
+    value: &T,
+    limits: Limits,
+    mut guard: Guard,
+    out: &mut Vec<u8>,
+    seal: impl FnOnce(&mut Trace, &mut Vec<u8>),
+) -> Result<usize, CodecError> {
+    let start = out.len();
+    let encode = || {
+        let len = ser::encode(value, limits.bytes, limits.depth, &guard, out)?;
+        let end = out.len();
+        seal(&mut guard.trace, out);
+        match len.saturating_add(out.len() - end) {
+            size if size > limits.bytes => Err(CodecError::TooLarge { size, limit: limits.bytes }),
+            _ => Ok(len),
+        }
+    };
+    catching("Serialize", encode).inspect_err(|_| out.truncate(start))
+}
+
+#[inline]
+fn append_checksum(trace: &mut Trace, out: &mut Vec<u8>) {
+    out.extend_from_slice(&trace.checksum().to_le_bytes());
+}
+
+/// Appends the encoding of `value` to `out`, with the checksum of its shape.
 ///
 /// # Errors
 ///
-/// Any [`CodecError`]. `out` then has the contents it had before the call.
+/// If it cannot be encoded within the limits. `out` then has the contents it had before the call.
 #[inline]
 pub(crate) fn encode<T: Serialize + ?Sized>(
     value: &T,
     limits: Limits,
     out: &mut Vec<u8>,
 ) -> Result<(), CodecError> {
-    let start = out.len();
-    catching("Serialize", || ser::encode(value, limits, out)).inspect_err(|_| out.truncate(start))
+    encode_with(value, limits, Guard::default(), out, append_checksum).map(drop)
 }
 
-/// Decodes a `T` that takes up the whole of `bytes` and nests at most `depth` levels.
+/// As [`encode`], with every string in the value cut to `longest` bytes and a note of the cut.
+pub(crate) fn encode_abridged<T: Serialize + ?Sized>(
+    value: &T,
+    longest: usize,
+    limits: Limits,
+    out: &mut Vec<u8>,
+) -> Result<(), CodecError> {
+    let guard = Guard { longest_text: Some(longest), ..Guard::default() };
+    encode_with(value, limits, guard, out, append_checksum).map(drop)
+}
+
+/// As [`encode`], for a key or a checkpoint, whose reader may be unable to serialize. Returns the
+/// length of the value. The rest of what was appended describes its shape.
+pub(crate) fn encode_described<T: Serialize + ?Sized>(
+    value: &T,
+    limits: Limits,
+    out: &mut Vec<u8>,
+) -> Result<usize, CodecError> {
+    let guard = Guard { trace: Trace::with_table(), ..Guard::default() };
+    encode_with(value, limits, guard, out, |trace, out| shape::describe(std::mem::take(trace), out))
+}
+
+/// A hash of `value` that is the same in every process, even if it holds a `HashMap`.
+pub(crate) fn digest<T: Serialize + ?Sized>(value: &T, depth: usize) -> Result<u64, CodecError> {
+    catching("Serialize", || ser::digest(value, depth))
+}
+
+/// Decodes what [`encode`] appended, as a `T` that nests at most `depth` levels.
 ///
 /// # Errors
 ///
-/// [`CodecError::TooDeep`] or [`CodecError::Invalid`].
+/// If it nests too deeply, or was not written with the shape of a `T`.
 #[inline]
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], depth: usize) -> Result<T, CodecError> {
-    catching("Deserialize", || de::decode(bytes, depth))
+pub(crate) fn decode<T>(bytes: &[u8], depth: usize) -> Result<T, CodecError>
+where
+    T: Serialize + DeserializeOwned,
+{
+    let short = || CodecError::OtherShape("the input ends before the value does".into());
+    let (bytes, checksum) = bytes.split_last_chunk::<CHECKSUM>().ok_or_else(short)?;
+    catching("Deserialize", || shape::read(bytes, u32::from_le_bytes(*checksum), depth))
+}
+
+/// As [`decode`], for the two parts of what [`encode_described`] appended. Bytes that come with no
+/// shape at all were not written by this codec, and are taken at their word.
+pub(crate) fn decode_described<T: DeserializeOwned>(
+    Key { bytes, shape }: Key<'_>,
+    depth: usize,
+) -> Result<T, CodecError> {
+    catching("Deserialize", || match shape {
+        [] => shape::read_unchecked(bytes, depth),
+        _ => shape::read_described(bytes, shape, depth),
+    })
 }
 
 #[inline]

@@ -1,36 +1,53 @@
-//! Encoding: bincode's serializer behind the guard, writing to a buffer with a cap.
+//! Encoding: bincode's serializer, or JSON's, behind the guard.
 
 use bincode::enc::write::Writer;
 use bincode::error::EncodeError;
 use serde::ser::{self, Error as _, Serialize, Serializer};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::CodecError;
 use super::guard::{Fault, Guard, Guarded, Level, items_fit};
-use super::{CodecError, Limits};
+use super::json::WITH_SOME_AS_NULL;
+use super::names::Name;
+use super::trace::{Collection, Kind, mix};
 
-/// Appends `value` to `out`, and may leave part of it there on failure.
+/// Appends up to `room` bytes of `value` to `out`, and returns the length of the whole encoding.
 #[inline]
 pub(super) fn encode<T: Serialize + ?Sized>(
     value: &T,
-    limits: Limits,
+    room: usize,
+    depth: usize,
+    guard: &Guard,
     out: &mut Vec<u8>,
-) -> Result<(), CodecError> {
-    let guard = Guard::default();
+) -> Result<usize, CodecError> {
     let start = out.len();
-    let mut writer = Capped { out, end: start.saturating_add(limits.bytes), dropped: 0 };
-    let value = guard.wrap(value, limits.depth);
-    let result =
-        bincode::serde::encode_into_writer(value, &mut writer, bincode::config::standard());
-    guard.check(limits.depth)?;
-    result.map_err(describe)?;
-
+    let mut writer = Capped { out, end: start.saturating_add(room), dropped: 0 };
+    write(value, depth, guard, &mut writer)?;
     let size = (writer.out.len() - start).saturating_add(writer.dropped);
-    if size > limits.bytes {
-        return Err(CodecError::TooLarge { size, limit: limits.bytes });
-    }
     if !items_fit(guard.items(), size) {
-        return Err(Fault::TooManyEmptyItems.into_error(limits.depth));
+        return Err(Fault::TooManyEmptyItems.into_error(depth));
     }
-    Ok(())
+    Ok(size)
+}
+
+/// A hash of the encoding of `value`, in which the order of a map's entries does not count.
+pub(super) fn digest<T: Serialize + ?Sized>(value: &T, depth: usize) -> Result<u64, CodecError> {
+    let guard = Guard::default();
+    write(value, depth, &guard, Digesting(&guard))?;
+    Ok(guard.digest.get())
+}
+
+#[inline]
+fn write<T: Serialize + ?Sized>(
+    value: &T,
+    depth: usize,
+    guard: &Guard,
+    writer: impl Writer,
+) -> Result<(), CodecError> {
+    let value = guard.wrap(value, depth);
+    let result = bincode::serde::encode_into_writer(value, writer, bincode::config::standard());
+    guard.check(depth)?;
+    result.map_err(describe)
 }
 
 #[cold]
@@ -60,6 +77,17 @@ impl Writer for Capped<'_> {
     }
 }
 
+/// Keeps nothing of what is written but the guard's digest.
+pub(super) struct Digesting<'a>(&'a Guard);
+
+impl Writer for Digesting<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        self.0.digest.set(xxh3_64_with_seed(bytes, self.0.digest.get()));
+        Ok(())
+    }
+}
+
 impl<T: Serialize + ?Sized> Serialize for Guarded<'_, &T> {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -67,128 +95,300 @@ impl<T: Serialize + ?Sized> Serialize for Guarded<'_, &T> {
     }
 }
 
-/// Methods that write a value with nothing inside it.
-macro_rules! leaves {
-    ($($method:ident($($arg:ident: $ty:ty),*);)*) => {$(
+/// Methods that write a primitive of this kind.
+macro_rules! primitives {
+    ($($method:ident($ty:ty) $kind:ident $(, $is_finite:ident)?;)*) => {$(
         #[inline]
-        fn $method(self, $($arg: $ty),*) -> Result<S::Ok, S::Error> {
-            self.inner.$method($($arg),*)
+        fn $method(self, value: $ty) -> Result<S::Ok, S::Error> {
+            $(if self.level.guard.is_json && !value.$is_finite() {
+                return Err(self.level.guard.refuse(Fault::NotFinite, S::Error::custom));
+            })?
+            self.level.guard.trace.primitive(Kind::$kind);
+            self.inner.$method(value)
         }
     )*};
 }
 
-/// Methods that write a value with one other inside it.
-macro_rules! newtypes {
-    ($($method:ident($($arg:ident: $ty:ty),*);)*) => {$(
-        #[inline]
-        fn $method<T>(self, $($arg: $ty,)* value: &T) -> Result<S::Ok, S::Error>
-        where
-            T: Serialize + ?Sized,
-        {
-            let level = self.level.descend(S::Error::custom)?;
-            self.inner.$method($($arg,)* &level.wrap(value))
+impl<'a> Level<'a> {
+    /// JSON writes this value as `null`.
+    #[inline]
+    fn note_null(self) {
+        if self.in_some && self.guard.is_json {
+            self.guard.trace.has_some_as_null.set(true);
         }
-    )*};
-}
+    }
 
-/// Methods that open a value with several inside it. `counting` names a length to be written.
-macro_rules! compounds {
-    ($($method:ident($($arg:ident: $ty:ty),*) -> $state:ident $(, counting $len:ident)?;)*) => {$(
-        type $state = Guarded<'a, S::$state>;
-
-        #[inline]
-        fn $method(self, $($arg: $ty),*) -> Result<Self::$state, S::Error> {
-            let level = self.level.descend(S::Error::custom)?;
-            $(count(level, $len)?;)?
-            Ok(level.wrap(self.inner.$method($($arg),*)?))
+    #[inline]
+    fn open_items<C, E: ser::Error>(
+        self,
+        len: Option<usize>,
+        open: impl FnOnce() -> Result<C, E>,
+    ) -> Result<Items<'a, C>, E> {
+        let mut level = self.descend(E::custom)?;
+        level.in_collection = true;
+        match len {
+            Some(len) => self.guard.add_items(len),
+            None if self.guard.is_json => {}
+            None => return Err(self.guard.refuse(Fault::UnknownLength, E::custom)),
         }
-    )*};
+        let (inner, collection) = (open()?, self.guard.trace.open_collection());
+        Ok(Items { inner, level, collection, digest: self.guard.digest.get() })
+    }
+
+    #[inline]
+    fn open_fields<C>(self, type_name: Name, inner: C) -> Fields<'a, C> {
+        Fields { inner, level: self, type_name, start: self.guard.trace.position(), count: 0 }
+    }
+
+    #[inline]
+    fn note_variant(self, type_name: Name, index: u32, variant: Name) {
+        self.guard.trace.variant(type_name, index, variant, &[]);
+    }
 }
 
-#[inline]
-fn count<E: ser::Error>(level: Level<'_>, len: Option<usize>) -> Result<(), E> {
-    let len = len.ok_or_else(|| level.guard.refuse(Fault::UnknownLength, E::custom))?;
-    level.guard.add_items(len);
-    Ok(())
+#[cold]
+fn cut(text: &str, longest: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(longest)];
+    format!("{kept}… ({} more bytes)", text.len() - kept.len())
 }
-
-type Name = &'static str;
 
 impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
     type Ok = S::Ok;
     type Error = S::Error;
+    type SerializeSeq = Items<'a, S::SerializeSeq>;
+    type SerializeMap = Items<'a, S::SerializeMap>;
+    type SerializeTuple = Guarded<'a, S::SerializeTuple>;
+    type SerializeTupleStruct = Guarded<'a, S::SerializeTupleStruct>;
+    type SerializeTupleVariant = Guarded<'a, S::SerializeTupleVariant>;
+    type SerializeStruct = Fields<'a, S::SerializeStruct>;
+    type SerializeStructVariant = Fields<'a, S::SerializeStructVariant>;
 
-    leaves! {
-        serialize_bool(value: bool);
-        serialize_i8(value: i8);
-        serialize_i16(value: i16);
-        serialize_i32(value: i32);
-        serialize_i64(value: i64);
-        serialize_i128(value: i128);
-        serialize_u8(value: u8);
-        serialize_u16(value: u16);
-        serialize_u32(value: u32);
-        serialize_u64(value: u64);
-        serialize_u128(value: u128);
-        serialize_f32(value: f32);
-        serialize_f64(value: f64);
-        serialize_char(value: char);
-        serialize_str(value: &str);
-        serialize_bytes(value: &[u8]);
-        serialize_none();
-        serialize_unit();
-        serialize_unit_struct(name: Name);
-        serialize_unit_variant(name: Name, index: u32, variant: Name);
+    primitives! {
+        serialize_bool(bool) Bool;
+        serialize_i8(i8) I8;
+        serialize_i16(i16) Signed;
+        serialize_i32(i32) Signed;
+        serialize_i64(i64) Signed;
+        serialize_i128(i128) Signed;
+        serialize_u16(u16) Unsigned;
+        serialize_u32(u32) Unsigned;
+        serialize_u64(u64) Unsigned;
+        serialize_u128(u128) Unsigned;
+        serialize_f32(f32) F32, is_finite;
+        serialize_f64(f64) F64, is_finite;
+        serialize_char(char) Char;
+        serialize_bytes(&[u8]) Collection;
     }
 
-    newtypes! {
-        serialize_some();
-        serialize_newtype_struct(name: Name);
-        serialize_newtype_variant(name: Name, index: u32, variant: Name);
+    #[inline]
+    fn serialize_u8(self, value: u8) -> Result<S::Ok, S::Error> {
+        self.level.guard.trace.byte(value, self.level.in_collection);
+        self.inner.serialize_u8(value)
     }
 
-    compounds! {
-        serialize_seq(len: Option<usize>) -> SerializeSeq, counting len;
-        serialize_map(len: Option<usize>) -> SerializeMap, counting len;
-        serialize_tuple(len: usize) -> SerializeTuple;
-        serialize_tuple_struct(name: Name, len: usize) -> SerializeTupleStruct;
-        serialize_struct(name: Name, len: usize) -> SerializeStruct;
-        serialize_tuple_variant(name: Name, index: u32, variant: Name, len: usize)
-            -> SerializeTupleVariant;
-        serialize_struct_variant(name: Name, index: u32, variant: Name, len: usize)
-            -> SerializeStructVariant;
+    #[inline]
+    fn serialize_str(self, value: &str) -> Result<S::Ok, S::Error> {
+        self.level.guard.trace.primitive(Kind::Collection);
+        match self.level.guard.longest_text {
+            Some(longest) if value.len() > longest => {
+                self.inner.serialize_str(&cut(value, longest))
+            }
+            Some(_) | None => self.inner.serialize_str(value),
+        }
+    }
+
+    #[inline]
+    fn serialize_none(self) -> Result<S::Ok, S::Error> {
+        self.level.note_null();
+        self.level.guard.trace.primitive(Kind::Option);
+        self.inner.serialize_none()
+    }
+
+    #[inline]
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
+        let mut level = self.level.descend(S::Error::custom)?;
+        level.in_some = true;
+        level.guard.trace.primitive(Kind::Option);
+        self.inner.serialize_some(&level.wrap(value))
+    }
+
+    #[inline]
+    fn serialize_unit(self) -> Result<S::Ok, S::Error> {
+        self.level.note_null();
+        self.inner.serialize_unit()
+    }
+
+    #[inline]
+    fn serialize_unit_struct(self, name: Name) -> Result<S::Ok, S::Error> {
+        self.level.note_null();
+        self.inner.serialize_unit_struct(name)
+    }
+
+    #[inline]
+    fn serialize_newtype_struct<T>(self, name: Name, value: &T) -> Result<S::Ok, S::Error>
+    where
+        T: Serialize + ?Sized,
+    {
+        if name == WITH_SOME_AS_NULL {
+            self.level.guard.trace.has_some_as_null.set(true);
+            return value.serialize(self);
+        }
+        let mut level = self.level.descend(S::Error::custom)?;
+        level.in_some = self.level.in_some;
+        self.inner.serialize_newtype_struct(name, &level.wrap(value))
+    }
+
+    #[inline]
+    fn serialize_unit_variant(
+        self,
+        name: Name,
+        index: u32,
+        variant: Name,
+    ) -> Result<S::Ok, S::Error> {
+        self.level.note_variant(name, index, variant);
+        self.inner.serialize_unit_variant(name, index, variant)
+    }
+
+    #[inline]
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        name: Name,
+        index: u32,
+        variant: Name,
+        value: &T,
+    ) -> Result<S::Ok, S::Error> {
+        let level = self.level.descend(S::Error::custom)?;
+        level.note_variant(name, index, variant);
+        self.inner.serialize_newtype_variant(name, index, variant, &level.wrap(value))
+    }
+
+    #[inline]
+    fn serialize_seq(self, len: Option<usize>) -> Result<Self::SerializeSeq, S::Error> {
+        self.level.open_items(len, || self.inner.serialize_seq(len))
+    }
+
+    #[inline]
+    fn serialize_map(self, len: Option<usize>) -> Result<Self::SerializeMap, S::Error> {
+        self.level.open_items(len, || self.inner.serialize_map(len))
+    }
+
+    #[inline]
+    fn serialize_tuple(self, len: usize) -> Result<Self::SerializeTuple, S::Error> {
+        let level = self.level.descend(S::Error::custom)?;
+        Ok(level.wrap(self.inner.serialize_tuple(len)?))
+    }
+
+    #[inline]
+    fn serialize_tuple_struct(
+        self,
+        name: Name,
+        len: usize,
+    ) -> Result<Self::SerializeTupleStruct, S::Error> {
+        let level = self.level.descend(S::Error::custom)?;
+        Ok(level.wrap(self.inner.serialize_tuple_struct(name, len)?))
+    }
+
+    #[inline]
+    fn serialize_tuple_variant(
+        self,
+        name: Name,
+        index: u32,
+        variant: Name,
+        len: usize,
+    ) -> Result<Self::SerializeTupleVariant, S::Error> {
+        let level = self.level.descend(S::Error::custom)?;
+        level.note_variant(name, index, variant);
+        Ok(level.wrap(self.inner.serialize_tuple_variant(name, index, variant, len)?))
+    }
+
+    #[inline]
+    fn serialize_struct(self, name: Name, len: usize) -> Result<Self::SerializeStruct, S::Error> {
+        let level = self.level.descend(S::Error::custom)?;
+        Ok(level.open_fields(name, self.inner.serialize_struct(name, len)?))
+    }
+
+    #[inline]
+    fn serialize_struct_variant(
+        self,
+        name: Name,
+        index: u32,
+        variant: Name,
+        len: usize,
+    ) -> Result<Self::SerializeStructVariant, S::Error> {
+        let level = self.level.descend(S::Error::custom)?;
+        level.note_variant(name, index, variant);
+        Ok(level.open_fields("", self.inner.serialize_struct_variant(name, index, variant, len)?))
     }
 
     #[inline]
     fn is_human_readable(&self) -> bool {
-        false
+        self.level.guard.is_json
     }
 }
 
-/// The traits that write the contents of an open compound value.
-macro_rules! contents {
-    ($($state:ident: $($method:ident($($key:ident)?)),* $(; refusing $skip:ident)?.)*) => {$(
+/// An open sequence or map.
+pub(super) struct Items<'a, C> {
+    inner: C,
+    level: Level<'a>,
+    collection: Collection,
+    /// For a map: the digest before it, plus that of each of its entries so far.
+    digest: u64,
+}
+
+impl<C: ser::SerializeSeq> ser::SerializeSeq for Items<'_, C> {
+    type Ok = C::Ok;
+    type Error = C::Error;
+
+    #[inline]
+    fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
+        self.level.guard.trace.begin_item(self.collection);
+        self.inner.serialize_element(&self.level.wrap(value))
+    }
+
+    #[inline]
+    fn end(self) -> Result<C::Ok, C::Error> {
+        self.level.guard.trace.close_collection(self.collection);
+        self.inner.end()
+    }
+}
+
+impl<C: ser::SerializeMap> ser::SerializeMap for Items<'_, C> {
+    type Ok = C::Ok;
+    type Error = C::Error;
+
+    #[inline]
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), C::Error> {
+        self.level.guard.trace.begin_item(self.collection);
+        self.level.guard.digest.set(0);
+        self.inner.serialize_key(&self.level.wrap(key))
+    }
+
+    #[inline]
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
+        self.inner.serialize_value(&self.level.wrap(value))?;
+        self.digest = self.digest.wrapping_add(self.level.guard.digest.get());
+        Ok(())
+    }
+
+    #[inline]
+    fn end(self) -> Result<C::Ok, C::Error> {
+        self.level.guard.trace.close_collection(self.collection);
+        self.level.guard.digest.set(mix(self.digest));
+        self.inner.end()
+    }
+}
+
+/// The traits that write the values of a tuple.
+macro_rules! tuples {
+    ($($state:ident: $method:ident;)*) => {$(
         impl<C: ser::$state> ser::$state for Guarded<'_, C> {
             type Ok = C::Ok;
             type Error = C::Error;
 
-            $(
-                #[inline]
-                fn $method<T>(&mut self, $($key: Name,)? value: &T) -> Result<(), C::Error>
-                where
-                    T: Serialize + ?Sized,
-                {
-                    self.inner.$method($($key,)? &self.level.wrap(value))
-                }
-            )*
-
-            $(
-                // Fields are known only by position, so the reader would take the next field's
-                // bytes for this one, and might even succeed.
-                fn $skip(&mut self, key: Name) -> Result<(), C::Error> {
-                    Err(self.level.guard.refuse(Fault::SkippedField(key), C::Error::custom))
-                }
-            )?
+            #[inline]
+            fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
+                self.inner.$method(&self.level.wrap(value))
+            }
 
             #[inline]
             fn end(self) -> Result<C::Ok, C::Error> {
@@ -198,12 +398,55 @@ macro_rules! contents {
     )*};
 }
 
-contents! {
-    SerializeSeq: serialize_element().
-    SerializeMap: serialize_key(), serialize_value().
-    SerializeTuple: serialize_element().
-    SerializeTupleStruct: serialize_field().
-    SerializeTupleVariant: serialize_field().
-    SerializeStruct: serialize_field(key); refusing skip_field.
-    SerializeStructVariant: serialize_field(key); refusing skip_field.
+tuples! {
+    SerializeTuple: serialize_element;
+    SerializeTupleStruct: serialize_field;
+    SerializeTupleVariant: serialize_field;
 }
+
+/// An open struct, or a variant with named fields.
+pub(super) struct Fields<'a, C> {
+    inner: C,
+    level: Level<'a>,
+    type_name: Name,
+    /// Its position in the trace.
+    start: u64,
+    count: usize,
+}
+
+/// The traits that write named fields.
+macro_rules! structs {
+    ($($state:ident)*) => {$(
+        impl<C: ser::$state> ser::$state for Fields<'_, C> {
+            type Ok = C::Ok;
+            type Error = C::Error;
+
+            #[inline]
+            fn serialize_field<T>(&mut self, key: Name, value: &T) -> Result<(), C::Error>
+            where
+                T: Serialize + ?Sized,
+            {
+                self.level.guard.trace.write_field(self.start, self.count, key);
+                self.count += 1;
+                self.inner.serialize_field(key, &self.level.wrap(value))
+            }
+
+            // bincode knows fields only by position, so the reader would take the next field's
+            // bytes for this one.
+            fn skip_field(&mut self, key: Name) -> Result<(), C::Error> {
+                if self.level.guard.is_json {
+                    return self.inner.skip_field(key);
+                }
+                Err(self.level.guard.refuse(Fault::SkippedField(key), C::Error::custom))
+            }
+
+            #[inline]
+            fn end(self) -> Result<C::Ok, C::Error> {
+                self.level.guard.trace.close_struct(self.start, self.type_name, self.count);
+                self.inner.end()
+            }
+        }
+    )*};
+}
+
+structs!(SerializeStruct SerializeStructVariant);

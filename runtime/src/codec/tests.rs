@@ -11,13 +11,22 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::guard::SPARE_ITEMS;
-use super::{CodecError, Json, Limits, decode, encode, json};
+use super::{CHECKSUM, CodecError, Json, Limits, decode_described, encode, json};
+use tasklane_core::internals::Key;
 
 const DEPTH: usize = 128;
 
+/// The value's own bytes, without the checksum of its shape.
 fn encode_within<T: Serialize>(value: &T, depth: usize) -> Result<Vec<u8>, CodecError> {
     let mut out = Vec::new();
-    encode(value, Limits { bytes: usize::MAX, depth }, &mut out).map(|()| out)
+    encode(value, Limits { bytes: usize::MAX, depth }, &mut out)?;
+    out.truncate(out.len() - CHECKSUM);
+    Ok(out)
+}
+
+/// Decodes a value's own bytes, so that no check of its shape hides what the other guards do.
+fn decode<T: DeserializeOwned>(bytes: &[u8], depth: usize) -> Result<T, CodecError> {
+    decode_described(Key { bytes, shape: &[] }, depth)
 }
 
 fn bare<T: Serialize>(value: &T) -> Vec<u8> {
@@ -25,7 +34,9 @@ fn bare<T: Serialize>(value: &T) -> Vec<u8> {
 }
 
 fn round_trip<T: Serialize + DeserializeOwned>(value: &T) -> Result<T, CodecError> {
-    decode(&encode_within(value, DEPTH).unwrap(), DEPTH)
+    let mut out = Vec::new();
+    encode(value, Limits { bytes: usize::MAX, depth: DEPTH }, &mut out).unwrap();
+    super::decode(&out, DEPTH)
 }
 
 #[track_caller]
@@ -36,7 +47,9 @@ fn assert_round_trips<T: Serialize + DeserializeOwned + PartialEq>(value: T) {
 
 #[track_caller]
 fn assert_invalid<T: Debug>(result: Result<T, CodecError>, phrases: &[&str]) {
-    let Err(CodecError::Invalid(message)) = result else { panic!("not invalid: {result:?}") };
+    let Err(CodecError::Invalid(message) | CodecError::OtherShape(message)) = result else {
+        panic!("not invalid: {result:?}")
+    };
     for phrase in phrases {
         assert!(message.contains(phrase), "{message:?} lacks {phrase:?}");
     }
@@ -99,8 +112,8 @@ fn on_a_2_mib_stack(test: impl FnOnce() + Send + 'static) {
 fn the_encoding_is_pinned_and_appended() {
     let mut out = vec![9];
     let value = (300u32, -3i8, Some("hi"), Json([1]));
-    encode(&value, Limits { bytes: 12, depth: 2 }, &mut out).unwrap();
-    assert_eq!(out, b"\x09\xfb\x2c\x01\xfd\x01\x02hi\x03[1]");
+    encode(&value, Limits { bytes: 16, depth: 2 }, &mut out).unwrap();
+    assert_eq!(out, b"\x09\xfb\x2c\x01\xfd\x01\x02hi\x03[1]\x17tz\xac");
 }
 
 #[test]
@@ -118,13 +131,13 @@ fn honest_values_round_trip() {
 #[test]
 fn too_large_reports_the_true_size_and_stops_growing_the_output() {
     let value = (vec![1u8; 10_000], "x".repeat(10_000));
-    let size = bare(&value).len();
+    let size = bare(&value).len() + CHECKSUM;
     let mut out = vec![1, 2, 3];
     for limit in [0, 100, size - 1] {
         let result = encode(&value, Limits { bytes: limit, depth: DEPTH }, &mut out);
         assert_eq!(result, Err(CodecError::TooLarge { size, limit }));
         assert_eq!(out, [1, 2, 3]);
-        assert!(out.capacity() <= 2 * (3 + limit));
+        assert!(out.capacity() <= 2 * (3 + limit + CHECKSUM));
     }
     encode(&value, Limits { bytes: size, depth: DEPTH }, &mut out).unwrap();
     assert_eq!(out.len(), 3 + size);

@@ -3,7 +3,7 @@
 use super::meters::Meters;
 use crate::Member;
 use crate::shared::Shared;
-use tasklane_core::internals::{DownReason, Event};
+use tasklane_core::internals::{self, DownReason, Event};
 
 pub(super) fn note(shared: &Shared, meters: &Meters, event: Event) {
     let node = shared.me.name();
@@ -36,6 +36,22 @@ pub(super) fn note(shared: &Shared, meters: &Meters, event: Event) {
             tracing::info!(node, ?grace, "an operator asked this node to drain");
             shared.view.lock().drain_asked = Some(*grace);
             shared.view_changed.notify_waiters();
+        }
+        Event::Discovered(awaited) => {
+            if !awaited.is_empty() {
+                tracing::warn!(node, ?awaited, "starting without peers that have not answered");
+            }
+            shared.view.lock().discovered = true;
+            shared.view_changed.notify_waiters();
+        }
+        Event::Twins(internals::Shared::Name, twins) => {
+            let name = twins[0].name();
+            let at: Vec<_> = twins.iter().map(|it| it.address().unwrap_or(it.machine())).collect();
+            tracing::warn!(node, name, ?at, "live nodes share a name, and only one gets its keys");
+        }
+        Event::Twins(internals::Shared::Address, twins) => {
+            let address = twins[0].address();
+            tracing::warn!(node, address, ?twins, "live nodes advertise one address");
         }
         Event::StealingOff(problem) => tracing::error!(node, %problem, "stealing is off"),
         _ => {}

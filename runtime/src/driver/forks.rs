@@ -7,7 +7,9 @@ use crate::slots::Attempt;
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane_core::internals::TaskKey;
-use tasklane_core::internals::{Core, Failed, Input, Payload, Promotion, Report, RunId, Survey};
+use tasklane_core::internals::{
+    Core, Failed, Input, Joined, Payload, Promotion, Report, RunId, Survey,
+};
 use tasklane_core::{Cause, Started, Time};
 
 pub(super) struct Forks<'a> {
@@ -63,7 +65,8 @@ impl Forks<'_> {
             _ => Ok(Promotion::Resident(Payload::EMPTY)),
         };
         let promote = |it| {
-            self.core.promote(self.now, attempt.run, child.place(), it).ok_or(Cause::Cancelled)
+            let place = (child.place(), attempt.reruns(child.place()));
+            self.core.promote(self.now, attempt.run, place, it).ok_or(Cause::Cancelled)
         };
         let task = match promotion.map_err(Cause::from).and_then(promote) {
             Ok(task) => task,
@@ -85,15 +88,20 @@ impl Forks<'_> {
         }
     }
 
-    pub fn joined(mut self, task: TaskKey, result: Option<Result<Payload, Box<Failed>>>) {
+    pub fn joined(mut self, task: TaskKey, joined: Joined) {
         let Some((attempt, serial)) = self.shared.promoted.lock().remove(&task.serial()) else {
             return;
         };
         let is_keyed = attempt.family.lock().taken.get(&serial).is_some_and(|it| it.key.is_some());
-        match result {
-            Some(result) => attempt.settle(serial, Settled::Encoded(result)),
-            None if is_keyed => self.promote(&attempt, serial, None),
-            None => attempt.take_back(serial),
+        match joined {
+            Joined::Ended(result) => return attempt.settle(serial, Settled::Encoded(result)),
+            Joined::Lost => attempt.note_lost(serial),
+            Joined::Unstarted => {}
+        }
+        if is_keyed {
+            self.promote(&attempt, serial, None);
+        } else {
+            attempt.take_back(serial);
         }
     }
 }

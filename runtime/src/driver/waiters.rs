@@ -1,13 +1,13 @@
 //! Who waits for each of the core's tasks, and what each counts for in the quota.
 
-use crate::mailbox::{Delivery, Mailbox};
+use crate::mailbox::{Delivery, Encoded, Mailbox};
 use crate::shared::{Command, Shared};
 use crate::{Cause, Progress, Started, Stats, TaskId};
 use metrics::Histogram;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
-use tasklane_core::internals::{Core, Failed, Payload, Resolution, Submission, Table, TaskKey};
+use tasklane_core::internals::{Core, Failed, Resolution, Submission, Table, TaskKey};
 use tasklane_core::{JobProgress, Time};
 use tracing::{Span, field::Empty};
 
@@ -76,11 +76,14 @@ impl Waiters {
         now: Time,
         (mailbox, parent): (&Arc<Mailbox>, &Span),
         template: &Submission,
-        tasks: Vec<(usize, Payload)>,
+        tasks: Vec<Encoded>,
     ) {
         // The core asks users' policies, so no lock is held meanwhile.
-        self.admitted.extend(tasks.into_iter().map(|(index, payload)| {
-            let submission = Submission { payload, ..template.clone() };
+        self.admitted.extend(tasks.into_iter().map(|Encoded { index, payload, branch }| {
+            let mut submission = Submission { payload, ..template.clone() };
+            if let Some(parent) = &mut submission.parent {
+                parent.branch = branch;
+            }
             let bytes = Bytes::Own(submission.size());
             (index, bytes, core.submit(now, submission))
         }));
@@ -214,7 +217,7 @@ impl Drop for Waiters {
         }
         for command in commands {
             let Command::Submit { mailbox, tasks, .. } = command else { continue };
-            self.resolved.extend(tasks.into_iter().map(|(index, _)| {
+            self.resolved.extend(tasks.into_iter().map(|Encoded { index, .. }| {
                 let resolution = Failed::new(Cause::Leaving, Started::No).into();
                 (mailbox.clone(), usize::MAX, Delivery { index, resolution })
             }));

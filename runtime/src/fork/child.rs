@@ -1,8 +1,9 @@
 //! A fork that has not started, with and without its type.
 
 use crate::codec::Limits;
-use crate::error::{outcome, typed};
-use crate::task::{encode, kind};
+use crate::encoding::encode;
+use crate::error::outcome;
+use crate::task::kind;
 use crate::{Cause, Context, Error, NoError, Started, Task};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -16,6 +17,8 @@ pub(super) type Encoded = Result<Payload, Box<Failed>>;
 /// A fork as its deque and the driver have it.
 pub(crate) trait Child: Any + Send {
     fn place(&self) -> Place;
+
+    fn place_mut(&mut self) -> &mut Place;
 
     /// Its type, if it can leave the node.
     fn kind(&self) -> Option<&'static Kind>;
@@ -32,6 +35,7 @@ pub(super) trait Forkable: Send + Sized + 'static {
     type Error: Send + 'static;
 
     fn place(&self) -> Place;
+    fn place_mut(&mut self) -> &mut Place;
     fn start(self, cx: Context) -> Body<Self::Output, Self::Error>;
     fn decode(result: Encoded, depth: usize) -> Result<Self::Output, Error<Self::Error>>;
 
@@ -52,6 +56,10 @@ impl<T: Task> Forkable for Typed<T> {
 
     fn place(&self) -> Place {
         self.1
+    }
+
+    fn place_mut(&mut self) -> &mut Place {
+        &mut self.1
     }
 
     #[inline]
@@ -86,16 +94,17 @@ impl<F: Future<Output: Send> + Send + 'static> Forkable for Local<F> {
         self.1
     }
 
+    fn place_mut(&mut self) -> &mut Place {
+        &mut self.1
+    }
+
     fn start(self, _: Context) -> Body<F::Output, NoError> {
         Box::pin(self.0.map(Ok))
     }
 
     /// Its value never comes encoded.
-    fn decode(result: Encoded, depth: usize) -> Result<F::Output, Error<NoError>> {
-        Err(typed(
-            result.err().unwrap_or_else(|| Failed::new(Cause::Cancelled, Started::Yes)),
-            depth,
-        ))
+    fn decode(result: Encoded, _: usize) -> Result<F::Output, Error<NoError>> {
+        Err(Error::of(result.err().unwrap_or_else(|| Failed::new(Cause::Cancelled, Started::Yes))))
     }
 }
 
@@ -111,6 +120,10 @@ pub(super) async fn caught<O, E>(body: impl Future<Output = Result<O, E>>) -> Re
 impl<F: Forkable> Child for F {
     fn place(&self) -> Place {
         Forkable::place(self)
+    }
+
+    fn place_mut(&mut self) -> &mut Place {
+        Forkable::place_mut(self)
     }
 
     fn kind(&self) -> Option<&'static Kind> {

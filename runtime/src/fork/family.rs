@@ -14,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 use tasklane_core::Keys;
-use tasklane_core::internals::{ForkDeque, Report, TaskKey};
+use tasklane_core::internals::{ForkDeque, Place, Report, Reruns, TaskKey};
 
 /// How a fork ended that ran away from its join.
 pub(crate) enum Settled {
@@ -39,6 +39,7 @@ pub(crate) struct Taken {
 pub(crate) struct Family {
     pub deque: ForkDeque<Box<dyn Child>>,
     pub taken: BTreeMap<u64, Taken>,
+    reruns: Reruns,
     /// A strand runs one of the forks while the body waits for another.
     helping: bool,
 }
@@ -76,6 +77,23 @@ impl Attempt {
         let waker = taken.waker.take();
         drop(family);
         waker.into_iter().for_each(Waker::wake);
+    }
+
+    fn own_reruns(&self) -> &[u32] {
+        self.extras().map_or(&[], |extras| &extras.reruns)
+    }
+
+    /// What the fork at `place` adds to its root's fencing token.
+    pub(crate) fn reruns(&self, place: Place) -> Vec<u32> {
+        self.family.lock().reruns.of(place, self.own_reruns()).to_vec()
+    }
+
+    /// A fork was lost with its thief, so its next run needs a higher fencing token.
+    pub(crate) fn note_lost(&self, serial: u64) {
+        let Family { taken, reruns, .. } = &mut *self.family.lock();
+        if let Some(child) = taken.get_mut(&serial).and_then(|taken| taken.child.as_mut()) {
+            *child.place_mut() = reruns.lost(child.place(), self.own_reruns());
+        }
     }
 
     /// Puts a fork that has come home back on the deque.

@@ -8,11 +8,10 @@ pub(crate) use child::Child;
 pub(crate) use family::{Family, Settled, discard};
 pub use join::Fork;
 
-use crate::task::encode;
+use crate::encoding::encode_key;
 use crate::{Context, NoError, Task};
 use child::{Local, Typed};
 use serde::Serialize;
-use tasklane_core::Keys;
 
 impl Context {
     /// Makes `task` a child that an idle slot or node may steal. If none does, it runs here when it
@@ -62,7 +61,7 @@ impl Context {
         key: &K,
         task: T,
     ) -> Fork<T::Output, T::Error> {
-        let key = encode("a key", key, self.limits()).map(|key| Some(Keys::from_iter([key])));
+        let key = encode_key(key, self.limits()).map(Some);
         Fork::queue(self, |place| Typed(task, place), key.map_err(Into::into))
     }
 

@@ -1,7 +1,7 @@
 //! A map: what it emits is combined, and sorted into runs on a tape that its worker then holds.
 
-use super::MapReduce;
 use super::store::Tape;
+use super::{MapReduce, partition};
 use crate::Context;
 use crate::codec::Limits;
 use crate::record::{ALLOCATION, ends, put_record};
@@ -11,7 +11,7 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::mem::needs_drop;
 use std::sync::Arc;
-use tasklane_core::internals::{Fault, Mapped, Payload, Report, stable_hash};
+use tasklane_core::internals::{Fault, Mapped, Payload, Report};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Takes a mapper's keys and values.
@@ -130,7 +130,7 @@ impl<J: MapReduce> Sorter<J> {
         let start = self.records.len();
         let encoded = put_record(&key, value, self.limits, &mut self.records)?;
         let heap = if needs_drop::<J::Key>() { encoded.len() + ALLOCATION } else { 0 };
-        let partition = (stable_hash(&self.records[encoded]) % u64::from(self.partitions)) as u32;
+        let partition = partition::of(&key, self.partitions);
         let limit = u32::MAX as usize;
         let at = start.try_into().map_err(|_| Fault::TooLarge { size: start, limit })?;
         self.entries.push(Entry { partition, key, start: at });

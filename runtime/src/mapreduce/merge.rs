@@ -1,8 +1,9 @@
 //! Records in sorted runs, and the merge that reads several runs as one.
 
 use super::store::{BLOCK, Tape};
+use crate::encoding::Decoder;
 use crate::record::{HEADER, ends};
-use crate::task::decode;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -84,13 +85,13 @@ pub(super) struct Merge<'a, K> {
     /// The cursor that is at a record of the present key, and whether that has been given out.
     current: Option<(usize, bool)>,
     key_bytes: Vec<u8>,
-    depth: usize,
+    decoder: Decoder,
 }
 
-impl<'a, K: Ord + DeserializeOwned> Merge<'a, K> {
-    pub fn new(cursors: impl Iterator<Item = Cursor<'a>>, depth: usize) -> Result<Self, Fault> {
+impl<'a, K: Ord + Serialize + DeserializeOwned> Merge<'a, K> {
+    pub fn new(cursors: impl Iterator<Item = Cursor<'a>>, decoder: Decoder) -> Result<Self, Fault> {
         let (cursors, heap) = (cursors.collect(), BinaryHeap::new());
-        let mut merge = Self { cursors, heap, current: None, key_bytes: Vec::new(), depth };
+        let mut merge = Self { cursors, heap, current: None, key_bytes: Vec::new(), decoder };
         for place in 0..merge.cursors.len() {
             if merge.cursors[place].advance()? {
                 merge.enter(place)?;
@@ -100,7 +101,7 @@ impl<'a, K: Ord + DeserializeOwned> Merge<'a, K> {
     }
 
     fn enter(&mut self, place: usize) -> Result<(), Fault> {
-        let key = decode("a key", self.cursors[place].key(), self.depth);
+        let key = self.decoder.decode("a key", self.cursors[place].key());
         self.heap.push(Reverse((key.map_err(Fault::Undecodable)?, place)));
         Ok(())
     }

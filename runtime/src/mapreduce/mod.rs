@@ -7,6 +7,7 @@
 mod emitter;
 pub(crate) mod folder;
 mod merge;
+mod partition;
 mod reducer;
 pub(crate) mod store;
 mod submit;
@@ -19,7 +20,8 @@ pub use tasklane_core::{JobProgress, Partition, Phase};
 pub use text::TextSplit;
 
 use crate::Context;
-use crate::task::{Body, Halt, Registration, decode};
+use crate::encoding::Decoder;
+use crate::task::{Body, Halt, Registration};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::hash::Hash;
@@ -63,7 +65,7 @@ pub trait MapReduce: Serialize + DeserializeOwned + Send + Sync + 'static {
     const VERSION: u32 = 0;
     /// A split or a key of the input.
     type Input: Serialize + DeserializeOwned + Send + 'static;
-    /// What values are grouped by. Equal keys must encode alike, since that picks their partition.
+    /// What values are grouped by. Its `Hash` picks the partition, so equal keys must hash alike.
     type Key: Ord + Hash + Serialize + DeserializeOwned + Send + 'static;
     /// What the mapper emits.
     type Value: Serialize + DeserializeOwned + Send + 'static;
@@ -137,6 +139,10 @@ fn kind<J: MapReduce>() -> &'static Kind {
     const { &Kind { name: J::NAME, version: J::VERSION, check_value: |_, _| Ok(()) } }
 }
 
+fn decoder<J: MapReduce>(depth: usize) -> Decoder {
+    Decoder { kind: kind::<J>(), depth }
+}
+
 pub(crate) fn registration<J: MapReduce>() -> Registration {
     Registration { kind: kind::<J>(), prepare: prepare::<J> }
 }
@@ -146,17 +152,13 @@ fn prepare<J: MapReduce>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
     let step = extras.and_then(|extras| Step::decode(&extras.step));
     let step =
         step.ok_or_else(|| Fault::Undecodable(format!("the task: {:?} is a job here", J::NAME)))?;
-    let job = Arc::new(decode::<J>("the job", bytes, limits.depth).map_err(Fault::Undecodable)?);
+    let decoder = decoder::<J>(limits.depth);
+    let job = Arc::new(decoder.decode::<J>("the job", bytes).map_err(Fault::Undecodable)?);
     let inputs = match &step {
-        Step::Map { split: Some(split), .. } => {
-            vec![decode("a split", split, limits.depth).map_err(Fault::Undecodable)?]
-        }
-        _ => {
-            let keys = extras.into_iter().flat_map(|extras| extras.keys.iter());
-            let keys = keys.map(|key| decode("a key", key, limits.depth));
-            keys.collect::<Result<_, _>>().map_err(Fault::Undecodable)?
-        }
+        Step::Map { split: Some(split), .. } => decoder.decode("a split", split).map(|it| vec![it]),
+        _ => extras.map_or(Ok(Vec::new()), |extras| decoder.keys(&extras.keys)),
     };
+    let inputs = inputs.map_err(Fault::Undecodable)?;
     Ok(Box::pin(async move {
         let value = match step {
             Step::Map { partitions, .. } => emitter::map(job, inputs, partitions, &cx).await,
@@ -164,6 +166,6 @@ fn prepare<J: MapReduce>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
                 reducer::reduce(job, partition, writes, runs, &cx).await
             }
         };
-        Halt::exit(value, "the job's error", limits)
+        Halt::exit(value, limits)
     }))
 }

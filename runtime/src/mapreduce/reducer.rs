@@ -2,10 +2,10 @@
 
 use super::merge::{Cursor, Merge};
 use super::store::{BLOCK, Tape};
-use super::{MapReduce, Partition};
+use super::{MapReduce, Partition, decoder, partition};
 use crate::Context;
 use crate::record::put_record;
-use crate::task::{Halt, decode};
+use crate::task::Halt;
 use futures_util::{StreamExt, stream};
 use std::ops::Range;
 use std::sync::Arc;
@@ -47,7 +47,7 @@ pub(super) async fn reduce<J: MapReduce>(
     let reduce = move || {
         let runs = segments.iter().scan(0, |end, it| Some(*end..(*end += it.len, *end).1));
         let (tape, runs) = narrow::<J>(append(tape, batch)?.seal()?, runs.collect(), &lent)?;
-        fold(&*job, merge(&tape, &runs, &lent)?, writes.then_some(partition), &lent)
+        fold(&*job, merge::<J>(&tape, &runs, &lent)?, partition, writes, &lent)
     };
     Ok(Reduced::Done(cx.blocking(reduce).await?).encode())
 }
@@ -57,12 +57,13 @@ fn append(mut tape: Tape, chunks: Vec<Payload>) -> Result<Tape, Fault> {
     Ok(tape)
 }
 
-fn merge<'a, K: Ord + serde::de::DeserializeOwned>(
+fn merge<'a, J: MapReduce>(
     tape: &'a Tape,
     runs: &[Range<u64>],
     cx: &Context,
-) -> Result<Merge<'a, K>, Fault> {
-    Merge::new(runs.iter().map(|run| Cursor::on_tape(tape, run.clone())), cx.limits().depth)
+) -> Result<Merge<'a, J::Key>, Fault> {
+    let cursors = runs.iter().map(|run| Cursor::on_tape(tape, run.clone()));
+    Merge::new(cursors, decoder::<J>(cx.limits().depth))
 }
 
 /// Merges runs into longer ones until the attempt's memory has a buffer for each.
@@ -77,7 +78,7 @@ fn narrow<J: MapReduce>(
     while runs.len() > fan_in && runs.iter().map(buffer).sum::<usize>() > space {
         let (mut next, mut longer) = (Tape::new(store.clone()), Vec::new());
         for group in runs.chunks(fan_in) {
-            let (start, mut merge) = (next.len(), merge::<J::Key>(&tape, group, cx)?);
+            let (start, mut merge) = (next.len(), merge::<J>(&tape, group, cx)?);
             while let Some(key) = merge.next_key() {
                 while let Some(cursor) = merge.next_record(&key)? {
                     next.append(cursor.record())?;
@@ -95,20 +96,22 @@ fn go_on<E>(cx: &Context) -> Result<(), Halt<E>> {
     if cx.is_cancelled() { Err(Halt::Stopped) } else { Ok(()) }
 }
 
-/// Reduces every key. Returns the encoded outputs, unless they are written as this partition.
+/// Reduces every key. Returns the encoded outputs, unless the job `writes` them.
 fn fold<J: MapReduce>(
     job: &J,
     mut merge: Merge<'_, J::Key>,
-    written_as: Option<Partition>,
+    partition: Partition,
+    writes: bool,
     cx: &Context,
 ) -> Result<Vec<u8>, Halt<J::Error>> {
-    let mut writer = written_as.map(|it| job.writer(it, cx)).transpose().map_err(Halt::Error)?;
+    let mut writer = writes.then(|| job.writer(partition, cx)).transpose().map_err(Halt::Error)?;
     let (limits, mut results) = (cx.limits(), Vec::new());
+    let decoder = decoder::<J>(limits.depth);
     while let Some(key) = merge.next_key() {
+        partition::check(&key, partition, J::NAME)?;
         let mut next = || -> Result<Option<J::Value>, Halt<J::Error>> {
             go_on(cx)?;
-            let value =
-                merge.next_record(&key)?.map(|it| decode("a value", it.value(), limits.depth));
+            let value = merge.next_record(&key)?.map(|it| decoder.decode("a value", it.value()));
             Ok(value.transpose().map_err(Fault::Undecodable)?)
         };
         let mut halt = None;

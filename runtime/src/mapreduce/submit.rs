@@ -1,17 +1,18 @@
 //! Describing a job, and collating its results on its owner.
 
 use super::merge::{Cursor, Merge};
-use super::{JobProgress, MapReduce, kind};
+use super::{JobProgress, MapReduce, decoder, kind};
+use crate::encoding::{KeyEncoder, encode};
 use crate::error::typed;
 use crate::mailbox::Receiver;
-use crate::task::{decode, encode};
 use crate::{Cause, Error, Executor, Limit, Started};
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use tasklane_core::internals::{Fault, JobPlan, MAX_SPLITS, Payload, Spread, panic_message};
+use tasklane_core::internals::{Fault, JobPlan, Key, MAX_SPLITS, Payload, Spread, panic_message};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Describes a job. It starts at [`collect`](Self::collect), [`collate`](Self::collate) or
 /// [`write`](Self::write).
@@ -20,6 +21,8 @@ pub struct JobBuilder<J> {
     executor: Executor,
     /// The encoded job and its plan, or why it will be refused.
     described: Result<(Payload, JobPlan), Cause>,
+    /// Of the job and its inputs, if a task submits it.
+    digests: [u64; 2],
     job: PhantomData<fn() -> J>,
 }
 
@@ -33,7 +36,12 @@ impl Executor {
     pub fn map_reduce<J: MapReduce>(&self, job: J) -> JobBuilder<J> {
         let encoded = encode("the job", &job, self.origin.shared().limits);
         let described = encoded.map(|job| (job, JobPlan::default())).map_err(Cause::from);
-        JobBuilder { executor: self.with_default_failover(), described, job: PhantomData }
+        JobBuilder {
+            executor: self.with_default_failover(),
+            described,
+            digests: [self.origin.digest(&job), 0],
+            job: PhantomData,
+        }
     }
 }
 
@@ -64,16 +72,22 @@ impl<J: MapReduce> JobBuilder<J> {
 
     fn inputs(mut self, inputs: impl Iterator<Item = J::Input>, by_key: bool) -> Self {
         let shared = self.executor.origin.shared();
-        let (what, limit) =
-            (if by_key { "a key" } else { "a split" }, shared.settings.max_task_bytes);
-        let mut size = 0;
-        let encoded = inputs.map(|input| {
-            let bytes = encode(what, &input, shared.limits)?;
-            size += bytes.len() + 4;
-            (size <= limit).then_some(bytes).ok_or(Cause::LimitReached(Limit::TaskBytes(limit)))
+        let (mut encoder, limit) = (KeyEncoder::new(shared.limits), shared.settings.max_task_bytes);
+        let mut digest = u64::from(by_key);
+        let encoded = { inputs }.try_for_each(|input| {
+            if by_key {
+                encoder.push(&input)?;
+            } else {
+                let bytes = &encode("a split", &input, shared.limits)?;
+                encoder.keys.push(Key { bytes, shape: &[] });
+            }
+            digest = xxh3_64_with_seed(&self.executor.origin.digest(&input).to_le_bytes(), digest);
+            let fits = encoder.keys.size() <= limit;
+            fits.then_some(()).ok_or(Cause::LimitReached(Limit::TaskBytes(limit)))
         });
+        self.digests[1] = digest;
         self.described = self.described.and_then(|(job, mut plan)| {
-            (plan.inputs, plan.by_key) = (encoded.collect::<Result<_, _>>()?, by_key);
+            (plan.inputs, plan.by_key) = (encoded.map(|()| encoder.keys.finish())?, by_key);
             Ok((job, plan))
         });
         self
@@ -130,11 +144,12 @@ impl<J: MapReduce> JobBuilder<J> {
         writes: bool,
         collator: impl FnOnce(Results<'_, J>, JobProgress) -> Result<T, J::Error> + Send + 'a,
     ) -> JobHandle<'a, J, T> {
+        let digest = self.digests[0].rotate_left(1) ^ self.digests[1] ^ u64::from(writes);
         let described = self.described.map(|(job, mut plan)| {
             plan.writes = writes;
             (Spread::Job(Arc::new(plan)), job)
         });
-        let receiver = self.executor.send_encoded(kind::<J>(), described);
+        let receiver = self.executor.send_encoded(kind::<J>(), described, Some(digest));
         JobHandle { receiver, collator: Some(Box::new(collator)) }
     }
 }
@@ -173,16 +188,16 @@ impl<J: MapReduce, T> JobHandle<'_, J, T> {
     }
 
     fn collate(&mut self, partitions: Vec<Payload>) -> Result<Result<T, J::Error>, Fault> {
-        let (collator, depth) = (self.collator.take(), self.receiver.shared().limits.depth);
-        let collator = collator.expect("a job has one result");
+        let decoder = decoder::<J>(self.receiver.shared().limits.depth);
+        let collator = self.collator.take().expect("a job has one result");
         let cursors = partitions.into_iter().map(|bytes| Cursor::on_bytes(bytes.to_vec()));
-        let (mut merge, mut fault) = (Merge::new(cursors, depth)?, None);
+        let (mut merge, mut fault) = (Merge::new(cursors, decoder)?, None);
         let mut next = || {
             let Some(key) = merge.next_key() else { return Ok(None) };
             let record = merge.next_record(&key)?.expect("a key has a record");
-            let output = decode("an output", record.value(), depth).map_err(Fault::Undecodable)?;
+            let output = decoder.decode("an output", record.value()).map_err(Fault::Undecodable)?;
             let twice =
-                || Fault::Undecodable("the outputs: two equal keys encode differently".into());
+                || Fault::Undecodable("the outputs: two equal keys hash differently".into());
             merge.next_record(&key)?.is_none().then_some(Some((key, output))).ok_or_else(twice)
         };
         let results = std::iter::from_fn(|| next().unwrap_or_else(|it| (fault = Some(it), None).1));
@@ -198,7 +213,7 @@ impl<J: MapReduce, T> Future for JobHandle<'_, J, T> {
         let delivery =
             ready!(self.receiver.poll_next(cx)).expect("a handle was polled after its end");
         let (depth, resolution) = (self.receiver.shared().limits.depth, delivery.resolution);
-        resolution.result.map_err(|failed| typed(failed, depth))?;
+        resolution.result.map_err(|failed| typed(failed, decoder::<J>(depth)))?;
         let partitions = resolution.part.map(|part| part.results).unwrap_or_default();
         let total = catch_unwind(AssertUnwindSafe(|| self.collate(partitions)));
         Poll::Ready(match total.unwrap_or_else(|it| Err(Fault::Panicked(panic_message(&*it)))) {

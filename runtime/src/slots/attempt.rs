@@ -11,7 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::task::Waker;
 use tasklane_core::Progress;
-use tasklane_core::internals::{Assignment, Extras, Feed, Payload, Report, RunId, Segment};
+use tasklane_core::internals::{
+    Assignment, Checkpoint, ChildNames, Extras, Feed, Payload, Report, RunId, Segment,
+};
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) struct Attempt {
@@ -19,8 +21,10 @@ pub(crate) struct Attempt {
     pub run: RunId,
     pub assignment: Assignment,
     pub family: Mutex<Family>,
-    /// Numbers the forks and generators of a task that is no fork.
-    pub ordinal: AtomicU64,
+    /// Number the forks, and the generators, of a task that is no fork.
+    pub forks: AtomicU64,
+    pub generators: AtomicU64,
+    child_names: Mutex<Option<Box<ChildNames>>>,
     pub(super) joins: AtomicU32,
     /// Nobody keeps its checkpoints or reads its progress.
     standalone: bool,
@@ -76,13 +80,18 @@ impl Drop for Blocking {
 
 impl Attempt {
     pub fn new(shared: Arc<Shared>, run: RunId, assignment: Assignment, standalone: bool) -> Self {
-        let (family, ordinal, joins, stopped, control, changed) = Default::default();
+        let (family, generators, child_names, joins, stopped, control, changed) =
+            Default::default();
+        // An aggregator's successor goes on with other records, so its forks are other work.
+        let first_fork = if assignment.is_slotless() { assignment.attempt.number() } else { 0 };
         Self {
             shared,
             run,
             assignment,
             family,
-            ordinal,
+            forks: (u64::from(first_fork) << 40).into(),
+            generators,
+            child_names,
             joins,
             standalone,
             stopped,
@@ -93,6 +102,10 @@ impl Attempt {
 
     pub fn extras(&self) -> Option<&Extras> {
         self.assignment.extras.as_deref()
+    }
+
+    pub fn child_names<T>(&self, with: impl FnOnce(&mut ChildNames) -> T) -> T {
+        with(self.child_names.lock().get_or_insert_default())
     }
 
     /// What both this node and the owner take.
@@ -211,7 +224,7 @@ impl Attempt {
     }
 
     /// Sends checkpoints one at a time. Returns whether the owner confirmed this one.
-    pub async fn save(&self, state: Payload) -> bool {
+    pub async fn save(&self, checkpoint: impl FnOnce() -> Checkpoint) -> bool {
         if self.standalone {
             return !self.is_stopped();
         }
@@ -224,7 +237,7 @@ impl Attempt {
         if !my_turn.await {
             return false;
         }
-        self.shared.report(self.run, Report::Checkpoint(state));
+        self.shared.report(self.run, Report::Checkpoint(Box::new(checkpoint())));
         self.until(|this| this.control.lock().saved > earlier).await
     }
 

@@ -13,6 +13,7 @@ use std::time::Duration;
 use tasklane_core::Time;
 use tasklane_core::internals::RunId;
 use tasklane_core::internals::{Assignment, Batcher, Chore, Entry, Exit, Feed, Ledger, Report};
+use tasklane_core::internals::{Decoded, stable_hash};
 
 pub(super) struct AggregatorBody {
     book: u64,
@@ -47,7 +48,12 @@ impl Machine {
         let (book, partitions) = (it.book, spec.aggregator.as_ref().map_or(1, |it| it.partitions));
         let decode = |bytes: &mut &[u8]| {
             let (number, _): (u64, Bytes) = take(bytes).ok_or("a chunk is cut short")?;
-            Ok::<_, &str>((out.stage.books.partition(book, key_of(number), partitions), number))
+            let partition = out.stage.books.partition(book, key_of(number), partitions);
+            Ok::<_, &str>(Decoded {
+                partition,
+                key: stable_hash(&[key_of(number)]),
+                record: number,
+            })
         };
         it.batcher.feed(now, feed, decode).expect("the core delivers what was sent");
         self.do_chores(run, out);
@@ -95,12 +101,19 @@ impl Machine {
                         .at(out.time.now + spec.work, Due::On(boot, Job::Written(run, partition)));
                     continue;
                 }
+                Some(Chore::Relocate(partition)) => {
+                    let partitions = spec.aggregator.as_ref().map_or(1, |it| it.partitions);
+                    let (book, books) = (it.book, &out.stage.books);
+                    it.batcher
+                        .relocate(partition, |it| books.partition(book, key_of(*it), partitions));
+                    continue;
+                }
                 Some(Chore::Close(partition)) => {
                     it.batcher.closed(partition);
                     continue;
                 }
                 Some(Chore::Commit) => {
-                    Report::Checkpoint(encode(&(&it.summary, it.batcher.ledger())))
+                    Report::Checkpoint(Box::new(encode(&(&it.summary, it.batcher.ledger())).into()))
                 }
                 Some(Chore::Report(report)) => report,
                 Some(Chore::Finish) => {

@@ -6,7 +6,8 @@ use super::producers::Producers;
 use super::slots::Slots;
 use super::steps::{self, Outputs};
 use super::timeline::{Boot, Due, Job, Timeline};
-use crate::plan::{LABEL, TaskSpec};
+use crate::plan::{Build, LABEL, TaskSpec};
+use crate::script::build::{Current, Next};
 use crate::script::sink::Store;
 use crate::script::tree::Branch;
 use crate::script::{self, Role, Script};
@@ -22,7 +23,8 @@ use tasklane_core::internals::TaskKey;
 use tasklane_core::internals::{Config, ConnId, Core, Event, Input, Kind, Options, Output};
 use tasklane_core::internals::{Profile, Report, RunId, SharedPolicy, Spread, Submission};
 
-static KIND: Kind = Kind { name: Script::NAME, version: 0, check_value: |_, _| Ok(()) };
+static KIND: Kind = Kind { name: Script::<Current>::NAME, version: 0, check_value: |_, _| Ok(()) };
+static NEXT: Kind = Kind { version: 1, ..KIND };
 static JOB: Kind = Kind { name: "job", ..KIND };
 pub(super) static TREE: Kind = Kind { name: Branch::NAME, ..KIND };
 static SINK: Kind = Kind { name: Store::NAME, ..KIND };
@@ -60,8 +62,9 @@ pub(super) struct Machine {
 impl Machine {
     pub fn new(boot: Boot, out: &mut Outside) -> Self {
         let (plan, node) = (&out.stage.plan, boot.0);
-        let (spec, name) = (&plan.nodes[node], Who::Node(node).to_string());
+        let (spec, name) = (&plan.nodes[node], plan.name_of(node));
         let mut profile = Profile::default();
+        profile.is_named = true;
         profile.address = (!spec.dial_only).then(|| name.clone());
         (profile.site, profile.rack) = (spec.site.to_string(), spec.rack.to_string());
         (profile.machine, profile.name, profile.slots) = (name.clone(), name, spec.slots.into());
@@ -76,13 +79,20 @@ impl Machine {
             .as_ref()
             .map_or_else(|| spec.queue.policy(), |make| make());
         let mut config = Config::new(profile, queue, out.time.rng.next_u64());
-        config.kinds.extend([&KIND, &JOB, &TREE, &SINK].into_iter().filter(|_| !spec.unregistered));
+        let versions: &[_] = match spec.build {
+            // Shapes are the codec's business, which this engine does not run.
+            Build::Current | Build::SwappedFields | Build::InsertedVariant => &[&KIND],
+            Build::NextVersion => &[&NEXT],
+            Build::BothVersions => &[&KIND, &NEXT],
+        };
+        let kinds = versions.iter().copied().chain([&JOB, &TREE, &SINK]);
+        config.kinds.extend(kinds.filter(|_| !spec.unregistered));
         config.steal =
             Some(out.simulator.policies.steal.as_ref().map_or_else(|| spec.steal(), |make| make()));
         if spec.aggregator_memory > 0 {
             config.settings.aggregator_memory = spec.aggregator_memory as usize;
         }
-        config.settings.peers = plan.peers_of(node, plan.nodes.len());
+        config.settings.peers = out.stage.peers_of(node);
         config.settings.failure_timeout = plan.failure_timeout;
         config.settings.placement_timeout = plan.placement_timeout();
         config.settings.min_members = spec.min_members.max(1).into();
@@ -207,8 +217,17 @@ impl Machine {
             (options.filter, options.priority) = (spec.filter(), spec.priority);
             options.stealable = spec.stealable;
             (options.timeout, options.attempt_timeout) = (spec.timeout, spec.attempt_timeout);
-            let (payload, options) = (script::encode(&Script::new(role, &spec)), Arc::new(options));
-            Submission { kind: &KIND, payload, options, spread: Spread::One, parent: None }
+            let (kind, payload) = match out.stage.plan.nodes[self.boot.0].build.submits_next(role) {
+                true => (&NEXT, script::encode(&Script::<Next>::new(role, 0, &spec))),
+                false => (&KIND, script::encode(&Script::<Current>::new(role, 0, &spec))),
+            };
+            Submission {
+                kind,
+                payload,
+                options: Arc::new(options),
+                spread: Spread::One,
+                parent: None,
+            }
         });
         let mut submission = template.clone();
         let mut book = None;
@@ -226,7 +245,7 @@ impl Machine {
                 (submission.kind, submission.payload) =
                     (&TREE, script::encode(&Branch::root(role, tree)));
             }
-            Waiter::Parent(run) => submission.parent = Some(run),
+            Waiter::Parent(run) => submission.parent = Some(run.into()),
             Waiter::Plan(..) if spec.broadcast => submission.spread = Spread::Broadcast,
             Waiter::Plan(_, nth) if spec.keys > 0 => {
                 submission.spread = Spread::Keys(

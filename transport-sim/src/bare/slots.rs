@@ -7,7 +7,8 @@ use super::steps::StepBody;
 use super::timeline::{Due, Job};
 use super::trees::{Fork, TreeBody};
 use crate::plan::{Ending, TaskSpec};
-use crate::script::{self, Role, Script};
+use crate::script::{self, Role};
+use crate::stage::Posting;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use tasklane::{AttemptId, Progress};
@@ -112,6 +113,11 @@ impl Machine {
         let tree = spec.tree.is_some().then(|| TreeBody::new(&assignment));
         let (aggregator, seated) =
             (AggregatorBody::new(&assignment, &spec), !assignment.is_slotless());
+        let is_script = step.is_none() && tree.is_none() && aggregator.is_none();
+        let registered = self.core.me().tasks().nth(assignment.kind as usize).filter(|_| is_script);
+        if let Some(Err(problem)) = registered.map(|it| script::verify(&assignment.payload, it.1)) {
+            out.stage.post(Posting::Untrue(problem));
+        }
         let (failures, ends) = (assignment.extras.map_or(0, |extras| extras.failures), spec.ends);
         let doing = if spec.checkpoint || spec.children > 0 || spec.blocking {
             Doing::FirstHalf
@@ -171,11 +177,15 @@ impl Machine {
             self.climb(run, out);
             return self.pull(out);
         }
-        let value = || script::encode(&Script::value(body.attempt.number(), &body.spec));
+        let value =
+            || script::encode(&(body.attempt.number(), script::padding(body.spec.result_size)));
         let exit = match (body.doing, body.spec.ending(body.failures)) {
             _ if body.stopped => Exit::Stopped,
             (Doing::FirstHalf, _) if body.spec.checkpoint => {
-                let reports = [Report::Progress(Progress::new(1, 2)), Report::Checkpoint(value())];
+                let reports = [
+                    Report::Progress(Progress::new(1, 2)),
+                    Report::Checkpoint(Box::new(value().into())),
+                ];
                 body.doing = Doing::Saving;
                 return self.slots.reports.extend(reports.map(|report| (run, report)));
             }

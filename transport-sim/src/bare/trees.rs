@@ -6,7 +6,7 @@ use super::slots::Doing;
 use crate::script::tree::Branch;
 use crate::script::{encode, take};
 use std::time::Duration;
-use tasklane_core::internals::{Assignment, Exit, Failed, ForkDeque, Input, Payload, Place};
+use tasklane_core::internals::{Assignment, Exit, ForkDeque, Input, Joined, Place};
 use tasklane_core::internals::{Promotion, Report, RunId, Survey, TaskKey};
 use tasklane_core::{Keys, Member, Time};
 
@@ -108,11 +108,15 @@ impl Machine {
 
     fn promote(&mut self, entry: (RunId, u64, Fork), promotion: Promotion, now: Time) {
         // A parent that the core refuses is being stopped.
-        let task = self.core.promote(now, entry.0, entry.2.1, promotion);
+        let task = self.core.promote(now, entry.0, (entry.2.1, Vec::new()), promotion);
         self.slots.promoted.extend(task.map(|task| (task, entry)));
     }
 
-    pub fn joined(&mut self, task: TaskKey, result: Option<Result<Payload, Box<Failed>>>) {
+    pub fn joined(&mut self, task: TaskKey, joined: Joined) {
+        let result = match joined {
+            Joined::Ended(result) => Some(result),
+            Joined::Unstarted | Joined::Lost => None,
+        };
         let (run, serial, fork) = self.slots.promoted.remove(&task).expect("a fork is joined once");
         if result.is_none() && self.key_of(run, &fork.0).is_some() {
             return self.slots.keyed.push((run, serial, fork));

@@ -3,6 +3,7 @@
 //! The parts of them that say what happens in the end are in the stage's review.
 
 mod links;
+mod membership;
 mod outcomes;
 mod scheduling;
 
@@ -46,6 +47,14 @@ pub enum Promise {
     AckIsWritten,
     /// No node panics, and its tables agree with each other and keep their bounds.
     NodeSurvives,
+    /// What a body or a caller reads is what was written, whatever builds the nodes run.
+    ValueIsTrue,
+    /// Work that is done again has its earlier id, and a fencing token of its own.
+    IdsHold,
+    /// What a node submits as it starts sees the cluster that its peers know.
+    ViewIsWhole,
+    /// An address that was only learned links to no node of another cluster.
+    NoStrangers,
 }
 
 impl Promise {
@@ -65,6 +74,10 @@ impl Promise {
         Self::JobIsExact,
         Self::AckIsWritten,
         Self::NodeSurvives,
+        Self::ValueIsTrue,
+        Self::IdsHold,
+        Self::ViewIsWhole,
+        Self::NoStrangers,
     ];
 
     /// Its name, such as `resolves-once`.
@@ -169,6 +182,8 @@ pub(crate) fn check(
         })
     };
     keeps(Promise::ResolvesOnce, outcomes::resolves_once(&step))?;
+    keeps(Promise::NoStrangers, membership::no_strangers(&step))?;
+    keeps(Promise::ViewIsWhole, membership::view_is_whole(&step))?;
     keeps(Promise::NoLateStart, links::no_late_start(&step))?;
     keeps(Promise::AtMostOnce, outcomes::at_most_once(&step))?;
     keeps(Promise::HonestOutcome, outcomes::honest_outcome(&step))?;

@@ -198,12 +198,8 @@ pub(super) fn failover_succeeds(step: &Step) -> Verdict {
             let own = owner.leave_by.is_none().then_some(task.owner);
             for life in open.map(|(life, _)| *life).chain(own) {
                 let eligible = is_eligible(task, &owner.member, &history.lives[life].member);
-                // The history does not have the task's version.
-                let excused = matches!(&failed.cause, Cause::NoEligibleNode(reasons) if reasons.iter().any(|(node, why)| {
-                    *node == history.lives[life].member && matches!(why, tasklane::RuledOut::OtherVersion(_))
-                }));
                 ensure!(
-                    eligible != Some(true) || excused,
+                    eligible != Some(true),
                     "{} found no node, though {} could run it",
                     name(),
                     history.life_name(life)

@@ -11,7 +11,7 @@ use tasklane_core::internals::{Event, Spread};
 /// Whether a task may run on `node`, unless its filter or policy panics when asked, or its filter
 /// contradicts itself.
 pub(super) fn is_eligible(task: &TaskRecord, owner: &Member, node: &Member) -> Option<bool> {
-    Some(is_allowed(task, owner, node)? && node.tasks().any(|(name, _)| name == task.name))
+    Some(is_allowed(task, owner, node)? && node.tasks().any(|it| it == (task.name, task.version)))
 }
 
 /// The same, whether or not the node has the task.

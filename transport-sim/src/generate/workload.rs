@@ -1,6 +1,6 @@
 //! Random clusters and tasks.
 
-use super::{Dice, Faults, Targets, jobs, rack};
+use super::{Dice, Faults, Targets, deploy, jobs, rack};
 use crate::plan::{Ending, Failover, Mapping, NodeSpec, Owner, Queue, TaskSpec, Where};
 use crate::{FaultKind, FaultPlan};
 use std::time::Duration;
@@ -35,6 +35,9 @@ pub enum Workload {
     Rack,
     /// Five nodes and fifty plain tasks a second for a minute, for measuring the simulator.
     Steady,
+    /// Mixed builds, clients that submit as they start, addresses that go to other clusters, and
+    /// nodes with one name and address.
+    Deploy,
 }
 
 /// How likely a group of tasks is to have each feature.
@@ -62,6 +65,7 @@ impl Workload {
         Self::Aggregate,
         Self::Rack,
         Self::Steady,
+        Self::Deploy,
     ];
 
     /// The plan for `seed`, with as many nodes as that picks.
@@ -86,10 +90,17 @@ impl Workload {
         let steps = jobs.map(|job| usize::from(job.splits + job.partitions.max(4))).sum();
         let trees = plan.tasks.iter().filter(|spec| spec.tree.is_some()).count();
         let (nodes, attempts) = (plan.nodes.len(), plan.task_count() + steps + 8 * trees);
-        plan.faults = faults.draw(
-            dice,
-            &Targets { nodes, span, attempts, steps, failure_timeout: plan.failure_timeout },
-        );
+        let targets =
+            Targets { nodes, span, attempts, steps, failure_timeout: plan.failure_timeout };
+        plan.faults = faults.draw(dice, &targets);
+        for parent in plan.tasks.iter_mut().filter(|spec| spec.children > 0) {
+            parent.resumes = dice.chance(0.5);
+        }
+        match self {
+            Self::Deploy => deploy::add(&mut plan, dice, &targets, 0.7),
+            Self::Mixed => deploy::add(&mut plan, dice, &targets, 0.15),
+            _ => {}
+        }
         plan
     }
 
@@ -128,9 +139,8 @@ impl Workload {
             dial_only: varied && node > 0 && dice.chance(0.1),
             unregistered: varied && node > 1 && dice.chance(0.1),
             min_members: quorum as u16,
-            shuffle_memory: 0,
-            aggregator_memory: 0,
             no_stealing: varied && dice.chance(0.1),
+            ..NodeSpec::default()
         }));
         let mut on = |odds: f64| if dice.chance(0.6) { odds } else { 0.0 };
         let mut odds = Odds {

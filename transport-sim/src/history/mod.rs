@@ -34,6 +34,8 @@ pub struct History {
     pub(crate) tasks: Vec<TaskRecord>,
     pub(crate) faults: Vec<FaultRecord>,
     by_id: BTreeMap<NodeId, usize>,
+    /// The latest task whose body was shown each id that is not a task's own.
+    by_shown_id: BTreeMap<TaskId, TaskId>,
     marks: BTreeMap<Mark, u64>,
     pub(crate) now: Duration,
     pub(crate) acks: u64,
@@ -56,7 +58,8 @@ impl History {
         self.tasks.iter().filter(move |task| task.whole() == Some(job))
     }
 
-    /// One task.
+    /// One task. For the [`task_id`](tasklane::Context::task_id) of a child or a step, it is the
+    /// latest that ran under that id.
     pub fn task(&self, id: TaskId) -> Option<&TaskRecord> {
         Some(&self.tasks[self.place_of(id)?])
     }
@@ -107,6 +110,7 @@ impl History {
     }
 
     fn place_of(&self, id: TaskId) -> Option<usize> {
+        let id = if id.branch() == 0 { id } else { *self.by_shown_id.get(&id)? };
         let owner = &self.lives[self.life_of(id.owner())?];
         owner.tasks.get(id.serial() as usize - 1).copied()
     }
@@ -144,6 +148,9 @@ impl History {
             ended: None,
             left: false,
             footprints: Vec::new(),
+            is_stranger: false,
+            has_started: false,
+            known_at_start: Vec::new(),
             queue: "",
             failure_timeout: Duration::ZERO,
             leave_by: None,
@@ -231,6 +238,7 @@ impl History {
                     .filter(|(at, old)| *at + *old <= now + *grace)
                     .or(Some((now, *grace)));
             }
+            Event::Discovered(_) => node.has_started = true,
             Event::GraceEnded => node.grace_ended = true,
             Event::Left => (node.ended, node.left) = (Some(now), true),
             Event::LinkUp(peer) => {
@@ -250,7 +258,17 @@ impl History {
     fn note_task(&mut self, life: usize, event: &Event) {
         let now = self.now;
         match event {
-            Event::Submitted { task, name, payload, options, spread, parent, step, root } => {
+            Event::Submitted {
+                task,
+                name,
+                version,
+                payload,
+                options,
+                spread,
+                parent,
+                step,
+                root,
+            } => {
                 self.add_task(TaskRecord {
                     id: *task,
                     name,
@@ -263,6 +281,7 @@ impl History {
                     root: *root,
                     steals: 0,
                     lost_thieves: Vec::new(),
+                    version: *version,
                     owner: life,
                     payload: payload.clone(),
                     options: options.clone(),
@@ -308,6 +327,7 @@ impl History {
                 };
                 self.change_task(id.task(), |task| task.attempts.push(attempt));
             }
+            Event::Shown(task, shown) => _ = self.by_shown_id.insert(*shown, *task),
             Event::Withdrawn(id) | Event::HandedBack(id) => {
                 self.change(*id, |it| (it.handed_back, it.settled) = (true, Some(now)))
             }

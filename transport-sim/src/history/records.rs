@@ -24,6 +24,12 @@ pub struct Life {
     pub left: bool,
     /// What it took of the machine, about once a second, if it was a real process.
     pub footprints: Vec<Footprint>,
+    /// It is of another cluster, and has a former member's address.
+    pub(crate) is_stranger: bool,
+    /// It has finished looking for its cluster.
+    pub(crate) has_started: bool,
+    /// Lives that its configured peers were linked to as it began, each after such a peer's.
+    pub(crate) known_at_start: Vec<(usize, usize)>,
     pub(crate) queue: &'static str,
     pub(crate) failure_timeout: Duration,
     /// When its earliest grace period runs out.
@@ -94,6 +100,7 @@ pub struct TaskRecord {
     pub steals: u32,
     /// For a root: the nodes with which forks were lost, each with whether it was forgiven.
     pub(crate) lost_thieves: Vec<(Member, bool)>,
+    pub(crate) version: u32,
     pub(crate) owner: usize,
     pub(crate) payload: Payload,
     pub(crate) options: Arc<Options>,

@@ -55,6 +55,12 @@ impl History {
         let attempt = |id: &AttemptId| self.attempt_name(*id);
         match event {
             Event::Began { .. } => "starts".into(),
+            Event::Discovered(awaited) if awaited.is_empty() => "has found its cluster".into(),
+            Event::Discovered(awaited) => format!("stops waiting for {}", awaited.join(", ")),
+            Event::Twins(_, twins) => {
+                format!("finds twins: {}", twins.iter().map(node).collect::<Vec<_>>().join(", "))
+            }
+            Event::Shown(id, shown) => format!("has {} run as {shown}", task(id)),
             Event::LinkUp(peer) => format!("links to {}", node(peer)),
             Event::LinkDown(peer, reason) => format!("ends its link to {}: {reason}", node(peer)),
             Event::Draining(peer) => format!("hears that {} drains", node(peer)),

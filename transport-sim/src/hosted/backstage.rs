@@ -23,7 +23,7 @@ use tokio::time::Instant;
 const BLOCKING: Duration = Duration::from_millis(20);
 const CORES: usize = 2;
 
-pub(super) struct Scene {
+pub(crate) struct Scene {
     pub stage: Stage,
     pub rng: Rng,
     pub bug: Option<Bug>,
@@ -39,7 +39,7 @@ pub(super) struct Scene {
     pub frozen: Vec<usize>,
     pub blocking_takes: Option<Duration>,
     /// The latest spill file of each node.
-    pub disks: BTreeMap<usize, Weak<Disk>>,
+    pub(super) disks: BTreeMap<usize, Weak<Disk>>,
 }
 
 impl Scene {

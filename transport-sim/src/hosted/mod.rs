@@ -12,7 +12,7 @@ use crate::stage::{Order, Power, Stage};
 use crate::{Promise, Run, Who};
 use backstage::Scene;
 use futures_util::future::LocalBoxFuture;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
 use std::rc::Rc;
@@ -56,7 +56,7 @@ pub(crate) trait Cast {
     }
 
     /// Reads the outcomes that have come, and counts the handles that have none yet.
-    fn review(&self, _stage: &mut Stage) {}
+    fn review(&self, _scene: &Mutex<Scene>) {}
 }
 
 type Nodes = Rc<RefCell<Vec<Option<Node>>>>;
@@ -113,15 +113,14 @@ pub(crate) fn run(cast: &dyn Cast, stage: Stage, bug: Option<Bug>) -> Run {
         .ephemeral_ports(8192..=u16::MAX)
         .build();
     for node in 0..count {
-        let (backstage, nodes, peers) =
-            (Backstage { scene: scene.clone(), node }, nodes.clone(), plan.peers_of(node, count));
+        let (backstage, nodes) = (Backstage { scene: scene.clone(), node }, nodes.clone());
         sim.host(Who::Node(node).to_string(), move || {
             let scene = backstage.lock();
             let runs = scene.boots[node] > 0 && scene.stage.weather.power[node] == Power::Running;
+            let (name, peers) = (scene.stage.plan.name_of(node), scene.stage.peers_of(node));
             drop(scene);
-            let described = runs.then(|| {
-                cast.describe(node, Node::builder().name(Who::Node(node)).peers(&peers), &backstage)
-            });
+            let builder = || Node::builder().name(name).peers(peers);
+            let described = runs.then(|| cast.describe(node, builder(), &backstage));
             software(
                 backstage.clone(),
                 described,
@@ -157,11 +156,11 @@ fn direct(sim: &mut turmoil::Sim<'_>, scene: &Mutex<Scene>, nodes: &Nodes, cast:
     guard.stage.set_time(sim.elapsed());
     let (mut orders, mut changed) = (Vec::new(), !std::mem::take(&mut guard.frozen).is_empty());
     if guard.stage.is_quiet() && guard.stage.next_due() <= sim.elapsed() {
-        cast.review(&mut guard.stage);
+        MutexGuard::unlocked(&mut guard, || cast.review(scene));
     }
     while guard.stage.advance(|node| nodes.borrow()[node].as_ref().map(Node::stats), &mut orders) {
         for order in orders.drain(..) {
-            cast.obey(order, &nodes.borrow());
+            MutexGuard::unlocked(&mut guard, || cast.obey(order, &nodes.borrow()));
             match order {
                 Order::Start(node) | Order::Kill(node) => {
                     let boot = (node, guard.boots[node]);
@@ -170,9 +169,7 @@ fn direct(sim: &mut turmoil::Sim<'_>, scene: &Mutex<Scene>, nodes: &Nodes, cast:
                     }
                     guard.boots[node] += u32::from(matches!(order, Order::Start(_)));
                     nodes.borrow_mut()[node] = None;
-                    parking_lot::MutexGuard::unlocked(&mut guard, || {
-                        sim.bounce(Who::Node(node).to_string())
-                    });
+                    MutexGuard::unlocked(&mut guard, || sim.bounce(Who::Node(node).to_string()));
                 }
                 Order::Leave(node, grace) => {
                     nodes.borrow()[node].iter().for_each(|node| drop(node.leave(grace)))

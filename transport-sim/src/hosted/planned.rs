@@ -1,12 +1,13 @@
 //! A plan's own nodes and tasks, under turmoil.
 
-use super::{Backstage, Cast, TICK};
+use super::{Backstage, Cast, Scene, TICK};
 use crate::script;
 use crate::script::user::{Outcome, aggregate, describe, submit};
 use crate::stage::{Order, Stage};
 use crate::{FaultPlan, Run, Simulator};
 use futures_util::future::{LocalBoxFuture, select};
 use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -67,7 +68,7 @@ impl Cast for Planned {
                     .or_insert_with(|| script::configure(&node.executor(), spec));
                 let outcome = match spec.aggregator {
                     Some(_) => self.aggregate((node.clone(), executor.clone()), group),
-                    None => submit(executor, group, nth, spec),
+                    None => submit(node, executor, group, nth),
                 };
                 held.handles.insert((group, nth), outcome);
             }
@@ -86,15 +87,15 @@ impl Cast for Planned {
         errands.for_each_concurrent(None, |errand| errand).boxed_local()
     }
 
-    fn review(&self, stage: &mut Stage) {
-        stage.counts.handles.fill(0);
+    fn review(&self, scene: &Mutex<Scene>) {
+        scene.lock().stage.counts.handles.fill(0);
         for (node, held) in &mut *self.held.borrow_mut() {
             held.handles.retain(|(group, _), outcome| {
                 let Some(checked) = outcome.now_or_never() else { return true };
-                stage.judge(*group, checked);
+                scene.lock().stage.judge(*group, checked);
                 false
             });
-            stage.counts.handles[*node] = held.handles.len();
+            scene.lock().stage.counts.handles[*node] = held.handles.len();
         }
     }
 }

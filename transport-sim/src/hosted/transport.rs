@@ -48,7 +48,7 @@ impl Transport for SimTransport {
     type Listener = (TcpListener, Backstage);
 
     fn address(&self) -> Option<String> {
-        self.listens.then(|| Who::Node(self.backstage.node).to_string())
+        self.listens.then(|| self.backstage.lock().stage.plan.name_of(self.backstage.node))
     }
 
     fn listen(&mut self) -> io::Result<Self::Listener> {

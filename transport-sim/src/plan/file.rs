@@ -114,6 +114,16 @@ impl Step {
     }
 }
 
+impl NodeSpec {
+    fn check(&self, node: usize, plan: &FaultPlan) -> Result<(), String> {
+        require(
+            !self.reused || (plan.gossip && node > 0),
+            "`reused` needs an address that is in nobody's peers: set `gossip`, and spare n0",
+        )?;
+        require(self.twin_of.is_none_or(|it| it.0 < node), "`twin_of` must name an earlier node")
+    }
+}
+
 impl TaskSpec {
     fn check(&self, nodes: usize) -> Result<(), String> {
         require(self.owner.0 < nodes, format_args!("`owner` is not among the {nodes} `nodes`"))?;
@@ -130,6 +140,7 @@ impl TaskSpec {
             self.job.is_none() || (self.keys, self.children, self.broadcast) == (0, 0, false),
             "`job` does not go with `keys`, `children` or `broadcast`",
         )?;
+        require(!self.at_start || self.count == 1, "`at_start` does not go with `count`")?;
         let is_plain = (&self.job, &self.tree, self.children, self.ends, self.keys, self.broadcast)
             == (&None, &None, 0, Ending::Value, 0, false);
         require(
@@ -226,6 +237,7 @@ impl FromStr for FaultPlan {
                 node.span(),
                 require(fits, "`shuffle_memory` or `aggregator_memory` is below 1024"),
             )?;
+            at(node.span(), node.get_ref().check(plan.nodes.len(), &plan))?;
             plan.nodes.push(node.into_inner());
         }
         for task in file.tasks {

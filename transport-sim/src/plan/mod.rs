@@ -119,9 +119,16 @@ impl FaultPlan {
     }
 
     pub(crate) fn peers_of(&self, node: usize, nodes: usize) -> Vec<String> {
-        let listens = |peer: &usize| self.nodes.get(*peer).is_none_or(|spec| !spec.dial_only);
+        let has_address = |spec: &NodeSpec| !spec.dial_only && spec.twin_of.is_none();
+        let listens = |peer: &usize| self.nodes.get(*peer).is_none_or(has_address);
         let known = (0..if self.gossip { 1 } else { nodes }).filter(listens);
         known.filter(|peer| *peer != node).map(|peer| Who::Node(peer).to_string()).collect()
+    }
+
+    /// The name that a node goes by, which is also the address that it advertises.
+    pub(crate) fn name_of(&self, node: usize) -> String {
+        let original = self.nodes.get(node).and_then(|spec| spec.twin_of);
+        Who::Node(original.map_or(node, |it| it.0)).to_string()
     }
 
     pub(crate) fn placement_timeout(&self) -> Duration {

@@ -40,6 +40,11 @@ spec! {
         shuffle_memory: u32,
         /// If not 0, a budget small enough that producers wait.
         aggregator_memory: u32,
+        build: Build,
+        /// Its address is used again: each second start there is that of a node of another cluster.
+        reused: bool,
+        /// It has that node's config, and so its name and advertised address.
+        twin_of: Option<Owner>,
     }
 }
 
@@ -50,6 +55,8 @@ spec! {
         pub count: u32,
     } optional {
         owner: Owner,
+        /// They are submitted each time that their owner has started anew, and not `at` a time.
+        at_start: bool,
         #[serde(with = "humantime_serde")]
         at: Duration,
         #[serde(with = "humantime_serde")]
@@ -66,6 +73,9 @@ spec! {
         recovers_after: u32,
         checkpoint: bool,
         children: u8,
+        /// The children run one at a time, with a checkpoint after each that a retry resumes from.
+        /// The core engine runs them all at once even so.
+        resumes: bool,
         keys: u8,
         broadcast: bool,
         priority: i32,
@@ -165,6 +175,7 @@ macro_rules! choices {
 
 choices! {
     Queue { Priority, Fifo, FairShare }
+    Build { Current, SwappedFields, InsertedVariant, NextVersion, BothVersions }
     Ending { Value, Error, Panic, Hang, Crash, Undecodable }
     Where { All, SameMachine, SameRack, SameSite, DifferentMachine, DifferentRack, DifferentSite, Labelled, Fickle }
     Mapping { LeastLoaded, RoundRobin, Random, PreferNearby, Dedicated }

@@ -57,6 +57,7 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> io::Result<Run> {
         node: 0,
         boot: 0,
         plan: plan.to_string(),
+        peers: Vec::new(),
         addresses: ports.iter().map(TcpSocket::local_addr).collect::<io::Result<_>>()?,
         keys,
         bug: simulator.bug.map(|bug| bug.to_string()),
@@ -174,6 +175,7 @@ impl Director<'_> {
         let boot = self.lives.len();
         self.lives.push(None);
         (self.setup.node, self.setup.boot) = (node, boot as u64);
+        self.setup.peers = self.stage.peers_of(node);
         self.setup.weather = self.stage.weather.clone();
         self.processes[node] = Some(Process::start(self.program, &self.setup, &self.mouth)?);
         let deadline = machine_time() + LONGEST_START;

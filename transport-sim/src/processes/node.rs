@@ -4,10 +4,10 @@ use super::footprint;
 use super::host::Disk;
 use super::talk::{Direction, News, Setup, Status, Word, machine_time};
 use super::transport::Weathered;
+use crate::FaultPlan;
 use crate::script::user::{aggregate, describe, submit};
 use crate::script::{self, Crew};
 use crate::stage::{Clock, Order, Posting, Weather};
-use crate::{FaultPlan, Who};
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
@@ -33,7 +33,7 @@ const STATUSES_PER_FOOTPRINT: u32 = 25;
 pub(super) struct Outpost {
     pub setup: Setup,
     pub is_in_turn: AtomicBool,
-    plan: Arc<FaultPlan>,
+    pub plan: Arc<FaultPlan>,
     mouth: UnixDatagram,
     state: Mutex<State>,
 }
@@ -95,6 +95,19 @@ impl Outpost {
 
     fn tell(&self, news: News) {
         self.tell_at(machine_time(), news);
+    }
+
+    /// Changes the network at once, since a node that is starting feels that too. Returns the
+    /// order for the node's user, if it is one.
+    fn take(&self, direction: Direction) -> Option<Order> {
+        match direction {
+            Direction::Weather(weather) => self.change(|it| it.weather = weather),
+            Direction::Order(Order::Reset(a, b)) => {
+                self.change(|it| it.resets[if a == self.setup.node { b } else { a }] += 1)
+            }
+            Direction::Order(order) => return Some(order),
+        }
+        None
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
@@ -165,9 +178,11 @@ pub fn be_node() -> Result<(), Box<dyn Error>> {
     let outpost = Arc::new(Outpost::new(read()?)?);
     let witness = outpost.clone();
     std::panic::set_hook(Box::new(move |panic| witness.tell(News::Broken(panic.to_string()))));
-    let (sender, directions) = mpsc::channel(64);
+    let (sender, directions) = mpsc::channel(1024);
+    let listener = outpost.clone();
     std::thread::spawn(move || {
-        std::iter::from_fn(|| read().ok()).try_for_each(|it| sender.blocking_send(it).ok())
+        let mut directions = std::iter::from_fn(|| read().ok());
+        directions.try_for_each(|it| sender.blocking_send(listener.take(it)).ok())
     });
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
@@ -191,8 +206,7 @@ impl User {
         if let Some(keys) = &setup.keys {
             tcp = tcp.tls(Tls::from_folder(keys)?);
         }
-        let peers = plan.peers_of(setup.node, plan.nodes.len());
-        let builder = Node::builder().name(Who::Node(setup.node)).peers(peers);
+        let builder = Node::builder().name(plan.name_of(setup.node)).peers(&setup.peers);
         let transport = Weathered { tcp, outpost: outpost.clone() };
         let node = describe(setup.node, builder, outpost.clone()).start(transport).await?;
         Ok(Self { outpost, node, executors: BTreeMap::new(), handles: BTreeMap::new() })
@@ -200,16 +214,14 @@ impl User {
 
     async fn run(
         mut self,
-        mut directions: mpsc::Receiver<Direction>,
+        mut directions: mpsc::Receiver<Option<Order>>,
     ) -> Result<(), Box<dyn Error>> {
         for round in 0.. {
             let due = Instant::now() + STATUS_EVERY;
             while let Ok(direction) = timeout_at(due, directions.recv()).await {
                 match direction {
-                    Some(Direction::Order(order)) => self.obey(order)?,
-                    Some(Direction::Weather(weather)) => {
-                        self.outpost.change(|it| it.weather = weather)
-                    }
+                    Some(Some(order)) => self.obey(order)?,
+                    Some(None) => {}
                     None => return Ok(()),
                 }
                 self.outpost.lock().status.obeyed += 1;
@@ -231,7 +243,7 @@ impl User {
     }
 
     fn obey(&mut self, order: Order) -> io::Result<()> {
-        let (outpost, me) = (self.outpost.clone(), self.outpost.setup.node);
+        let outpost = self.outpost.clone();
         match order {
             Order::Submit { group, nth } => {
                 let spec = &self.outpost.plan.tasks[group];
@@ -240,7 +252,7 @@ impl User {
                 self.executors.extend((nth + 1 < spec.count).then(|| (group, executor.clone())));
                 let outcome = match spec.aggregator {
                     Some(_) => aggregate(self.node.clone(), executor, group).map(Ok).boxed_local(),
-                    None => submit(&executor, group, nth, spec),
+                    None => submit(&self.node, &executor, group, nth),
                 };
                 let judge = move |outcome: Result<(), String>| {
                     outcome
@@ -252,12 +264,11 @@ impl User {
                 _ = self.handles.get(&(group, nth)).map(JoinHandle::abort)
             }
             Order::Leave(_, grace) => drop(self.node.leave(grace)),
-            Order::Reset(a, b) => outpost.change(|it| it.resets[if a == me { b } else { a }] += 1),
             Order::Damage(_) => {
                 let disk = outpost.lock().disk.upgrade();
                 disk.map_or(Ok(()), |disk| disk.damage())?;
             }
-            Order::Start(_) | Order::Kill(_) | Order::Weather => {}
+            Order::Start(_) | Order::Kill(_) | Order::Reset(..) | Order::Weather => {}
         }
         Ok(())
     }

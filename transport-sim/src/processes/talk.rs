@@ -21,6 +21,7 @@ pub(super) struct Setup {
     /// How many processes the run has started before this one.
     pub boot: u64,
     pub plan: String,
+    pub peers: Vec<String>,
     pub addresses: Vec<SocketAddr>,
     pub keys: Option<PathBuf>,
     pub bug: Option<String>,

@@ -25,7 +25,7 @@ impl Transport for Weathered {
     type Listener = (tasklane_tcp::Listener, Arc<Outpost>);
 
     fn address(&self) -> Option<String> {
-        self.tcp.address().map(|_| Who::Node(self.outpost.setup.node).to_string())
+        self.tcp.address().map(|_| self.outpost.plan.name_of(self.outpost.setup.node))
     }
 
     fn listen(&mut self) -> io::Result<Self::Listener> {

@@ -3,6 +3,7 @@
 //! It works for half its time, saves a checkpoint and waits for its children if it has any, works
 //! for the other half, and ends as its group says. The core engine acts the same out step by step.
 
+pub(crate) mod build;
 mod crew;
 pub(crate) mod job;
 pub(crate) mod sink;
@@ -13,14 +14,16 @@ pub(crate) use crew::{Crew, Wings};
 
 use crate::FaultPlan;
 use crate::check::Rules;
-use crate::plan::{Ending, TaskSpec};
+use crate::plan::{Build, Ending, TaskSpec};
+use crate::stage::{Posting, Work};
+use build::{Current, Next, Stamp};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane::{Context, Executor, Task, TaskError, TaskHandle};
+use tasklane::{Context, Executor, FencingToken, Task, TaskError, TaskHandle, TaskId};
 use tasklane_core::Phase;
-use tasklane_core::internals::Payload;
+use tasklane_core::internals::{Payload, stable_hash};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Role {
@@ -53,7 +56,47 @@ impl TryFrom<bool> for Garbled {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Script(Role, Garbled, Bytes);
+#[serde(bound = "")]
+pub(crate) struct Script<S: Stamp> {
+    /// It comes first, so that any build's can be read from a payload.
+    role: Role,
+    stamp: S,
+    /// The children of one parent are all equal, so theirs is their parent's.
+    work: Work,
+    garbled: Garbled,
+    padding: Bytes,
+}
+
+/// The value of a [`Script`]. Its token tells attempts apart, so that a stale one shows.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub(crate) struct Receipt<S: Stamp> {
+    pub stamp: S,
+    pub id: TaskId,
+    pub token: FencingToken,
+    padding: Bytes,
+}
+
+impl Build {
+    /// Whether its tasks of this role are of the next version.
+    pub fn submits_next(self, role: Role) -> bool {
+        self == Self::NextVersion || (self == Self::BothVersions && role.group % 2 == 1)
+    }
+}
+
+/// Checks a script that the core engine has given to this version of its task.
+pub(crate) fn verify(mut payload: &[u8], version: u32) -> Result<(), String> {
+    let unreadable = || "a task is not what was submitted".to_owned();
+    match version {
+        Next::VERSION => take::<(Role, Next)>(&mut payload).ok_or_else(unreadable)?.1.verify(),
+        _ => take::<(Role, Current)>(&mut payload).ok_or_else(unreadable)?.1.verify(),
+    }
+}
+
+/// The name of the work that these values describe.
+pub(crate) fn work(of: &impl Serialize) -> Work {
+    stable_hash(&encode(of))
+}
 
 pub(crate) fn padding(size: u32) -> Bytes {
     vec![0xab; size as usize].into()
@@ -65,14 +108,10 @@ pub(crate) fn encode(value: &impl Serialize) -> Payload {
         .into()
 }
 
-impl Script {
-    pub fn new(role: Role, spec: &TaskSpec) -> Self {
-        Self(role, Garbled(spec.ends == Ending::Undecodable), padding(spec.size))
-    }
-
-    /// A result or checkpoint. It tells attempts apart, so that a stale one shows.
-    pub fn value(attempt: u32, spec: &TaskSpec) -> (u32, Bytes) {
-        (attempt, padding(spec.result_size))
+impl<S: Stamp> Script<S> {
+    pub fn new(role: Role, work: Work, spec: &TaskSpec) -> Self {
+        let garbled = Garbled(spec.ends == Ending::Undecodable);
+        Self { role, stamp: S::TRUE, work, garbled, padding: padding(spec.size) }
     }
 }
 
@@ -104,14 +143,17 @@ pub(crate) fn configure(executor: &Executor, spec: &TaskSpec) -> Executor {
     spec.failover().map_or(executor.clone(), |policy| executor.failover(policy))
 }
 
-impl Task for Script {
+impl<S: Stamp> Task for Script<S> {
     const NAME: &'static str = "task";
-    type Output = (u32, Bytes);
+    const VERSION: u32 = S::VERSION;
+    type Output = Receipt<S>;
     type Error = TaskError;
 
     async fn run(self, cx: Context) -> Result<Self::Output, TaskError> {
-        let crew = cx.state::<Wings>()?;
-        let spec = self.0.spec(&crew.plan());
+        let (Self { role, stamp, work: name, .. }, crew) = (self, cx.state::<Wings>()?);
+        let spec = role.spec(&crew.plan());
+        stamp.verify().unwrap_or_else(|problem| crew.post(Posting::Untrue(problem)));
+        let name = post_ids(role, name, &cx)?;
         let work = || async {
             if spec.blocking {
                 cx.blocking(crew.blocking_work(spec.work / 2)).await;
@@ -120,23 +162,70 @@ impl Task for Script {
             }
         };
         work().await;
+        let first_child = if spec.resumes { cx.last_checkpoint::<(u8, Bytes)>()? } else { None };
+        let first_child = first_child.map_or(0, |(finished, _)| finished);
         if spec.checkpoint {
             cx.progress(1, 2);
-            cx.checkpoint(&Self::value(cx.attempt(), &spec)).await?;
+            cx.checkpoint(&(first_child, padding(spec.result_size))).await?;
         }
-        let (role, child) = (Role { child: true, ..self.0 }, spec.child());
-        let submit = |_| configure(&cx.executor(), &child).submit(Self::new(role, &child));
-        let mut children = Children((0..spec.children).map(submit).collect());
-        futures_util::future::join_all(&mut children.0).await;
+        run_children::<S>(role, name, first_child, &cx).await?;
         work().await;
-        end(&spec, &cx).await.map(|()| Self::value(cx.attempt(), &spec))
+        end(&spec, &cx).await?;
+        let (id, token) = (cx.task_id(), cx.fencing_token());
+        Ok(Receipt { stamp: S::TRUE, id, token, padding: padding(spec.result_size) })
     }
 }
 
-/// Detaches its handles when it is dropped, so that only their parent's end can cancel them.
-struct Children(Vec<TaskHandle<Script>>);
+/// Tells the stage which ids this run has. Returns the name of its work, which for a part is its own.
+fn post_ids(role: Role, name: Work, cx: &Context) -> Result<Work, TaskError> {
+    let (crew, id, token) = (cx.state::<Wings>()?, cx.task_id(), cx.fencing_token());
+    let (group, keys) = (&crew.plan().tasks[role.group], cx.keys::<u32>()?);
+    for &key in &keys {
+        crew.post(Posting::Named(name, Some(key), id));
+        crew.post(Posting::Began(id, Some(key), token.clone()));
+    }
+    // The parts that one has scattered into have its id, and so their equal children have one too.
+    if group.keys == 0 {
+        crew.post(Posting::Began(id, None, token));
+    }
+    let name = if group.broadcast { work(&("node", name, cx.node().id())) } else { name };
+    // A child cannot tell itself from its siblings, so its parent names it.
+    if !role.child && group.keys == 0 {
+        crew.post(Posting::Named(name, None, id));
+    }
+    Ok(if keys.is_empty() { name } else { work(&("part", name, id)) })
+}
 
-impl Drop for Children {
+async fn run_children<S: Stamp>(
+    role: Role,
+    name: Work,
+    first: u8,
+    cx: &Context,
+) -> Result<(), TaskError> {
+    let crew = cx.state::<Wings>()?;
+    let (spec, role) = (role.spec(&crew.plan()), Role { child: true, ..role });
+    let child = spec.child();
+    let submit = |_| configure(&cx.executor(), &child).submit(Script::<S>::new(role, name, &child));
+    let at_once = if spec.resumes { 1 } else { spec.children.max(1) };
+    for begun in (first..spec.children).step_by(at_once.into()) {
+        let mut children = Children((0..at_once).map(submit).collect());
+        let outcomes = futures_util::future::join_all(&mut children.0).await;
+        for (nth, receipt) in (begun..).zip(outcomes).filter_map(|(nth, it)| Some((nth, it.ok()?)))
+        {
+            receipt.stamp.verify().unwrap_or_else(|problem| crew.post(Posting::Untrue(problem)));
+            crew.post(Posting::Named(work(&("child", name, nth)), None, receipt.id));
+        }
+        if spec.resumes {
+            cx.checkpoint(&(begun + 1, Bytes::new())).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Detaches its handles when it is dropped, so that only their parent's end can cancel them.
+struct Children<S: Stamp>(Vec<TaskHandle<Script<S>>>);
+
+impl<S: Stamp> Drop for Children<S> {
     fn drop(&mut self) {
         self.0.drain(..).for_each(TaskHandle::detach);
     }

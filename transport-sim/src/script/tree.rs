@@ -3,12 +3,12 @@
 //! Each leaf adds a hash of its number and of the place that it finds itself at. So a leaf that is
 //! lost, counted twice or run at the wrong place shows in the total.
 
-use super::Role;
-use super::Wings;
+use super::{Role, Wings, work};
 use crate::plan::TreeSpec;
+use crate::stage::Posting;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
-use tasklane::{Context, Task, TaskError};
+use tasklane::{Context, FencingToken, Task, TaskError, TaskId};
 use tasklane_core::internals::{Place, stable_hash};
 
 /// A subtree.
@@ -16,8 +16,26 @@ use tasklane_core::internals::{Place, stable_hash};
 pub(crate) struct Branch {
     pub role: Role,
     pub leaves: Range<u32>,
-    /// The serial of the root's id, from which a fork's own id tells its place.
-    root: Option<u64>,
+}
+
+/// The value of a subtree.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Harvest {
+    pub total: u64,
+    /// The runs of some of its leaves that the total counts.
+    pub leaves: Vec<(TaskId, FencingToken)>,
+}
+
+impl Harvest {
+    /// Few enough that a value stays small.
+    const LEAVES: usize = 16;
+
+    fn and(mut self, other: Self) -> Self {
+        self.leaves.extend(other.leaves);
+        self.leaves.sort_unstable();
+        self.leaves.truncate(Self::LEAVES);
+        Self { total: self.total.wrapping_add(other.total), ..self }
+    }
 }
 
 fn hash(a: u64, b: u64) -> u64 {
@@ -26,7 +44,7 @@ fn hash(a: u64, b: u64) -> u64 {
 
 impl Branch {
     pub fn root(role: Role, tree: &TreeSpec) -> Self {
-        Self { role, leaves: 0..tree.leaves, root: None }
+        Self { role, leaves: 0..tree.leaves }
     }
 
     /// The part that is forked and the part that is run inline, unless this is a leaf.
@@ -75,16 +93,24 @@ impl TreeSpec {
 
 impl Task for Branch {
     const NAME: &'static str = "tree";
-    type Output = u64;
+    type Output = Harvest;
     type Error = TaskError;
 
-    async fn run(mut self, cx: Context) -> Result<u64, TaskError> {
-        let plan = cx.state::<Wings>()?.plan();
-        let (spec, id) = (&plan.tasks[self.role.group], cx.task_id().serial());
-        let (tree, root) = (spec.tree.as_ref().ok_or("no tree")?, *self.root.get_or_insert(id));
+    async fn run(self, cx: Context) -> Result<Harvest, TaskError> {
+        let crew = cx.state::<Wings>()?;
+        let (plan, id) = (crew.plan(), cx.task_id());
+        let spec = &plan.tasks[self.role.group];
+        let tree = spec.tree.as_ref().ok_or("no tree")?;
         let Some([forked, inline]) = self.split(tree) else {
+            crew.post(Posting::Named(
+                work(&("leaf", id.owner(), id.serial(), self.leaves.start)),
+                None,
+                id,
+            ));
+            crew.post(Posting::Began(id, None, cx.fencing_token()));
             tokio::time::sleep(spec.work).await;
-            return Ok(self.value(tree, id ^ root).ok_or("as planned")?);
+            let total = self.value(tree, id.branch()).ok_or("as planned")?;
+            return Ok(Harvest { total, leaves: vec![(id, cx.fencing_token())] });
         };
         let fork = match forked.key(tree) {
             Some(key) => cx.fork_at(&key, forked),
@@ -93,8 +119,8 @@ impl Task for Branch {
         // Joining the older fork first leaves a waiting parent with forks of its own to run.
         if tree.keyed && inline.leaves.end.is_multiple_of(2) {
             let later = cx.fork(inline);
-            return Ok(fork.await?.wrapping_add(later.await?));
+            return Ok(fork.await?.and(later.await?));
         }
-        Ok(cx.inline(inline).await?.wrapping_add(fork.await?))
+        Ok(cx.inline(inline).await?.and(fork.await?))
     }
 }

@@ -1,10 +1,12 @@
 //! What a node's user does under a plan: sets the node up, and submits the plan's tasks.
 
+use super::build::{Current, InsertedVariant, Next, Stamp, SwappedFields};
 use super::job::Tally;
 use super::sink::{Produce, Store};
-use super::tree::Branch;
-use super::{Role, Script, Wings};
-use crate::plan::{LABEL, TaskSpec};
+use super::tree::{Branch, Harvest};
+use super::{Receipt, Role, Script, Wings};
+use crate::plan::{Build, LABEL};
+use crate::stage::{Posting, Work};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use tasklane::{Executor, Node, NodeBuilder};
@@ -36,8 +38,14 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, crew: Wings) -> NodeBu
     }
     if !spec.unregistered {
         builder = builder.register_sink::<Store>().register::<Produce>();
+        builder = match spec.build {
+            Build::Current => builder.register::<Script<Current>>(),
+            Build::SwappedFields => builder.register::<Script<SwappedFields>>(),
+            Build::InsertedVariant => builder.register::<Script<InsertedVariant>>(),
+            Build::NextVersion => builder.register::<Script<Next>>(),
+            Build::BothVersions => builder.register::<Script<Current>>().register::<Script<Next>>(),
+        };
         builder = builder
-            .register::<Script>()
             .register::<Branch>()
             .register_job::<Tally<false>>()
             .register_job::<Tally<true>>();
@@ -52,8 +60,10 @@ pub(crate) async fn aggregate(node: Node, executor: Executor, group: usize) {
     store.run(crew.plan().tasks[group].clone(), (node, executor), crew).await;
 }
 
-pub(crate) fn submit(executor: &Executor, group: usize, nth: u32, spec: &TaskSpec) -> Outcome {
-    let role = Role { group, child: false };
+pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -> Outcome {
+    let crew = node.state::<Wings>().expect("a plan's nodes have it").clone();
+    let (role, plan) = (Role { group, child: false }, crew.plan());
+    let spec = &plan.tasks[group];
     if let Some(job) = spec.job.clone() {
         let notes = match job.combine {
             true => Tally::<true>::start(role, &job, executor).boxed_local(),
@@ -62,16 +72,54 @@ pub(crate) fn submit(executor: &Executor, group: usize, nth: u32, spec: &TaskSpe
         return notes.map(move |notes| notes.map_or(Ok(()), |it| job.verify(it))).boxed_local();
     }
     if let Some(tree) = spec.tree.clone() {
-        let total = executor.submit(Branch::root(role, &tree));
-        return total.map(move |total| total.map_or(Ok(()), |it| tree.verify(it))).boxed_local();
+        let root = executor.submit(Branch::root(role, &tree));
+        let verify = move |harvest: Harvest| {
+            harvest
+                .leaves
+                .into_iter()
+                .for_each(|(id, token)| crew.post(Posting::Delivered(id, token)));
+            tree.verify(harvest.total)
+        };
+        return root.map(|harvest| harvest.map_or(Ok(()), verify)).boxed_local();
     }
-    let task = Script::new(role, spec);
+    let name = super::work(&("task", node.member().id(), group, nth));
+    let submit = match plan.nodes[spec.owner.0].build {
+        build if build.submits_next(role) => submit_script::<Next>,
+        Build::SwappedFields => submit_script::<SwappedFields>,
+        Build::InsertedVariant => submit_script::<InsertedVariant>,
+        Build::Current | Build::NextVersion | Build::BothVersions => submit_script::<Current>,
+    };
+    submit(executor, role, nth, name, crew)
+}
+
+fn submit_script<S: Stamp>(
+    executor: &Executor,
+    role: Role,
+    nth: u32,
+    name: Work,
+    crew: Wings,
+) -> Outcome {
+    let spec = role.spec(&crew.plan());
+    let task = Script::<S>::new(role, name, &spec);
+    let read = move |outcome: tasklane::Outcome<Script<S>>| {
+        if let Ok(Receipt { stamp, id, token, .. }) = outcome {
+            stamp.verify().unwrap_or_else(|problem| crew.post(Posting::Untrue(problem)));
+            crew.post(Posting::Delivered(id, token));
+        }
+    };
     match (spec.broadcast, spec.keys) {
-        (true, _) => executor.broadcast().submit(task).count().map(|_| Ok(())).boxed_local(),
-        (false, 0) => executor.submit(task).map(|_| Ok(())).boxed_local(),
+        (true, _) => {
+            let replies = executor.broadcast().submit(task).map(move |(_, outcome)| read(outcome));
+            replies.count().map(|_| Ok(())).boxed_local()
+        }
+        (false, 0) => executor.submit(task).map(read).map(Ok).boxed_local(),
         (false, _) => {
             let given = spec.keys_of(nth);
-            let parts = executor.submit_keys(spec.keys_of(nth), task).map(|(keys, _)| keys);
+            let parts =
+                executor.submit_keys(spec.keys_of(nth), task).map(move |(keys, outcome)| {
+                    read(outcome);
+                    keys
+                });
             let verify = |mut keys: Vec<u32>| {
                 keys.sort_unstable();
                 let is_exact = keys.iter().copied().eq(given);

@@ -1,12 +1,12 @@
 //! The `ack-is-written` check: what became of each record that a plan's producers sent.
 
-use super::Stage;
+use super::{Stage, Work};
 use crate::Promise;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use tasklane::TaskId;
+use tasklane::{FencingToken, TaskId};
 
-/// What a producer, a sink or an aggregator's creator has seen.
+/// What a body or a caller has seen.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Posting {
     /// A record with this number is about to be sent to the aggregator with this book.
@@ -23,6 +23,14 @@ pub(crate) enum Posting {
     Refused(u64),
     /// The aggregator with this book has been closed with this summary.
     Summed(u64, Vec<u64>),
+    /// What is wrong with a value that was read.
+    Untrue(String),
+    /// This work, or this key's share of it, was done under this id.
+    Named(Work, Option<u32>, TaskId),
+    /// A body began under this id and token, with this key among others.
+    Began(TaskId, Option<u32>, FencingToken),
+    /// The caller got a value that a body under this id and token had a part in.
+    Delivered(TaskId, FencingToken),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -118,6 +126,10 @@ impl Stage {
 
     pub fn post(&mut self, posting: Posting) {
         match posting {
+            Posting::Untrue(problem) => self.violate(Promise::ValueIsTrue, problem, None),
+            Posting::Named(work, key, id) => self.note_id(work, key, id),
+            Posting::Began(id, key, token) => self.note_token(id, key, token),
+            Posting::Delivered(id, token) => self.note_delivered(id, &token),
             Posting::Issued { book, number } => self.books.issue_as(book, number),
             Posting::Accepted(task, numbers) => numbers.into_iter().for_each(|number| {
                 self.enter(number, |record, book| (record.accepted, book.task) = (true, Some(task)))

@@ -80,7 +80,7 @@ impl Stage {
             Action::PowerLoss(_) => self.kill(node, Power::Off, orders),
             Action::Leave { grace, .. } => {
                 self.unsettle(grace);
-                orders.push(Order::Leave(node, grace));
+                self.order(node, Order::Leave(node, grace), orders);
             }
             Action::Restart(_) | Action::Join(_) => {
                 self.kill(node, Power::Idle, orders);
@@ -105,6 +105,7 @@ impl Stage {
         if std::mem::replace(&mut self.weather.power[node], power) == Power::Running {
             orders.push(Order::Kill(node));
         }
+        self.deferred.remove(&node);
         if let Some(life) = self.lives[node].take() {
             self.history.lives[life].ended = Some(self.history.now);
         }
@@ -115,6 +116,7 @@ impl Stage {
 
     fn start(&mut self, node: usize, orders: &mut Vec<Order>) {
         self.weather.power[node] = Power::Running;
+        self.starts[node] += 1;
         orders.push(Order::Start(node));
     }
 

@@ -3,17 +3,19 @@
 mod books;
 mod clock;
 mod faults;
+mod ids;
 mod review;
 mod weather;
 
 pub(crate) use books::{Books, Posting, partition};
 pub(crate) use clock::Clock;
+pub(crate) use ids::Work;
 pub(crate) use weather::{Power, Weather};
 
 use crate::check::{self, Rules};
 use crate::plan::Cue;
 use crate::script::Role;
-use crate::{Fault, FaultPlan, History, Promise, TaskRecord, Violation};
+use crate::{Fault, FaultPlan, History, Promise, TaskRecord, Violation, Who};
 use review::Phase;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -47,6 +49,8 @@ enum Item {
     Strike(Fault),
     Heal(usize),
     Order(Order),
+    /// It was due while this node was starting.
+    Deferred(usize, Order),
 }
 
 /// What an engine counts for the review.
@@ -68,6 +72,7 @@ pub(crate) struct Stage {
     pub weather: Weather,
     pub counts: Counts,
     pub books: Books,
+    ids: ids::Ids,
     pub violation: Option<Violation>,
     /// How long the work may take once faults and submissions have stopped.
     pub patience: Duration,
@@ -79,6 +84,10 @@ pub(crate) struct Stage {
     origin: Option<Duration>,
     /// Each node's present life.
     lives: Vec<Option<usize>>,
+    /// How often each node has been started.
+    starts: Vec<u32>,
+    /// What the user of each node will do once its `start` has returned.
+    deferred: BTreeMap<usize, Vec<Order>>,
     agenda: BTreeMap<(Duration, u64), Item>,
     serial: u64,
     /// The plan's steps that wait for an event, each with how many more it lets pass.
@@ -105,6 +114,7 @@ impl Stage {
                 ..Counts::default()
             },
             books: Books::default(),
+            ids: ids::Ids::default(),
             violation: None,
             patience: time_limit.unwrap_or_default() + plan.patience(),
             is_test: time_limit.is_some(),
@@ -112,6 +122,8 @@ impl Stage {
             now: Duration::ZERO,
             origin: None,
             lives: vec![None; nodes],
+            starts: vec![0; nodes],
+            deferred: BTreeMap::new(),
             agenda: BTreeMap::new(),
             serial: 0,
             cues: Vec::new(),
@@ -124,7 +136,7 @@ impl Stage {
             .filter(|node| stage.is_immortal(*node) || !stage.plan.joins_later(*node))
             .collect::<Vec<_>>()
         {
-            stage.weather.power[node] = Power::Running;
+            (stage.weather.power[node], stage.starts[node]) = (Power::Running, 1);
             stage.schedule(Duration::ZERO, Item::Order(Order::Start(node)));
         }
         stage
@@ -132,6 +144,64 @@ impl Stage {
 
     fn is_immortal(&self, node: usize) -> bool {
         node == 0 && self.is_test
+    }
+
+    /// Whether the node that was last started with this number is of another cluster.
+    fn is_stranger(&self, node: usize) -> bool {
+        let is_reused = self.plan.nodes.get(node).is_some_and(|spec| spec.reused);
+        is_reused && self.starts[node].is_multiple_of(2)
+    }
+
+    /// The configured peers of the node that was last started with this number.
+    pub fn peers_of(&self, node: usize) -> Vec<String> {
+        if self.is_stranger(node) { Vec::new() } else { self.plan.peers_of(node, self.lives.len()) }
+    }
+
+    fn is_starting(&self, node: usize) -> bool {
+        let has_started = self.lives[node].is_some_and(|life| self.history.lives[life].has_started);
+        self.weather.power[node] == Power::Running && !has_started
+    }
+
+    /// Has the user of `node` do something, as soon as it has a node to do it with.
+    fn order(&mut self, node: usize, order: Order, orders: &mut Vec<Order>) {
+        if self.is_starting(node) {
+            self.deferred.entry(node).or_default().push(order);
+        } else {
+            orders.push(order);
+        }
+    }
+
+    /// The `start` of a node has returned.
+    fn started(&mut self, node: usize) {
+        for order in self.deferred.remove(&node).unwrap_or_default() {
+            self.schedule(Duration::ZERO, Item::Deferred(node, order));
+        }
+        let plan = self.plan.clone();
+        for (group, spec) in plan.tasks.iter().enumerate() {
+            if spec.at_start && spec.owner.0 == node && self.has_begun() {
+                self.schedule(Duration::ZERO, Item::Order(Order::Submit { group, nth: 0 }));
+            }
+        }
+    }
+
+    fn begin_life(&mut self, node: usize, member: &Member) {
+        let life = self.history.begin(node, member);
+        self.lives[node] = Some(life);
+        self.history.lives[life].is_stranger = self.is_stranger(node);
+        if !self.has_begun() {
+            return;
+        }
+        // More peers would only list the same nodes again.
+        let peers =
+            self.peers_of(node).into_iter().take(3).filter_map(|peer| match peer.try_into() {
+                Ok(Who::Node(peer)) => self.lives[peer],
+                _ => None,
+            });
+        let known = |peer: usize| {
+            let sights = self.history.lives[peer].peers.iter().filter(|(_, sight)| sight.linked);
+            sights.map(|(known, _)| *known).chain([peer]).map(move |known| (peer, known))
+        };
+        self.history.lives[life].known_at_start = peers.flat_map(known).collect();
     }
 
     pub fn now(&self) -> Duration {
@@ -193,7 +263,9 @@ impl Stage {
     fn begin(&mut self) {
         self.origin = Some(self.now);
         let plan = self.plan.clone();
-        for (group, spec) in plan.tasks.iter().enumerate().filter(|(_, spec)| spec.count > 0) {
+        for (group, spec) in
+            plan.tasks.iter().enumerate().filter(|(_, it)| it.count > 0 && !it.at_start)
+        {
             self.schedule(spec.at, Item::Order(Order::Submit { group, nth: 0 }));
         }
         for (place, step) in plan.faults.iter().enumerate() {
@@ -240,7 +312,18 @@ impl Stage {
                         self.schedule(after, Item::Order(Order::Submit { group, nth: nth + 1 }))
                     });
                 }
-                orders.push(order);
+                match order {
+                    Order::Submit { group, .. } | Order::Cancel { group, .. } => {
+                        self.order(self.plan.tasks[group].owner.0, order, orders)
+                    }
+                    _ => orders.push(order),
+                }
+            }
+            Item::Deferred(node, order) => {
+                if let Order::Leave(_, grace) = order {
+                    self.unsettle(grace);
+                }
+                self.order(node, order, orders);
             }
         }
         self.unsettle(Duration::ZERO);
@@ -250,7 +333,7 @@ impl Stage {
     /// Adds an event to the history. Returns whether it has set off a fault that is due at once.
     pub fn record(&mut self, node: usize, member: &Member, event: Event) -> bool {
         if matches!(event, Event::Began { .. }) {
-            self.lives[node] = Some(self.history.begin(node, member));
+            self.begin_life(node, member);
         }
         // The dead are silent, whatever their destructors do.
         let life = self.lives[node].filter(|life| self.history.lives[*life].member == *member);
@@ -270,6 +353,10 @@ impl Stage {
             Event::Exited(id, _) => Some((Cue::Finished, id)),
             Event::AttemptFailed(id, _) => Some((Cue::Failed, id)),
             Event::StopSent(id) => Some((Cue::Stopped, id)),
+            Event::Discovered(_) if self.lives[node] == Some(life) => {
+                self.started(node);
+                None
+            }
             Event::Left if self.lives[node] == Some(life) => {
                 (self.weather.power[node], self.lives[node]) = (Power::Idle, None);
                 None

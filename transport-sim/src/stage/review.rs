@@ -160,20 +160,27 @@ impl Stage {
 
     fn missing_link(&self) -> Option<Pending> {
         let weather = &self.weather;
-        let starting = |node: &usize| weather.is_awake(*node) && self.lives[*node].is_none();
+        let starting = |node: &usize| weather.is_awake(*node) && self.is_starting(*node);
         if let Some(node) = (0..self.lives.len()).find(starting) {
             return Some((Promise::NothingLeaks, format!("n{node} has not started"), None));
         }
         let clear = |a, b| weather.answers(a, b) && weather.rate(a, b).is_none();
         let knows_all = |node| !self.plan.gossip || (weather.is_awake(0) && clear(node, 0));
-        let listens = |life: usize| self.history.lives[life].member.address().is_some();
-        let informed = self.awake().filter(|(node, _)| knows_all(*node));
+        // A twin's address leads to another node, which never dials its own address.
+        let is_twin =
+            |node: usize| self.plan.nodes.get(node).is_some_and(|it| it.twin_of.is_some());
+        let address = |life: usize| self.history.lives[life].member.address();
+        let listens =
+            |life: usize| address(life).is_some() && !is_twin(self.history.lives[life].node);
+        let informed =
+            self.awake().filter(|(node, _)| knows_all(*node) && !self.is_stranger(*node));
         let mut pairs = informed.clone().flat_map(|a| informed.clone().map(move |b| (a, b)));
         let ((_, a), (_, b)) = pairs.find(|((a, x), (b, y))| {
             a != b
                 && !self.history.sight(*x, *y).linked
                 && clear(*a, *b)
                 && (listens(*x) || listens(*y))
+                && address(*x) != address(*y)
         })?;
         let what =
             format!("{} has no link to {}", self.history.life_name(a), self.history.life_name(b));

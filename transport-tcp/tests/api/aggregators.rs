@@ -208,10 +208,11 @@ async fn a_batch_goes_when_it_is_full_old_or_flushed() {
 
     let sized = site.owner.executor().aggregate(Rows).batch(2, AGES).start().soon().await.unwrap();
     let writer = sized.writer();
-    let mut acks = try_join_all([1000, 1001, 1002].map(|key| writer.send(key, String::new())))
-        .soon()
-        .await
-        .unwrap();
+    // One by one, since sends that wait at the same time may be taken in any order.
+    let mut acks = Vec::new();
+    for key in [1000, 1001, 1002] {
+        acks.push(writer.send(key, String::new()).soon().await.unwrap());
+    }
     let mut last = acks.pop().unwrap();
     try_join_all(acks).soon().await.unwrap();
     assert!((&mut last).now_or_never().is_none());

@@ -84,10 +84,12 @@ async fn dropping_an_endless_map_cancels_what_is_under_way() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_million_tasks_awaited_dropped_cancelled_and_orphaned_leave_nothing_behind() {
     const ROUND: usize = 10_000;
+    // Its length, its text and the checksum of its shape.
+    const BYTES: usize = 1 + 7 + 4;
     let echo = || Echo("1234567".into());
     let mut cluster = Cluster::new();
     let [a, doomed, b] = cluster
-        .nodes_with(["a", "owner", "b"], |_, it| it.max_tasks(ROUND).max_task_bytes(8 * ROUND))
+        .nodes_with(["a", "owner", "b"], |_, it| it.max_tasks(ROUND).max_task_bytes(BYTES * ROUND))
         .await;
     let mut doomed = Some(doomed);
     for round in 0..100 {

@@ -64,7 +64,7 @@ async fn a_checkpoint_over_the_limit_is_refused_and_the_task_goes_on() {
         let handle = owner.submit(Held(0));
         let run = cluster.next_run().await;
         let refusal = run.cx.checkpoint(&"x".repeat(100)).soon().await;
-        assert_eq!(refusal, Err(Cause::TooLarge { size: 101, limit: 100 }));
+        assert_eq!(refusal, Err(Cause::TooLarge { size: 105, limit: 100 }));
         run.succeed();
         handle.soon().await.unwrap();
     }

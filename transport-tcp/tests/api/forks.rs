@@ -208,7 +208,7 @@ async fn a_fork_has_the_same_id_and_numbers_wherever_and_however_often_it_runs()
 async fn a_childs_error_panic_or_size_reaches_its_parent_typed() {
     let (_, node) = alone(|node| node.max_payload(4000)).await;
     let (erred, panicked) = ("the task returned an error", "the task panicked: in the child");
-    let too_large = "5003 encoded bytes exceed `max_payload` (4000)";
+    let too_large = "5007 encoded bytes exceed `max_payload` (4000)";
     assert_eq!(
         node.submit(Causes).soon().await.unwrap(),
         [erred, panicked, erred, panicked, panicked, too_large]

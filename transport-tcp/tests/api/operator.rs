@@ -57,6 +57,20 @@ async fn status_shows_every_member_even_one_that_only_dials_and_is_itself_no_mem
 }
 
 #[tokio::test]
+async fn status_reports_nodes_that_share_a_name_or_an_address() {
+    let mut cluster = Cluster::new();
+    let [a, b] = cluster.nodes(["a", "b"]).await;
+    let address = b.member().address().unwrap();
+    let _twin = cluster.describe("b").start(loopback().await.advertise(address)).await.unwrap();
+    a.wait_for_members(3).soon().await;
+    let status = object(&mut command(&cluster, &a, &["status"])).await;
+    assert_eq!(column(&status["twins"], "shared"), ["address", "name"]);
+    assert_eq!(column(&status["twins"], "value"), [address, "b"]);
+    let table = text(&mut command(&cluster, &a, &["status"])).await;
+    assert!(table.contains("2 nodes have the name b"), "{table}");
+}
+
+#[tokio::test]
 async fn status_says_where_views_differ() {
     // `a` and `b` each trust the hub, and not each other.
     let (cluster, folders) = (Cluster::new(), [(); 3].map(|()| crate::tls::keys()));

@@ -58,6 +58,8 @@ enum Guard {
     AggregatorAndRecordId,
     RecordIdAlone,
     EpochPerAggregator,
+    /// One fence for all the partitions of an aggregator, as keys move among them.
+    EpochOverPartitions,
     EpochAlone,
     Nothing,
 }
@@ -75,9 +77,14 @@ struct Store {
 impl Store {
     /// One transaction. Returns false if a fence refuses it.
     fn write(&mut self, table: &Table, aggregator: TaskId, batch: &Batch<Table>) -> bool {
-        if let Guard::EpochPerAggregator | Guard::EpochAlone = table.guard {
-            let scope = matches!(table.guard, Guard::EpochPerAggregator).then_some(aggregator);
-            let fence = self.fences.entry((scope, batch.partition())).or_default();
+        let scope = match table.guard {
+            Guard::EpochPerAggregator => Some((Some(aggregator), batch.partition())),
+            Guard::EpochOverPartitions => Some((Some(aggregator), 0)),
+            Guard::EpochAlone => Some((None, batch.partition())),
+            _ => None,
+        };
+        if let Some(scope) = scope {
+            let fence = self.fences.entry(scope).or_default();
             if batch.epoch() < *fence {
                 return false;
             }
@@ -89,7 +96,10 @@ impl Store {
                 Guard::Version => self.raise_version(key, change.version),
                 Guard::AggregatorAndRecordId => self.ids.insert((Some(aggregator), id)),
                 Guard::RecordIdAlone => self.ids.insert((None, id)),
-                Guard::EpochPerAggregator | Guard::EpochAlone | Guard::Nothing => true,
+                Guard::EpochPerAggregator
+                | Guard::EpochOverPartitions
+                | Guard::EpochAlone
+                | Guard::Nothing => true,
             };
             if is_new {
                 table.effect.apply(&mut self.cells, key, change);
@@ -297,6 +307,18 @@ fn a_version_keeps_each_keys_last_value_though_producers_are_retried() {
 fn a_fence_for_each_aggregator_keeps_each_keys_last_value_from_steady_producers() {
     let table = overwriting(Guard::EpochPerAggregator, Duplicates::SameAmount);
     assert_holds(Fill(table, Producers::Steady));
+}
+
+#[test]
+fn a_key_keeps_its_last_value_when_its_partition_moves() {
+    let table = Table { moves: true, ..overwriting(Guard::EpochOverPartitions, Duplicates::None) };
+    assert_holds(Fill(table, Producers::Steady));
+}
+
+#[test]
+fn a_fence_for_each_partition_lets_a_replaced_aggregator_into_a_new_one() {
+    let table = Table { moves: true, ..overwriting(Guard::EpochPerAggregator, Duplicates::None) };
+    assert_caught(Fill(table, Producers::Steady));
 }
 
 #[test]

@@ -21,6 +21,20 @@ fn gaps(survey: &Survey, node: &Answer) -> [Vec<String>; 2] {
     })
 }
 
+/// The names and the addresses that several nodes have, each with those nodes.
+fn twins<'a>(nodes: &[&'a Answer]) -> Vec<(&'static str, &'a str, Vec<&'a Answer>)> {
+    let mut claims = BTreeMap::<_, Vec<_>>::new();
+    for node in nodes {
+        let (name, address) = (&node.profile.name[..], node.profile.address.as_deref());
+        let name = (Some(name) != address).then_some(("name", name));
+        for claim in name.into_iter().chain(address.map(|address| ("address", address))) {
+            claims.entry(claim).or_default().push(*node);
+        }
+    }
+    let shared = claims.into_iter().filter(|(_, nodes)| nodes.len() > 1);
+    shared.map(|((what, value), nodes)| (what, value, nodes)).collect()
+}
+
 fn state(node: &Answer) -> &'static str {
     if node.draining { "draining" } else { "up" }
 }
@@ -70,7 +84,8 @@ pub fn report(survey: &Survey) -> Report {
             "name": it.name, "id": node.id.to_string(), "address": it.address, "state": state(node),
             "uptime_s": node.uptime.as_secs_f64(), "site": it.site, "rack": it.rack,
             "machine": it.machine, "labels": it.labels, "slots": it.slots,
-            "tasks": it.tasks().collect::<BTreeMap<_, _>>(),
+            "tasks": BTreeMap::from_iter(it.tasks().collect::<BTreeSet<_>>()),
+            "task_versions": it.tasks().collect::<BTreeSet<_>>(),
             "stats": node.stats.iter().cloned().collect::<BTreeMap<_, _>>(),
             "protocol": node.peers.iter().map(|peer| peer.protocol).min(),
             "does_not_see": unseen, "hears_nothing_from": silent,
@@ -78,9 +93,18 @@ pub fn report(survey: &Survey) -> Report {
     }
     let (silences, unanswered) = survey.silences();
     let agree = differences.is_empty() && silences.is_empty();
-    let verdict = if agree { "All views agree.".into() } else { differences + &silences };
+    let (mut warnings, mut shared) = (String::new(), Vec::new());
+    for (what, value, twins) in twins(&nodes) {
+        let on: Vec<_> = twins.iter().map(|it| &it.profile.machine[..]).collect();
+        let line = format!("{} nodes have the {what} {value}, on {}", on.len(), on.join(", "));
+        warnings += &(plain(&line) + "\n");
+        let ids: Vec<_> = twins.iter().map(|it| it.id.to_string()).collect();
+        shared.push(json!({ "shared": what, "value": value, "ids": ids }));
+    }
+    let verdict =
+        warnings + &if agree { "All views agree.".into() } else { differences + &silences };
     Report {
         text: format!("{}\n{verdict}", table(header, nodes.iter().map(|node| row(node)))),
-        json: json!({ "members": members, "unanswered": unanswered, "views_agree": agree }),
+        json: json!({ "members": members, "unanswered": unanswered, "views_agree": agree, "twins": shared }),
     }
 }
