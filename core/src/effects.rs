@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 pub(crate) struct Effects {
     pub now: Time,
+    /// When the node started.
+    pub began: Time,
     pub me: Member,
     pub settings: Settings,
     pub rng: Rng,

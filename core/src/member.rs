@@ -52,6 +52,14 @@ pub(crate) struct Introduction {
     pub peers: Option<u64>,
 }
 
+/// What a hello says about its sender that changes over time.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Condition {
+    pub uptime: Duration,
+    /// It has finished looking for its cluster, and has no link.
+    pub is_alone: bool,
+}
+
 impl Introduction {
     pub fn new(id: NodeId, born: Duration, profile: Profile, settings: &Settings) -> Self {
         let Settings { failure_timeout, max_payload, .. } = *settings;

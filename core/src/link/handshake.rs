@@ -9,7 +9,7 @@ use super::expected::{Answerer, Expected};
 use super::session::{Link, Numbers};
 use super::{Carrier, Links, News};
 use crate::effects::Effects;
-use crate::member::Introduction;
+use crate::member::{Condition, Introduction};
 use crate::wire::{self, Deframer, Frame, PROTOCOL, Signal, Violation};
 use crate::{Bug, ConnId, DownReason, Event, LinkId, Mark, Member, NodeId, Output, Time};
 use std::time::Duration;
@@ -64,8 +64,9 @@ fn quoted(text: &str) -> String {
 impl Links {
     fn say_hello(&self, conn: ConnId, fx: &mut Effects) {
         let is_alone = self.has_looked && self.links.is_empty();
+        let condition = Condition { uptime: fx.now.since(fx.began), is_alone };
         let cluster = fx.settings.cluster.clone();
-        let introduction = wire::encoded(&(fx.me.introduction(), is_alone));
+        let introduction = wire::encoded(&(fx.me.introduction(), condition));
         signal(conn, &Signal::Hello { protocol: PROTOCOL, cluster, introduction }, fx);
     }
 
@@ -100,6 +101,20 @@ impl Links {
     /// Dials an address to see who is there.
     pub fn seek(&mut self, address: &str, expected: Expected, fx: &mut Effects) {
         self.dial_for(Origin::Sought, address, expected, fx);
+    }
+
+    /// A new node is known to be at an address. A dial that has hung there since before it came
+    /// would keep the next one waiting, so it is closed if `redials` says so.
+    pub fn expect_at(&mut self, address: &str, node: NodeId, redials: bool, fx: &mut Effects) {
+        let is_meant = |it: &Handshake| it.origin == Origin::Sought && it.address == address;
+        let Some((&conn, shake)) = self.handshakes.iter_mut().find(|(_, it)| is_meant(it)) else {
+            return;
+        };
+        if redials && matches!(shake.step, Step::Dialling) {
+            self.close(conn, fx);
+        } else if let Some(expected) = &mut shake.expected {
+            expected.add(node);
+        }
     }
 
     /// A dial has ended in a way that trying again at once would not change.
@@ -148,7 +163,7 @@ impl Links {
             }
             (Step::AwaitingHello, Signal::Hello { protocol, cluster, introduction }) => {
                 match vet(protocol, &cluster, &introduction, fx) {
-                    Ok((peer, is_alone)) => self.on_hello(conn, peer, is_alone, fx),
+                    Ok((peer, condition)) => self.on_hello(conn, peer, condition, fx),
                     Err(problem) => self.refuse(conn, problem, fx),
                 }
             }
@@ -174,12 +189,19 @@ impl Links {
     }
 
     /// Ends a link whose peer is gone, as another of its name has answered a redial.
-    fn end_if_replaced(&mut self, id: LinkId, answerer: &Member, fx: &mut Effects) {
+    fn end_if_replaced(
+        &mut self,
+        id: LinkId,
+        answerer: &Member,
+        uptime: Duration,
+        fx: &mut Effects,
+    ) {
         let Some(link) = self.get(id) else { return };
         // The dial began after the link's peer had, so whoever answers came later. But a peer that
-        // is still heard from is that one's twin.
+        // is still heard from, or has been since the answerer started, is that one's twin.
         let is_replaced = link.peer != *answerer && link.peer.name() == answerer.name();
-        let lives = link.shares_address || !link.is_shaky(fx.now);
+        let has_met = link.echo.is_some_and(|echo| fx.now.since(echo) < uptime);
+        let lives = link.shares_address || has_met || !link.is_shaky(fx.now);
         if is_replaced && (!lives || fx.planted(Bug::TwinTakenForRestart)) {
             fx.mark(Mark::PeerRestarted);
             self.end(id, DownReason::Restarted, fx);
@@ -213,12 +235,12 @@ impl Links {
         false
     }
 
-    fn on_hello(&mut self, conn: ConnId, peer: Member, is_alone: bool, fx: &mut Effects) {
+    fn on_hello(&mut self, conn: ConnId, peer: Member, condition: Condition, fx: &mut Effects) {
         let origin = self.handshakes[&conn].origin;
         if let Origin::Redialled(id) = origin {
-            self.end_if_replaced(id, &peer, fx);
+            self.end_if_replaced(id, &peer, condition.uptime, fx);
         }
-        if !self.admit(conn, &peer, is_alone, fx) {
+        if !self.admit(conn, &peer, condition.is_alone, fx) {
             return;
         }
         match origin {
@@ -357,16 +379,16 @@ fn agree(protocol: (u16, u16), cluster: &str, fx: &Effects) -> Result<u16, Strin
     Ok(protocol.1.min(PROTOCOL.1))
 }
 
-/// The sender of a hello and whether that is alone, or why it is no peer of ours.
+/// The sender of a hello and its condition, or why it is no peer of ours.
 fn vet(
     protocol: (u16, u16),
     cluster: &str,
     introduction: &[u8],
     fx: &Effects,
-) -> Result<(Member, bool), String> {
+) -> Result<(Member, Condition), String> {
     let protocol = agree(protocol, cluster, fx)?;
     // What follows is for later versions.
-    let ((introduction, is_alone), _) = wire::take::<(Introduction, bool)>(introduction)?;
+    let ((introduction, condition), _) = wire::take::<(Introduction, Condition)>(introduction)?;
     introduction.check().map_err(|error| format!("in a hello, {error}"))?;
-    Ok((Member::speaking(introduction, protocol), is_alone))
+    Ok((Member::speaking(introduction, protocol), condition))
 }

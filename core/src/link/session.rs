@@ -59,7 +59,7 @@ pub(super) struct Link {
     /// The peer's latest stamp.
     stamp: Option<u64>,
     /// The latest of our stamps that the peer has seen.
-    echo: Option<Time>,
+    pub echo: Option<Time>,
 }
 
 impl Link {

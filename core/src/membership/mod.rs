@@ -205,11 +205,13 @@ impl Membership {
         from: LinkId,
         members: Vec<(NodeId, Option<String>)>,
         more: bool,
+        links: &mut Links,
         fx: &mut Effects,
     ) {
         for (node, address) in members {
             let is_new = node != fx.me.id() && !self.view.contains_key(&node);
-            let is_wanted = address.as_ref().is_some_and(|address| self.learn(node, address, fx));
+            let is_wanted =
+                address.as_ref().is_some_and(|address| self.learn(node, address, links, fx));
             match (&mut self.discovery, address) {
                 (Some(discovery), Some(address)) if is_wanted => discovery.learn(&address),
                 (Some(discovery), None) if is_new => discovery.expect(node),
@@ -232,14 +234,14 @@ impl Membership {
         }
     }
 
-    pub fn on_peers(&mut self, peers: Vec<(NodeId, String)>, fx: &mut Effects) {
+    pub fn on_peers(&mut self, peers: Vec<(NodeId, String)>, links: &mut Links, fx: &mut Effects) {
         for (node, address) in peers {
-            self.learn(node, &address, fx);
+            self.learn(node, &address, links, fx);
         }
     }
 
     /// A peer has this node in view. Returns whether its address is to be dialled.
-    fn learn(&mut self, node: NodeId, address: &str, fx: &mut Effects) -> bool {
+    fn learn(&mut self, node: NodeId, address: &str, links: &mut Links, fx: &mut Effects) -> bool {
         let is_linked = node == fx.me.id() || self.view.contains_key(&node);
         if is_linked || check_text("address", address).is_err() {
             return false;
@@ -247,6 +249,8 @@ impl Membership {
         let mut expected = self.wanted.expected_at(address).cloned().unwrap_or_default();
         if !expected.has(node) {
             fx.mark(Mark::PeerLearnt);
+            // While this node is starting, all its dials are fresh.
+            links.expect_at(address, node, self.discovery.is_none(), fx);
             expected.add(node);
             self.want(address, expected, fx.now, AFTER_SILENCE, fx);
         }

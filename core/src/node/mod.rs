@@ -67,7 +67,6 @@ pub struct Core {
     stealing: Stealing,
     aggregation: Aggregation,
     drain: Drain,
-    began: Time,
 }
 
 impl Core {
@@ -85,8 +84,17 @@ impl Core {
         let (me, outputs) = (Member::new(introduction), VecDeque::new());
         let failure_timeout = settings.failure_timeout;
         let (answers, recording) = (Answers::default(), record);
-        let mut fx =
-            Effects { now, me: me.clone(), settings, rng, answers, outputs, recording, bug };
+        let mut fx = Effects {
+            now,
+            began: now,
+            me: me.clone(),
+            settings,
+            rng,
+            answers,
+            outputs,
+            recording,
+            bug,
+        };
         fx.record(|| Event::Began { queue: queue.name(), failure_timeout });
         let mut core = Self {
             links: Links::default(),
@@ -98,7 +106,6 @@ impl Core {
             stealing: Stealing::new(steal),
             aggregation: Aggregation::default(),
             drain: Drain::Serving { heeded: false },
-            began: now,
             fx,
         };
         core.link_up(LinkId::LOCAL, &me);

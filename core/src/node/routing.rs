@@ -177,9 +177,11 @@ impl Core {
             Message::Credit { attempts, others } => owner.on_credit(link, attempts, others, io),
             Message::Draining => owner.on_draining(link, io),
             Message::Digest(digest) => membership.on_digest(link, digest, links),
-            Message::Peers(peers) => membership.on_peers(peers, fx),
+            Message::Peers(peers) => membership.on_peers(peers, links, fx),
             Message::AskMembers => membership.on_ask_members(link, links),
-            Message::Members { members, more } => membership.on_members(link, members, more, fx),
+            Message::Members { members, more } => {
+                membership.on_members(link, members, more, links, fx)
+            }
             Message::Release(output) => shuffle.on_release(link, output, io),
             Message::Fetch(id, chunk) => shuffle.on_fetch(link, id, *chunk, io)?,
             Message::Fetched(id) => shuffle.on_fetched(link, id, payload, io)?,
@@ -198,7 +200,7 @@ impl Core {
             }
             Message::Aggregation(note) => aggregation.on_note(link, *note, payload, owner, io),
             Message::Ask(number, question) => {
-                let (began, stats) = (self.began, self.stats());
+                let (began, stats) = (self.fx.began, self.stats());
                 let (owner, worker) = (&self.submissions, &self.execution);
                 let desk = Desk { began, stats, drain: &mut self.drain, owner, worker };
                 desk.on_ask(

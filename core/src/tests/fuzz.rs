@@ -8,7 +8,7 @@ use super::net::{Bare, End, Net, SIDES, anyone, profile};
 use super::tape::Tape;
 use super::world::{MISCHIEF, ROUTINE, World, recent};
 use crate::link::News;
-use crate::member::Introduction;
+use crate::member::{Condition, Introduction};
 use crate::operator::{Inquiry, Question};
 use crate::wire::{self, Deframer, Ending, Frame, Lane, MAX_CHUNK, Message, PROTOCOL, Pulse};
 use crate::wire::{Signal, Tree, Violation};
@@ -254,8 +254,10 @@ fn opening(world: &World, tape: &mut Tape) -> Vec<u8> {
             Profile { tasks: vec![(KIND.name.into(), 0)], ..profile(tape.pick([1, 1, 0])) };
         profile.address.take_if(|_| tape.below(4) == 0);
         profile.labels.insert("key".into(), "value".into());
-        let mut introduction =
-            wire::encoded(&(Introduction::new(id, Duration::ZERO, profile, &settings), false));
+        let mut introduction = wire::encoded(&(
+            Introduction::new(id, Duration::ZERO, profile, &settings),
+            Condition::default(),
+        ));
         tape.damage(&mut introduction);
         let [link, turn] = [(); 2].map(|()| tape.below(4) as u64);
         let signals = [

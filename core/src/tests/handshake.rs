@@ -6,6 +6,7 @@
 use super::net::{Bare, End, Net, SIDES, anyone, profile};
 use super::{for_seeds, naming};
 use crate::link::News;
+use crate::member::Condition;
 use crate::wire::{self, Message, Signal};
 use crate::{DownReason, Mark, Payload, Rng, Settings};
 use crate::{Event, Input, Output, Time};
@@ -266,7 +267,8 @@ fn a_link_that_one_side_ended_ends_on_the_other_as_soon_as_they_meet() {
 fn greeted(protocol: (u16, u16)) -> (Signal, Vec<String>) {
     let (mut node, peer) = (Bare::new(1, profile(0)), Bare::new(2, profile(1)));
     let introduction =
-        [wire::encoded(&(peer.fx.me.introduction(), false)), b"and more".into()].concat();
+        [wire::encoded(&(peer.fx.me.introduction(), Condition::default())), b"and more".into()]
+            .concat();
     let (mut hello, conn) = (Vec::new(), node.accept(Time::ZERO));
     wire::put_signal(
         &Signal::Hello { protocol, cluster: "tasklane".into(), introduction },

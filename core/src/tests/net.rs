@@ -41,7 +41,17 @@ impl Bare {
         let me = Member::new(Introduction::new(NodeId(id), Duration::ZERO, profile, &settings));
         let (now, rng, outputs) = (Time::ZERO, Rng::new(id), VecDeque::new());
         let answers = Default::default();
-        let fx = Effects { now, me, settings, rng, answers, outputs, recording: true, bug: None };
+        let fx = Effects {
+            now,
+            began: now,
+            me,
+            settings,
+            rng,
+            answers,
+            outputs,
+            recording: true,
+            bug: None,
+        };
         Self { links: Links::default(), fx, link: None, news: Vec::new(), marks: BTreeSet::new() }
     }
 
