@@ -42,6 +42,19 @@ impl Decoder {
         keys.with_shapes().map(|key| self.described("a key", key)).collect()
     }
 
+    /// As [`keys`](Self::keys), which a type that can be written again passes in more cases.
+    pub fn serializable_keys<K>(self, keys: &Keys) -> Result<Vec<K>, String>
+    where
+        K: Serialize + DeserializeOwned,
+    {
+        let decode = |key: Key<'_>| {
+            let checksum = key.shape.get(..codec::CHECKSUM).unwrap_or_default();
+            self.described("a key", key)
+                .or_else(|_| self.decode("a key", &[key.bytes, checksum].concat()))
+        };
+        keys.with_shapes().map(decode).collect()
+    }
+
     /// Decodes what [`encode_error`] gave.
     pub fn error<E: Serialize + DeserializeOwned>(
         self,

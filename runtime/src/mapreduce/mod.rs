@@ -119,8 +119,10 @@ pub trait MapReduce: Serialize + DeserializeOwned + Send + Sync + 'static {
 
 /// Takes one partition's outputs, in key order, on a thread that may block.
 ///
-/// A partition may be written more than once, and by two nodes at a time. Keep what has the highest
-/// [`fencing_token`](Context::fencing_token), or file it under its [`epoch`](Partition::epoch).
+/// A partition may be written more than once, and by two nodes at a time, and each run of a job
+/// starts its epochs and fencing tokens afresh. So give each run an id in a field of the job, and
+/// have `commit` file the partition in one step under that id, its [`epoch`](Partition::epoch) and
+/// its index. When the job has succeeded, point readers to that id and [`JobOutput::epoch`].
 pub trait OutputWriter<J: MapReduce> {
     /// Takes one key's output.
     ///
@@ -156,7 +158,7 @@ fn prepare<J: MapReduce>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
     let job = Arc::new(decoder.decode::<J>("the job", bytes).map_err(Fault::Undecodable)?);
     let inputs = match &step {
         Step::Map { split: Some(split), .. } => decoder.decode("a split", split).map(|it| vec![it]),
-        _ => extras.map_or(Ok(Vec::new()), |extras| decoder.keys(&extras.keys)),
+        _ => extras.map_or(Ok(Vec::new()), |extras| decoder.serializable_keys(&extras.keys)),
     };
     let inputs = inputs.map_err(Fault::Undecodable)?;
     Ok(Box::pin(async move {
