@@ -3,8 +3,12 @@
 //! The core asks at several steps of a placement or a steal, and would go back and forth for ever
 //! between two that disagreed. So an answer stands until the next input, or until an attempt is sent.
 
+use crate::filter::Scope;
+use crate::ids::NodeId;
+use crate::member::Member;
+use crate::outcome::Cause;
 use crate::policy::guarded;
-use crate::{Cause, Member, NodeId, Options, Scope};
+use crate::task::Options;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

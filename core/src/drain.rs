@@ -1,10 +1,14 @@
 //! Leaving: drain within a grace period, give up what is left, say goodbye.
 
+use crate::bug::Bug;
 use crate::effects::Effects;
-use crate::execution::Execution;
-use crate::link::Links;
-use crate::submission::{Io, Submissions};
-use crate::{Bug, Cause, Event, Output, Time};
+use crate::event::Event;
+use crate::io::Output;
+use crate::link::{Io, Links};
+use crate::outcome::Cause;
+use crate::owner::Owner;
+use crate::time::Time;
+use crate::worker::Execution;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +22,7 @@ pub(crate) enum Drain {
     Warned(Time, Time),
     /// Finishing what it has, as an owner and as a worker, until this time.
     Draining(Time),
-    /// Waiting to learn which offered attempts a slot had taken. The goodbye vouches for the rest.
+    /// Waiting for the controllers to end their tasks, and to learn which offered attempts a slot had taken. The goodbye vouches for the rest.
     Stopping,
     /// Waiting, until this time, for peers to acknowledge the goodbye.
     Closing(Time),
@@ -100,14 +104,14 @@ impl Drain {
     /// `writes` is whether this node has records that no aggregator has acknowledged.
     pub fn advance(
         &mut self,
-        owner: &mut Submissions,
+        owner: &mut Owner,
         worker: &mut Execution,
         writes: impl Fn() -> bool,
         io: &mut Io,
     ) {
         if let Self::Draining(until) = *self {
             let drained = worker.is_drained() || io.fx.planted(Bug::GoodbyeTooEarly);
-            let done = drained && owner.is_empty() && !writes();
+            let done = drained && owner.task_count() == 0 && !writes();
             if done || until <= io.fx.now {
                 if !done {
                     io.fx.record(|| Event::GraceEnded);
@@ -117,7 +121,7 @@ impl Drain {
                 *self = Self::Stopping;
             }
         }
-        if *self == Self::Stopping && worker.is_settled() {
+        if *self == Self::Stopping && worker.is_settled() && !owner.has_events() {
             io.links.say_goodbye();
             *self = Self::Closing(io.fx.now + io.fx.settings.failure_timeout);
         }

@@ -1,7 +1,15 @@
 //! What every machine is lent while it handles an input: the time, randomness and the outputs.
 
 use crate::answers::Answers;
-use crate::{Bug, Cause, Event, Mark, Member, Options, Output, Rng, Settings, Time};
+use crate::bug::Bug;
+use crate::event::{Event, Mark};
+use crate::io::Output;
+use crate::member::Member;
+use crate::outcome::Cause;
+use crate::rng::Rng;
+use crate::settings::Settings;
+use crate::task::Options;
+use crate::time::Time;
 use std::collections::VecDeque;
 use std::sync::Arc;
 

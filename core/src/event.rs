@@ -1,6 +1,11 @@
 //! What a node tells about itself: a few events for logs, and many more for a simulator.
 
-use crate::{AttemptId, Cause, Exit, Failed, Member, Options, Payload, Phase, Spread, TaskId};
+use crate::ids::{AttemptId, TaskId};
+use crate::member::Member;
+use crate::outcome::{Cause, Exit, Failed};
+use crate::payload::Payload;
+use crate::steps::Phase;
+use crate::task::{Options, Spread};
 use std::sync::Arc;
 use std::time::Duration;
 

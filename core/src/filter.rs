@@ -1,7 +1,8 @@
 //! Which nodes a task may run on.
 
+use crate::ids::NodeId;
+use crate::member::Member;
 use crate::policy::Contained;
-use crate::{Member, NodeId};
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;

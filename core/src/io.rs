@@ -1,8 +1,16 @@
 //! What a driver tells the core, and what the core has it do.
 
-use crate::{AttemptId, Checkpoint, JobProgress, Joined, Member, ReadId, Segment, Survey};
-use crate::{ConnId, Event, Exit, Payload, Progress, Ready, Resolution, RunId, TaskKey};
-use crate::{Feed, StreamInput, StreamNews, TaskId};
+use crate::aggregation::{Feed, StreamInput, StreamNews};
+use crate::event::Event;
+use crate::forks::{Joined, Survey};
+use crate::identity::Checkpoint;
+use crate::ids::{AttemptId, ConnId, RunId, TaskId, TaskKey};
+use crate::member::Member;
+use crate::objects::ReadId;
+use crate::outcome::{Exit, Progress, Resolution};
+use crate::payload::Payload;
+use crate::steps::{JobProgress, Segment};
+use crate::worker::Ready;
 use std::time::Duration;
 
 /// Something that happened. Late and repeated inputs are harmless.
@@ -32,7 +40,7 @@ pub enum Input<'a> {
     Leave(Duration),
     /// The user listens for [`Event::DrainAsked`], and will answer it with [`Input::Leave`].
     HeedDrain,
-    /// [`Core::next_deadline`](crate::Core::next_deadline) has come.
+    /// [`Core::next_deadline`](crate::node::Core::next_deadline) has come.
     DeadlineReached,
 }
 
@@ -59,7 +67,7 @@ pub enum Report {
     Holds,
     /// It is a reduce, and wants one of a segment's chunks. [`Output::Fetched`] repeats the number.
     Fetch(u64, Box<Segment>),
-    /// It has forks, as [`ForkDeque::push`](crate::ForkDeque::push) said.
+    /// It has forks, as [`ForkDeque::push`](crate::forks::ForkDeque::push) said.
     Forked,
     /// In answer to [`Output::Survey`].
     Surveyed(Survey),
@@ -80,7 +88,7 @@ pub enum Output {
     Transmit(ConnId, Vec<u8>),
     /// Stop dialling, or write what can be written and close. No answer is needed.
     Close(ConnId),
-    /// Append this to the [`ReadyList`](crate::ReadyList).
+    /// Append this to the [`ReadyList`](crate::worker::ReadyList).
     Offer(Ready),
     /// Start this at once, without a slot.
     Launch(Ready),
@@ -116,7 +124,7 @@ pub enum Output {
         /// How old they must be.
         age: Duration,
     },
-    /// Give up to `count` of the forks just surveyed to [`Core::promote`](crate::Core::promote).
+    /// Give up to `count` of the forks just surveyed to [`Core::promote`](crate::node::Core::promote).
     Promote {
         /// The attempt.
         run: RunId,

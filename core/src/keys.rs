@@ -3,7 +3,7 @@
 //! Only a key's own bytes decide where it lives, so the two are kept apart, and policies are shown
 //! the bytes alone.
 
-use crate::Payload;
+use crate::payload::Payload;
 use crate::rng::stable_hash;
 use std::cell::RefCell;
 use std::ops::Range;

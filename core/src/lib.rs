@@ -18,11 +18,12 @@
 mod aggregation;
 mod answers;
 mod bug;
+mod controllers;
 mod drain;
 mod effects;
 mod event;
-mod execution;
 mod filter;
+mod forks;
 mod identity;
 mod ids;
 #[doc(hidden)]
@@ -30,14 +31,15 @@ pub mod internals;
 mod io;
 mod keys;
 mod link;
-mod mapreduce;
 mod member;
 mod membership;
 mod node;
+mod objects;
 mod opaque;
 mod operator;
 mod ordered;
 mod outcome;
+mod owner;
 mod payload;
 pub mod policy;
 mod quota;
@@ -45,7 +47,7 @@ mod rng;
 mod settings;
 mod stats;
 mod stealing;
-mod submission;
+mod steps;
 mod table;
 mod task;
 #[cfg(any(test, fuzzing))]
@@ -54,19 +56,17 @@ mod time;
 #[cfg(feature = "transcripts")]
 mod transcript;
 mod wire;
+mod worker;
 
 pub use aggregation::RecordId;
 pub use filter::{Filter, Scope};
 pub use ids::{AttemptId, NodeId, TaskId};
 pub use io::DialError;
 pub use keys::Keys;
-pub use mapreduce::{JobProgress, Partition, Phase};
 pub use member::Member;
 pub use outcome::{Cause, FailedAttempt, Limit, Progress, RuledOut, Started};
 pub use rng::Rng;
 pub use settings::SettingError;
 pub use stats::Stats;
+pub use steps::{JobProgress, Partition, Phase};
 pub use time::Time;
-
-use ids::LinkId;
-use internals::*;

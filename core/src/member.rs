@@ -1,8 +1,9 @@
 //! What a node tells the cluster about itself.
 
+use crate::ids::NodeId;
 use crate::rng::stable_hash;
+use crate::settings::Settings;
 use crate::wire::PROTOCOL;
-use crate::{NodeId, Settings};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

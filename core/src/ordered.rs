@@ -89,7 +89,7 @@ impl<K: Ord, V> Ordered<K, V> {
 
 #[test]
 fn it_holds_what_a_btree_map_does() {
-    let mut rng = crate::Rng::new(1);
+    let mut rng = crate::rng::Rng::new(1);
     let (mut ours, mut model) = (Ordered::default(), BTreeMap::new());
     for step in 0..20_000_usize {
         let key = if rng.chance(0.7) { step } else { step.saturating_sub(rng.below(20)) };

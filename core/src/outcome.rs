@@ -1,6 +1,7 @@
 //! How attempts and tasks end.
 
-use crate::{Member, Payload};
+use crate::member::Member;
+use crate::payload::Payload;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;

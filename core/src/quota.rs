@@ -1,10 +1,11 @@
 //! The gate in front of an owner, which bounds all that it holds for its tasks.
 
-use crate::{Limit, Settings};
+use crate::outcome::Limit;
+use crate::settings::Settings;
 
 /// Counts tasks from their submission until their results are read.
 ///
-/// It stands apart from [`Core`](crate::Core) so that a driver can ask it on the caller's thread,
+/// It stands apart from [`Core`](crate::node::Core) so that a driver can ask it on the caller's thread,
 /// before anything is queued.
 #[derive(Debug)]
 pub struct Quota {

@@ -1,7 +1,6 @@
 //! A node's settings, their defaults, and the checks that refuse those that cannot work.
 
-use crate::Profile;
-use crate::member::Introduction;
+use crate::member::{Introduction, Profile};
 use crate::wire;
 use std::time::Duration;
 

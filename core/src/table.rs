@@ -1,6 +1,6 @@
 //! A table indexed by small numbers that someone else hands out.
 
-/// Values under dense indices such as [`RunId::index`](crate::RunId::index).
+/// Values under dense indices such as [`RunId::index`](crate::ids::RunId::index).
 #[derive(Debug)]
 pub struct Table<T> {
     cells: Vec<Option<T>>,

@@ -1,7 +1,13 @@
 //! A task as it is handed to the core, and an attempt as it is handed to a slot.
 
+use crate::filter::Filter;
+use crate::forks::ForkOf;
+use crate::identity::Identity;
+use crate::ids::{AttemptId, RunId, TaskId};
+use crate::keys::Keys;
+use crate::payload::Payload;
 use crate::policy::{FailoverPolicy, MappingPolicy, SharedPolicy};
-use crate::{AttemptId, Filter, ForkOf, Identity, JobPlan, Keys, Payload, RunId, TaskId};
+use crate::steps::JobPlan;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -98,10 +104,10 @@ pub struct Submission {
 pub struct Parent {
     /// Which one it is.
     pub run: RunId,
-    /// What [`ChildNames`](crate::ChildNames) gave the task. Without it, the task is shown its
+    /// What [`ChildNames`](crate::identity::ChildNames) gave the task. Without it, the task is shown its
     /// owner's id for it, which no retry of the parent will find again.
     pub branch: Option<u64>,
-    /// The [`Reruns`](crate::Reruns) of the fork that submits it, if it is one.
+    /// The [`Reruns`](crate::forks::Reruns) of the fork that submits it, if it is one.
     pub reruns: Vec<u32>,
 }
 
@@ -128,7 +134,7 @@ impl Submission {
 pub struct Assignment {
     /// Which attempt this is.
     pub attempt: AttemptId,
-    /// The task's place in this node's [`Config::kinds`](crate::Config::kinds).
+    /// The task's place in this node's [`Config::kinds`](crate::node::Config::kinds).
     pub kind: u32,
     /// The task's priority.
     pub priority: i32,
@@ -170,20 +176,20 @@ pub struct Extras {
     pub keys: Keys,
     /// The latest checkpoint of an earlier attempt.
     pub checkpoint: Option<Payload>,
-    /// The children that had finished by that checkpoint, for [`ChildNames`](crate::ChildNames).
+    /// The children that had finished by that checkpoint, for [`ChildNames`](crate::identity::ChildNames).
     pub finished: Payload,
     /// The ids that the body is shown, unless they are the owner's id for the task.
     pub identity: Option<Identity>,
-    /// For a promoted fork, its [`Reruns`](crate::Reruns).
+    /// For a promoted fork, its [`Reruns`](crate::forks::Reruns).
     pub reruns: Vec<u32>,
     /// The attempt numbers of the tasks that it was submitted from, outermost first.
     pub lineage: Vec<u32>,
     /// How many earlier attempts failed.
     pub failures: u32,
-    /// For one of a job's tasks, an encoded [`Step`](crate::Step).
+    /// For one of a job's tasks, an encoded [`Step`](crate::steps::Step).
     pub step: Payload,
     /// For a promoted fork, where it belongs. The lineage is then its root's.
     pub fork: Option<ForkOf>,
-    /// It is an aggregator's, and comes by [`Output::Launch`](crate::Output::Launch).
+    /// It is an aggregator's, and comes by [`Output::Launch`](crate::io::Output::Launch).
     pub slotless: bool,
 }

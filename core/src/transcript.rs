@@ -1,8 +1,8 @@
-//! What it takes to carry an [`Event`](crate::Event) to a checker in another process of the same
+//! What it takes to carry an [`Event`](crate::event::Event) to a checker in another process of the same
 //! build. This is no stored format.
 
-use crate::member::Introduction;
-use crate::{Member, Payload};
+use crate::member::{Introduction, Member};
+use crate::payload::Payload;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -33,7 +33,7 @@ impl<'de> Deserialize<'de> for Member {
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match self.split_at_checked(64) {
-            Some((head, rest)) => [head, &crate::stable_hash(rest).to_le_bytes()].concat(),
+            Some((head, rest)) => [head, &crate::rng::stable_hash(rest).to_le_bytes()].concat(),
             None => self.to_vec(),
         }
         .serialize(to)
@@ -49,9 +49,11 @@ impl<'de> Deserialize<'de> for Payload {
 /// Filters and policies are code. They arrive as ones that allow everything and grant nothing.
 pub(crate) mod options {
     use super::*;
-    use crate::Options;
-    use crate::policy::{FailoverPolicy, Failure, MappingPolicy, SharedPolicy, Verdict};
-    use crate::policy::{Placement, Selection};
+    use crate::policy::Verdict;
+    use crate::policy::{
+        FailoverPolicy, Failure, MappingPolicy, Placement, Selection, SharedPolicy,
+    };
+    use crate::task::Options;
     use std::sync::Arc;
 
     struct Unknown;

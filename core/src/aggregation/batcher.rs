@@ -1,10 +1,12 @@
 //! What an aggregator's body does next: which batch to write, which shard to close, when to commit.
 //!
-//! It is apart from [`Core`](crate::Core), and generic, because records are decoded by the body.
+//! It is apart from [`Core`](crate::node::Core), and generic, because records are decoded by the body.
 
 use super::routes::Routes;
 use super::{Feed, Ledger, RecordId};
-use crate::{Fault, Report, Time};
+use crate::io::Report;
+use crate::outcome::Fault;
+use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -412,7 +414,11 @@ impl<R> Batcher<R> {
 fn a_large_ledger_is_committed_less_often_but_before_the_end() {
     const RECORDS: u32 = 64_000;
     let mut batcher = Batcher::new(Batching::default(), Ledger::default());
-    let chunk = super::Chunk { count: RECORDS, weight: RECORDS, bytes: crate::Payload::EMPTY };
+    let chunk = crate::wire::Chunk {
+        count: RECORDS,
+        weight: RECORDS,
+        bytes: crate::payload::Payload::EMPTY,
+    };
     let (mut now, mut partitions, mut commits) = (Time::ZERO, (0..1000).cycle(), 0);
     for feed in [Feed::Records { stream: 0, first: 0, chunk }, Feed::Finish] {
         batcher
@@ -448,7 +454,8 @@ fn a_keys_records_are_written_in_order_when_its_partition_changes() {
         let mut batcher =
             Batcher::new(Batching { size: 1, ..Batching::default() }, Ledger::default());
         let send = |batcher: &mut Batcher<u64>, record: u64, partition| {
-            let chunk = super::Chunk { count: 1, weight: 1, bytes: crate::Payload::EMPTY };
+            let chunk =
+                crate::wire::Chunk { count: 1, weight: 1, bytes: crate::payload::Payload::EMPTY };
             let decode = |_: &mut &[u8]| Ok::<_, ()>(Decoded { partition, key: 7, record });
             batcher
                 .feed(Time::ZERO, Feed::Records { stream: 0, first: record, chunk }, decode)

@@ -1,16 +1,21 @@
 //! The aggregators that run on this node: credit from one budget, chunks put back in order, and
 //! acknowledgements.
 
-use super::note::{Chunk, Flow, Note, Way, What};
-use crate::submission::Io;
-use crate::{AttemptId, Bug, LinkId, Mark, Output, Payload, RunId};
+use super::way::Way;
+use crate::bug::Bug;
+use crate::event::Mark;
+use crate::ids::{AttemptId, LinkId, RunId};
+use crate::io::Output;
+use crate::link::Io;
+use crate::payload::Payload;
+use crate::wire::{Chunk, Flow, Note, What};
 use std::collections::{BTreeMap, VecDeque};
 
 /// The most that one grant is for, apart from a single larger chunk.
 const MAX_SPAN: usize = 4 << 20;
 const MAX_STREAMS: usize = 1 << 16;
 
-/// What an aggregator's body is given, for its [`Batcher`](crate::Batcher).
+/// What an aggregator's body is given, for its [`Batcher`](crate::aggregation::Batcher).
 #[derive(Debug)]
 pub enum Feed {
     /// A stream's next chunk, from its record `first` on. Some of those may be counted already.
@@ -198,7 +203,7 @@ impl Host {
         match what {
             _ if (session, Some(way)) != (inlet.session, inlet.way) => {}
             What::Want(weight) => {
-                let weight = weight.min((MAX_SPAN + 2 * super::MAX_RECORD) as u64) as usize;
+                let weight = weight.min((MAX_SPAN + 2 * crate::wire::MAX_RECORD) as u64) as usize;
                 if inlet.wanted.replace(weight).is_none()
                     && !self.wants.contains(&(attempt, stream))
                 {

@@ -3,9 +3,15 @@
 //! It asks for credit only for chunks that are ready, so an idle producer holds none of a host's
 //! memory. That costs a round trip for each span, and one span is asked for while another is sent.
 
-use super::note::{Chunk, End, Flow, Note, Way, What};
-use crate::submission::Io;
-use crate::{AttemptId, Bug, LinkId, Mark, NodeId, Output, Payload, TaskId, Time};
+use super::way::Way;
+use crate::bug::Bug;
+use crate::event::Mark;
+use crate::ids::{AttemptId, LinkId, NodeId, TaskId};
+use crate::io::Output;
+use crate::link::Io;
+use crate::payload::Payload;
+use crate::time::Time;
+use crate::wire::{Chunk, End, Flow, Note, What};
 use std::collections::{BTreeMap, VecDeque};
 
 /// What a driver has for the stream to one aggregator.

@@ -4,7 +4,8 @@
 //! that one would merge the two clusters, so such a dial links only to the node that it was meant
 //! for, or to that node's restart.
 
-use crate::{Member, NodeId};
+use crate::ids::NodeId;
+use crate::member::Member;
 
 /// How many nodes are remembered that peers have seen at one address.
 const MAX_NODES: usize = 8;
@@ -73,8 +74,8 @@ impl Expected {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::member::Introduction;
-    use crate::{Profile, Settings};
+    use crate::member::{Introduction, Profile};
+    use crate::settings::Settings;
     use std::time::Duration;
 
     fn node(id: u64, name: Option<&str>, peers: &[&str]) -> Member {

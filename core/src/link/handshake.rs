@@ -8,13 +8,17 @@
 use super::expected::{Answerer, Expected};
 use super::session::{Link, Numbers};
 use super::{Carrier, Links, News};
+use crate::bug::Bug;
 use crate::effects::Effects;
-use crate::member::{Condition, Introduction};
+use crate::event::{DownReason, Event, Mark};
+use crate::ids::{ConnId, LinkId, NodeId};
+use crate::io::Output;
+use crate::member::{Condition, Introduction, Member};
+use crate::time::Time;
 use crate::wire::{self, Deframer, Frame, PROTOCOL, Signal, Violation};
-use crate::{Bug, ConnId, DownReason, Event, LinkId, Mark, Member, NodeId, Output, Time};
 use std::time::Duration;
 
-/// Past this many accepted connections that have yet to finish a handshake, the oldest is closed.
+/// RetryCounts this many accepted connections that have yet to finish a handshake, the oldest is closed.
 const MAX_INBOUND: usize = 256;
 const MAX_RETIRED: usize = 8;
 /// No more than this many are logged within their life, so that a stranger cannot fill the log.
@@ -201,7 +205,7 @@ impl Links {
         // is still heard from, or has been since the answerer started, is that one's twin.
         let is_replaced = link.peer != *answerer && link.peer.name() == answerer.name();
         let has_met = link.echo.is_some_and(|echo| fx.now.since(echo) < uptime);
-        let lives = link.shares_address || has_met || !link.is_shaky(fx.now);
+        let lives = link.shares_address || has_met || !link.is_suspect(fx.now);
         if is_replaced && (!lives || fx.planted(Bug::TwinTakenForRestart)) {
             fx.mark(Mark::PeerRestarted);
             self.end(id, DownReason::Restarted, fx);
@@ -252,7 +256,7 @@ impl Links {
             Origin::Redialled(_) => {}
         }
         let link = self.link_to(&peer);
-        let needless = origin != Origin::Accepted && link.is_some_and(|it| !it.is_shaky(fx.now));
+        let needless = origin != Origin::Accepted && link.is_some_and(|it| !it.is_suspect(fx.now));
         if peer == fx.me || needless || (self.closing && link.is_none()) {
             return self.close(conn, fx);
         }

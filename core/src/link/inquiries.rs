@@ -4,9 +4,9 @@ use super::Links;
 use super::handshake::{Step, signal};
 use super::session::Link;
 use crate::effects::Effects;
+use crate::ids::{ConnId, LinkId, NodeId};
 use crate::operator::{Peer, Question};
 use crate::wire::{self, MAX_CHUNK, Message, Signal, Violation};
-use crate::{ConnId, LinkId, NodeId};
 
 /// Each may hold an answer until the handshake's deadline.
 const MAX_INQUIRIES: usize = 32;

@@ -2,8 +2,12 @@
 
 use super::handshake::{Handshake, Origin, Step};
 use super::{Links, News};
+use crate::bug::Bug;
 use crate::effects::Effects;
-use crate::{Bug, ConnId, DialError, DownReason, LinkId, Mark, Time};
+use crate::event::{DownReason, Mark};
+use crate::ids::{ConnId, LinkId};
+use crate::io::DialError;
+use crate::time::Time;
 use std::time::Duration;
 
 /// A dying process may close its connections a moment before its listener, so that the first
@@ -26,9 +30,9 @@ impl Links {
 
     fn reassess(&mut self, id: LinkId, fx: &mut Effects) {
         let link = &mut self.links[id.index() - 1];
-        if link.up && link.suspect != link.is_shaky(fx.now) {
+        if link.up && link.suspect != link.is_suspect(fx.now) {
             link.suspect = !link.suspect;
-            self.news.push_back(News::Fit(id, !link.suspect));
+            self.news.push_back(News::Healthy(id, !link.suspect));
             if !link.suspect {
                 self.call_off_redials(id, fx);
             }
@@ -103,7 +107,7 @@ impl Links {
             vec![]
         };
         // TCP's own backoff would keep the old connection dead well past a blip's end.
-        if link.is_shaky(fx.now) && !was_paused {
+        if link.is_suspect(fx.now) && !was_paused {
             // A peer that cannot be dialled dials afresh when its connection closes.
             let is_out_of_reach = link.peer.address().is_none() || link.shares_address;
             let nudge = is_out_of_reach && !link.said_goodbye && age > 2 * link.heartbeat;

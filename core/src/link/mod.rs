@@ -16,8 +16,13 @@ pub(crate) use expected::Expected;
 pub(crate) use stream::Tag;
 
 use crate::effects::Effects;
-use crate::wire::{Deframer, Frame, Lane, Message, Signal, TLS, Ticket, Violation};
-use crate::{ConnId, DownReason, LinkId, Mark, Member, NodeId, Output, Payload, Time};
+use crate::event::{DownReason, Mark};
+use crate::ids::{ConnId, LinkId, NodeId};
+use crate::io::Output;
+use crate::member::Member;
+use crate::payload::Payload;
+use crate::time::Time;
+use crate::wire::{Deframer, Frame, Lane, Message, Note, Signal, TLS, Ticket, Violation};
 use handshake::Handshake;
 use session::Link;
 use slab::Slab;
@@ -29,7 +34,7 @@ pub(crate) enum News {
     Up(LinkId, Member),
     Message(LinkId, Message, Payload),
     /// Whether the link is fit to take new attempts.
-    Fit(LinkId, bool),
+    Healthy(LinkId, bool),
     /// With the attempts that had not been wholly sent.
     Down(LinkId, Member, DownReason, Vec<Ticket>),
     /// This node answers at an address that was dialled.
@@ -38,6 +43,12 @@ pub(crate) enum News {
     Unanswered(String),
     /// A node of another cluster has an address that was sought.
     Stranger(String),
+}
+
+/// What the machines above the links are lent.
+pub(crate) struct Io<'a> {
+    pub links: &'a mut Links,
+    pub fx: &'a mut Effects,
 }
 
 /// A connection that belongs to a link.
@@ -129,7 +140,7 @@ impl Links {
         self.get(id).is_some_and(|link| link.up)
     }
 
-    pub fn is_fit(&self, id: LinkId) -> bool {
+    pub fn is_healthy(&self, id: LinkId) -> bool {
         self.get(id).is_some_and(|link| !link.suspect)
     }
 
@@ -231,7 +242,7 @@ impl Links {
     }
 
     /// Ends a link on which a machine above got a message that makes no sense.
-    pub fn condemn(&mut self, id: LinkId, what: Violation, fx: &mut Effects) {
+    pub fn close_on_violation(&mut self, id: LinkId, what: Violation, fx: &mut Effects) {
         if self.get(id).is_some() {
             self.end(id, DownReason::Violation(what), fx);
         }
@@ -299,5 +310,15 @@ impl Links {
         assert_eq!(self.carriers.len(), conns, "each carrier belongs to a link");
         assert_eq!(self.deframers.len(), conns + self.handshakes.len(), "one deframer for each");
         self.validate_redials();
+    }
+}
+
+impl Note {
+    pub(crate) fn send(self, link: LinkId, payload: Payload, links: &mut Links) {
+        links.send(link, Message::Aggregation(Box::new(self)), payload);
+    }
+
+    pub(crate) fn tell(self, link: LinkId, links: &mut Links) {
+        self.send(link, Payload::EMPTY, links);
     }
 }

@@ -7,8 +7,10 @@
 use super::handshake::{Origin, Step};
 use super::session::Link;
 use super::{Expected, Links};
+use crate::bug::Bug;
 use crate::effects::Effects;
-use crate::{Bug, ConnId, LinkId, Mark};
+use crate::event::Mark;
+use crate::ids::{ConnId, LinkId};
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -2,8 +2,11 @@
 
 use super::stream::{Receiver, Sender};
 use crate::effects::Effects;
+use crate::ids::{ConnId, LinkId};
+use crate::io::Output;
+use crate::member::Member;
+use crate::time::Time;
 use crate::wire::{self, Pulse, Signal, Violation};
-use crate::{ConnId, LinkId, Member, Output, Time};
 use std::time::Duration;
 
 /// Control data is acknowledged by whatever is sent next, or by itself after this many bytes.
@@ -101,7 +104,7 @@ impl Link {
     }
 
     /// Without a connection, or silent for two heartbeats.
-    pub fn is_shaky(&self, now: Time) -> bool {
+    pub fn is_suspect(&self, now: Time) -> bool {
         self.conn.is_none() || now.since(self.heard_at) > 2 * self.heartbeat
     }
 

@@ -5,9 +5,12 @@
 //! Both lanes share one numbering. So a bulk message can either still be withdrawn, or will arrive
 //! before any message sent from now on: a cancel never overtakes its attempt.
 
+use crate::bug::Bug;
 use crate::effects::Effects;
+use crate::event::Mark;
+use crate::payload::Payload;
+use crate::time::Time;
 use crate::wire::{self, Lane, MAX_CHUNK, Message, Ticket, Violation};
-use crate::{Bug, Mark, Payload, Time};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -240,7 +243,7 @@ impl Receiver {
                 let ((message, len), rest) = wire::take::<(Message, usize)>(data)?;
                 // An attempt holds a task and a checkpoint, each within the limit, and a list of
                 // children. Chunks of records and of map outputs must pass any node.
-                let limit = max_payload.max(crate::MAX_RECORD).saturating_mul(2);
+                let limit = max_payload.max(crate::wire::MAX_RECORD).saturating_mul(2);
                 if len > limit.saturating_add(crate::identity::MAX_FINISHED_BYTES) {
                     return Err("a payload above the limit");
                 }

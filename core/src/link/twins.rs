@@ -5,7 +5,10 @@
 
 use super::Links;
 use crate::effects::Effects;
-use crate::{Event, LinkId, Mark, Member, Shared, Time};
+use crate::event::{Event, Mark, Shared};
+use crate::ids::LinkId;
+use crate::member::Member;
+use crate::time::Time;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The links whose peers have one name, or one address.

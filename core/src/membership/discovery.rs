@@ -4,7 +4,9 @@
 //! and keys would have the wrong homes. It ends when every address has led to a link or to nobody,
 //! and every peer that was asked has listed its members.
 
-use crate::{NodeId, Settings, Time};
+use crate::ids::NodeId;
+use crate::settings::Settings;
+use crate::time::Time;
 use std::collections::BTreeSet;
 use std::time::Duration;
 

@@ -6,12 +6,16 @@
 mod discovery;
 mod wanted;
 
+use crate::bug::Bug;
 use crate::effects::Effects;
+use crate::event::{DownReason, Event, Mark};
+use crate::ids::{LinkId, NodeId};
 use crate::link::{Expected, Links};
+use crate::member::Member;
 use crate::rng::mix;
 use crate::settings::check_text;
+use crate::time::Time;
 use crate::wire::Message;
-use crate::{Bug, DownReason, Event, LinkId, Mark, Member, NodeId, Time};
 use discovery::Discovery;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};

@@ -3,14 +3,15 @@
 //! A node that joins wants every address in the cluster, so no step here walks them all.
 
 use crate::effects::Effects;
+use crate::ids::NodeId;
 use crate::link::Expected;
-use crate::{NodeId, Time};
+use crate::time::Time;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Past this many that were not configured, the one that would be forgotten first is so at once.
+/// RetryCounts this many that were not configured, the one that would be forgotten first is so at once.
 const MAX_WANTED: usize = 4096;
 /// First tries may have twice as many dials open.
 const MAX_DIALS: usize = 64;

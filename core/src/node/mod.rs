@@ -1,22 +1,32 @@
 //! The core's top level: what a driver calls. It decides nothing.
 
+mod admin;
+mod control;
 mod routing;
 
 use crate::aggregation::Aggregation;
 use crate::answers::Answers;
+use crate::bug::Bug;
+use crate::controllers::{self, Controllers};
 use crate::drain::Drain;
 use crate::effects::Effects;
-use crate::execution::Execution;
-use crate::link::Links;
-use crate::mapreduce::{Jobs, Shuffle};
-use crate::member::Introduction;
+use crate::event::Event;
+use crate::forks::{Place, Promotion};
+use crate::ids::{ConnId, LinkId, NodeId, RunId, TaskId, TaskKey};
+use crate::io::{Input, Output};
+use crate::link::{Io, Links};
+use crate::member::{Introduction, Member, Profile};
 use crate::membership::Membership;
+use crate::objects::Shuffle;
+use crate::owner::{Command, Owner};
 use crate::policy::{QueuePolicy, StealPolicy};
+use crate::rng::Rng;
+use crate::settings::{SettingError, Settings};
+use crate::stats::Stats;
 use crate::stealing::Stealing;
-use crate::submission::{Io, Submissions};
-use crate::{Bug, ConnId, Event, Input, Kind, LinkId, Member, NodeId, Output, Profile};
-use crate::{Place, Promotion, Spread, TaskId};
-use crate::{Rng, RunId, SettingError, Settings, Stats, Submission, TaskKey, Time};
+use crate::task::{Kind, Submission};
+use crate::time::Time;
+use crate::worker::Execution;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -60,10 +70,12 @@ pub struct Core {
     fx: Effects,
     links: Links,
     membership: Membership,
-    submissions: Submissions,
-    execution: Execution,
-    jobs: Jobs,
-    shuffle: Shuffle,
+    owner: Owner,
+    controllers: Controllers,
+    /// What the controllers have asked of the owner. Empty between calls.
+    commands: VecDeque<Command>,
+    worker: Execution,
+    objects: Shuffle,
     stealing: Stealing,
     aggregation: Aggregation,
     drain: Drain,
@@ -99,10 +111,11 @@ impl Core {
         let mut core = Self {
             links: Links::default(),
             membership: Membership::new(&fx),
-            submissions: Submissions::default(),
-            execution: Execution::new(kinds, queue),
-            jobs: Jobs::default(),
-            shuffle: Shuffle::default(),
+            owner: Owner::default(),
+            controllers: Controllers::default(),
+            commands: VecDeque::new(),
+            worker: Execution::new(kinds, queue),
+            objects: Shuffle::default(),
             stealing: Stealing::new(steal),
             aggregation: Aggregation::default(),
             drain: Drain::Serving { heeded: false },
@@ -129,11 +142,11 @@ impl Core {
 
     /// The node's counters.
     pub fn stats(&self) -> Stats {
-        let mut stats = self.submissions.stats();
-        self.execution.count(&mut stats);
-        self.shuffle.count(&mut stats);
+        let mut stats = self.owner.stats();
+        self.worker.count(&mut stats);
+        self.objects.count(&mut stats);
         self.aggregation.count(&mut stats);
-        stats.job_bytes = self.jobs.bytes();
+        self.controllers.count(&mut stats);
         stats
     }
 
@@ -141,18 +154,18 @@ impl Core {
     pub fn submit(&mut self, now: Time, submission: Submission) -> TaskKey {
         self.fx.begin(now);
         let refusal = self.drain.refusal(submission.parent.is_some());
-        let parent = submission.parent.as_ref().and_then(|it| self.execution.parent(it.run));
-        let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
-        let is_aggregator = matches!(submission.spread, Spread::Aggregator { .. });
-        let key = self.submissions.submit(submission, parent, refusal, io);
-        if is_aggregator {
-            self.aggregation.directory.open(self.id_of(key), key);
+        let parent = submission.parent.as_ref().and_then(|it| self.worker.parent(it.run));
+        let (new, spread) = controllers::describe(submission, parent, refusal, self.fx.recording);
+        let is_plain = new.spec.is_none();
+        let key = self.owner.create(new, &mut Io { links: &mut self.links, fx: &mut self.fx });
+        if !is_plain {
+            self.control(|controllers, cx| controllers.adopt(key, spread, cx));
         }
         key
     }
 
     /// Makes a task of a fork of the attempt `parent`, unless that is no longer wanted. Its place
-    /// comes with its [`Reruns`](crate::Reruns).
+    /// comes with its [`Reruns`](crate::forks::Reruns).
     pub fn promote(
         &mut self,
         now: Time,
@@ -161,14 +174,15 @@ impl Core {
         promotion: Promotion,
     ) -> Option<TaskKey> {
         self.fx.begin(now);
-        let wanted = self.execution.parent(parent).filter(|_| self.drain.is_member());
-        let parent = (parent, wanted.map(|it| (it, self.execution.kind_of(it))));
-        self.submissions.promote(
-            parent,
-            place,
-            promotion,
-            &mut Io { links: &mut self.links, fx: &mut self.fx },
-        )
+        let assignment = self.worker.parent(parent).filter(|_| self.drain.is_member())?.clone();
+        let forker = (parent, &assignment, self.worker.kind_of(&assignment));
+        let new = self.lend(|it, cx| it.forks.describe(forker, place, promotion, cx));
+        let key = self.owner.create(new, &mut Io { links: &mut self.links, fx: &mut self.fx });
+        self.control(|controllers, cx| {
+            controllers.children.adopt(key, cx.owner);
+            controllers.forks.adopt(key, parent, cx);
+        });
+        Some(key)
     }
 
     /// Takes a connection that someone else opened. `from` is only for the log.
@@ -188,12 +202,10 @@ impl Core {
             Input::Closed(conn) => links.closed(conn, fx),
             Input::Rejected(conn, problem) => links.rejected(conn, problem, fx),
             Input::HeedDrain => self.drain.heed(),
-            Input::Cancel(task) => self.submissions.cancel(task, &mut Io { links, fx }),
+            Input::Cancel(task) => self.owner.cancel(task, &mut Io { links, fx }),
             Input::Run(run, report) => self.on_report(run, report),
-            Input::Read(id, bytes) => self.shuffle.on_read(id, bytes, &mut Io { links, fx }),
-            Input::Close(key) => {
-                self.aggregation.directory.close(key, &self.submissions, &mut Io { links, fx })
-            }
+            Input::Read(id, bytes) => self.objects.on_read(id, bytes, &mut Io { links, fx }),
+            Input::Close(key) => self.control(|it, cx| it.aggregators.close(key, cx)),
             Input::Stream(id, input) => {
                 self.aggregation.producer.take(id, input, &mut Io { links, fx })
             }
@@ -206,8 +218,8 @@ impl Core {
                 if self.drain.is_member() {
                     self.membership.tick(links, fx);
                 }
-                self.execution.tick(links, fx);
-                self.submissions.tick(&mut Io { links, fx });
+                self.worker.tick(links, fx);
+                self.owner.tick(&mut Io { links, fx });
                 self.aggregation.producer.look_for_owners(&mut Io { links, fx });
             }
         }
@@ -216,7 +228,7 @@ impl Core {
 
     fn leave(&mut self, grace: Duration) {
         let (links, fx) = (&mut self.links, &mut self.fx);
-        self.drain.begin(grace, &mut self.execution, links, fx);
+        self.drain.begin(grace, &mut self.worker, links, fx);
         self.aggregation.producer.drain(&mut Io { links, fx });
     }
 
@@ -236,7 +248,7 @@ impl Core {
     pub fn next_deadline(&self) -> Time {
         let dials =
             if self.drain.is_member() { self.membership.next_deadline() } else { Time::NEVER };
-        let work = self.submissions.next_deadline().min(self.execution.next_deadline());
+        let work = self.owner.next_deadline().min(self.worker.next_deadline());
         let work = work.min(self.stealing.victim.next_deadline());
         let work = work.min(self.aggregation.producer.next_deadline());
         self.links.next_deadline().min(dials).min(work).min(self.drain.next_deadline())
@@ -248,7 +260,8 @@ impl Core {
     /// If they disagree, which is a bug in the core.
     pub fn validate(&self) {
         self.links.validate();
-        self.submissions.validate();
-        self.execution.validate();
+        self.owner.validate();
+        self.controllers.validate(&self.owner);
+        self.worker.validate();
     }
 }

@@ -1,53 +1,62 @@
 //! Takes each report, message and piece of news to the machine that decides on it.
 
 use super::Core;
+use super::admin::AdminHandler;
+use crate::controllers::{Controllers, Request};
+use crate::event::Event;
+use crate::identity::Checkpoint;
+use crate::ids::{LinkId, RunId};
+use crate::io::Report;
+use crate::link::Io;
 use crate::link::News;
-use crate::operator::Desk;
-use crate::submission::{Errand, Io};
-use crate::wire::{self, Message, Violation};
-use crate::{Checkpoint, Event, LinkId, Member, Payload, Report, RunId};
+use crate::member::Member;
+use crate::payload::Payload;
+use crate::wire::{self, Message, Note, Violation};
 
 impl Core {
     pub(super) fn on_report(&mut self, run: RunId, report: Report) {
+        if let Report::Exited(_) = report {
+            self.controllers.forks.run_ended(run);
+            if !self.controllers.children.is_empty() {
+                self.control(|it, cx| it.children.parent_ended(run, cx));
+            }
+        }
         let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
         match &report {
             Report::Exited(_) => {
-                self.submissions.parent_ended(run, io);
-                self.shuffle.run_ended(run);
+                self.objects.run_ended(run);
                 self.stealing.victim.run_ended(run);
                 self.aggregation.host.ended(run, io);
             }
             Report::Committed(marks) => {
-                let Some((attempt, Some(owner))) = self.execution.origin(run) else { return };
+                let Some((attempt, Some(owner))) = self.worker.origin(run) else { return };
                 self.aggregation.host.committed((run, attempt, owner), marks, io);
             }
             Report::Freed(weight) => {
-                let Some((attempt, _)) = self.execution.origin(run) else { return };
+                let Some((attempt, _)) = self.worker.origin(run) else { return };
                 self.aggregation.host.freed(attempt, *weight, io);
             }
-            Report::Forked if self.execution.origin(run).is_some() => {
-                self.submissions.want_tree(run);
+            Report::Forked if self.worker.origin(run).is_some() => {
+                self.controllers.forks.want_tree(run);
                 self.stealing.victim.forked(run, io.fx.now);
             }
-            Report::Surveyed(survey) => {
-                self.stealing.on_survey(run, *survey, &self.submissions, io)
-            }
+            Report::Surveyed(survey) => self.stealing.on_survey(run, *survey, &self.owner, io),
             Report::Holds => {
-                let Some((output, owner)) = self.execution.origin(run) else { return };
-                self.shuffle.hold(output, owner, io);
+                let Some((output, owner)) = self.worker.origin(run) else { return };
+                self.objects.hold(output, owner, io);
             }
             Report::Fetch(tag, chunk) => {
                 // An attempt without an owner is being stopped.
-                let Some((_, Some(owner))) = self.execution.origin(run) else { return };
-                self.shuffle.fetch((run, *tag), owner, **chunk, io);
+                let Some((_, Some(owner))) = self.worker.origin(run) else { return };
+                self.objects.fetch((run, *tag), owner, **chunk, io);
             }
             _ => {}
         }
-        self.execution.on_report(run, report, io.links, io.fx);
+        self.worker.on_report(run, report, io.links, io.fx);
     }
 
     fn has_news(&self) -> bool {
-        self.links.has_news() || self.submissions.has_news()
+        self.links.has_news() || self.owner.has_events() || self.controllers.forks.has_requests()
     }
 
     pub(super) fn settle(&mut self) {
@@ -57,67 +66,63 @@ impl Core {
             // A body that ran any sooner would see only a part of the cluster.
             let takes_work = self.membership.has_discovered(io.links, io.fx);
             if takes_work {
-                self.execution.grant(io.links, io.fx);
+                self.worker.grant(io.links, io.fx);
             }
-            self.submissions.place(io);
-            self.aggregation.directory.review(&mut self.submissions, io);
+            self.owner.place(io);
+            self.control(Controllers::review);
+            let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
             self.stealing.victim.answer(io);
-            self.stealing.serve(&mut self.submissions, io);
+            self.stealing.serve(&mut self.owner, &mut self.controllers.forks, io);
             if self.stealing.victim.awaits_driver() {
                 return;
             } else if self.has_news()
-                || self.submissions.is_dirty()
+                || self.owner.is_dirty()
                 || self.stealing.victim.owes_answers()
             {
                 continue;
             }
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
-            self.execution.offer(io.links, io.fx);
-            let free_slots = if takes_work { self.execution.free_slots(io.fx) } else { 0 };
+            self.worker.offer(io.links, io.fx);
+            let free_slots = if takes_work { self.worker.free_slots(io.fx) } else { 0 };
             self.stealing.ask(free_slots, !self.drain.is_serving(), io);
             let writes = || !self.aggregation.producer.is_drained();
-            self.drain.advance(&mut self.submissions, &mut self.execution, writes, io);
-            if !self.has_news() && !self.submissions.is_dirty() {
-                self.execution.order_stops(&mut self.fx);
+            self.drain.advance(&mut self.owner, &mut self.worker, writes, io);
+            if !self.has_news() && !self.owner.is_dirty() {
+                self.worker.order_stops(&mut self.fx);
                 return self.links.flush(&mut self.fx);
             }
         }
     }
 
     pub(super) fn link_up(&mut self, link: LinkId, member: &Member) {
-        self.execution.up(link, member, &mut self.links);
+        self.worker.up(link, member, &mut self.links);
         self.stealing.up(link, member);
         let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
-        self.submissions.up(link, member, io);
+        self.owner.up(link, member, io);
         self.aggregation.producer.look_for_owners(io);
     }
 
     pub(super) fn spread_news(&mut self) {
         loop {
+            self.run_controllers();
             let (links, fx) = (&mut self.links, &mut self.fx);
-            while let Some((job, news)) = self.submissions.pop_job_news() {
-                self.jobs.on_news(job, news, &mut self.submissions, &mut Io { links, fx });
-            }
-            while let Some((run, errand)) = self.submissions.pop_errand() {
-                match errand {
-                    Errand::WantTree => self.execution.tell_owner(run, Message::WantTree, links),
-                    Errand::ThiefLost(node) => {
-                        self.execution.tell_owner(run, |it| Message::ThiefLost(it, node), links)
+            while let Some((run, request)) = self.controllers.forks.pop_request() {
+                match request {
+                    Request::WantTree => self.worker.tell_owner(run, Message::WantTree, links),
+                    Request::ThiefLost(node) => {
+                        self.worker.tell_owner(run, |it| Message::ThiefLost(it, node), links)
                     }
-                    Errand::Rest if self.execution.origin(run).is_none() => {}
-                    Errand::Rest => {
+                    Request::Rest if self.worker.origin(run).is_none() => {}
+                    Request::Rest => {
                         self.stealing.victim.rest(run, fx.now + fx.settings.heartbeat())
                     }
                 }
-            }
-            while let Some((id, failed)) = self.submissions.pop_ended_aggregator() {
-                self.aggregation.directory.ended(id, failed, &mut Io { links, fx });
             }
             let Some(news) = links.pop_news() else { return };
             match news {
                 News::Message(link, message, payload) => {
                     if let Err(violation) = self.route(link, message, payload) {
-                        self.links.condemn(link, violation, &mut self.fx);
+                        self.links.close_on_violation(link, violation, &mut self.fx);
                     }
                 }
                 News::Up(link, member) => {
@@ -128,15 +133,16 @@ impl Core {
                 News::Down(link, member, reason, unsent) => {
                     fx.announce(Event::LinkDown(member.clone(), reason.clone()));
                     self.membership.down(&member, &reason, fx);
-                    self.execution.down(link, links, fx);
+                    self.worker.down(link, links, fx);
                     self.stealing.down(link);
-                    self.shuffle.down(link, &mut Io { links, fx });
-                    self.submissions.down(link, &reason, &unsent, &mut Io { links, fx });
-                    self.aggregation.down(link, &self.submissions, &mut Io { links, fx });
+                    self.objects.down(link, &mut Io { links, fx });
+                    self.owner.down(link, &reason, &unsent, &mut Io { links, fx });
+                    self.aggregation.down(link, &mut Io { links, fx });
+                    self.control(|it, cx| it.aggregators.down(link, cx));
                 }
-                News::Fit(link, fit) => {
-                    self.submissions.set_fit(link, fit);
-                    self.stealing.thief.set_fit(link, fit);
+                News::Healthy(link, fit) => {
+                    self.owner.set_healthy(link, fit);
+                    self.stealing.thief.set_healthy(link, fit);
                 }
                 News::Answered(address, node) => self.membership.answered(address, node, links, fx),
                 News::Unanswered(address) => self.membership.unanswered(&address, fx),
@@ -145,18 +151,29 @@ impl Core {
         }
     }
 
+    fn route_note(&mut self, link: LinkId, note: Note, payload: Payload) {
+        match note {
+            Note::Attach { aggregator, nonce } => {
+                self.control(|it, cx| it.aggregators.on_attach(link, aggregator, nonce, cx))
+            }
+            Note::Detach { aggregator, stream } => {
+                self.control(|it, cx| it.aggregators.on_detach(link, aggregator, stream, cx))
+            }
+            Note::Serving(attempt) => {
+                self.control(|it, cx| it.aggregators.on_serving(link, attempt, cx))
+            }
+            Note::Relay(flow) => {
+                self.control(|it, cx| it.aggregators.relay(link, flow, payload, cx))
+            }
+            note => {
+                let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
+                self.aggregation.on_note(link, note, payload, io);
+            }
+        }
+    }
+
     fn route(&mut self, link: LinkId, message: Message, payload: Payload) -> Result<(), Violation> {
-        let Self {
-            links,
-            fx,
-            membership,
-            shuffle,
-            stealing,
-            aggregation,
-            submissions: owner,
-            execution: worker,
-            ..
-        } = self;
+        let Self { links, fx, membership, objects: shuffle, stealing, owner, worker, .. } = self;
         let io = &mut Io { links, fx };
         match message {
             Message::Attempt(attempt) => worker.on_attempt(link, attempt, payload, links, fx)?,
@@ -190,19 +207,25 @@ impl Core {
             }
             Message::Steal { id, slots } => stealing.victim.on_steal(link, id, slots)?,
             Message::Stolen { id, more } => stealing.thief.on_stolen(link, id, more),
-            Message::WantTree(ticket) => owner.on_want_tree(link, ticket, io)?,
-            Message::ThiefLost(ticket, node) => owner.on_thief_lost((link, ticket), node, io)?,
+            Message::WantTree(ticket) => {
+                let Some(key) = owner.on_started(link, ticket, io)? else { return Ok(()) };
+                self.control(|it, cx| it.forks.on_want_tree(key, cx));
+            }
+            Message::ThiefLost(ticket, node) => {
+                let Some(key) = owner.on_started(link, ticket, io)? else { return Ok(()) };
+                self.control(|it, cx| it.forks.on_thief_lost(key, node, cx))?;
+            }
             Message::Tree(ticket, attempt) => {
                 let (tree, _) = wire::take(&payload)?;
                 if let Some(run) = worker.find(link, ticket, attempt) {
-                    owner.on_tree(run, tree, io);
+                    self.control(|it, cx| it.forks.on_tree(run, tree, cx));
                 }
             }
-            Message::Aggregation(note) => aggregation.on_note(link, *note, payload, owner, io),
+            Message::Aggregation(note) => self.route_note(link, *note, payload),
             Message::Ask(number, question) => {
                 let (began, stats) = (self.fx.began, self.stats());
-                let (owner, worker) = (&self.submissions, &self.execution);
-                let desk = Desk { began, stats, drain: &mut self.drain, owner, worker };
+                let (owner, worker) = (&self.owner, &self.worker);
+                let desk = AdminHandler { began, stats, drain: &mut self.drain, owner, worker };
                 desk.on_ask(
                     link,
                     number,

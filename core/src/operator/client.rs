@@ -1,7 +1,7 @@
 //! The operator's end of a connection.
 
 use super::{Answer, Question};
-use crate::NodeId;
+use crate::ids::NodeId;
 use crate::wire::{self, Deframer, Frame, PROTOCOL, Signal};
 
 const MAX_ANSWER: usize = 16 << 20;

@@ -5,26 +5,17 @@
 //! peers over their link, so a node that does not listen can be asked too.
 
 mod client;
-mod desk;
 
+pub use crate::wire::Question;
 pub use client::Inquiry;
-pub(crate) use desk::Desk;
 
-use crate::{NodeId, Profile, TaskId};
+use crate::ids::{NodeId, TaskId};
+use crate::member::Profile;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// The most tasks, and the most attempts, that one answer lists.
 pub const MAX_LISTED: usize = 1000;
-
-/// What a node is asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Question {
-    /// How it is, with up to this many of its oldest tasks and attempts.
-    Status(u32),
-    /// To leave within this grace period, and how it is.
-    Drain(Duration),
-}
 
 /// How one node is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +28,7 @@ pub struct Answer {
     pub uptime: Duration,
     /// Whether it has been asked to leave.
     pub draining: bool,
-    /// Its [`Stats`](crate::Stats), by name, so that a later version can add some.
+    /// Its [`Stats`](crate::stats::Stats), by name, so that a later version can add some.
     pub stats: Vec<(String, u64)>,
     /// The other nodes in its view.
     pub peers: Vec<Peer>,

@@ -2,7 +2,7 @@
 
 use super::{FailoverPolicy, Failure, KeyMapping, MappingPolicy, Placement, QueuePolicy};
 use super::{Selection, StealPolicy, Theft, Turn, Verdict, Victims, Waiting};
-use crate::Member;
+use crate::member::Member;
 
 impl<P: MappingPolicy + ?Sized> MappingPolicy for Box<P> {
     fn name(&self) -> &'static str {

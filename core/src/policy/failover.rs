@@ -1,7 +1,10 @@
 //! Whether a failed task is tried again.
 
 use super::TaskView;
-use crate::{Cause, FailedAttempt, Member, Rng, Started, Time};
+use crate::member::Member;
+use crate::outcome::{Cause, FailedAttempt, Started};
+use crate::rng::Rng;
+use crate::time::Time;
 use std::time::Duration;
 
 /// Decides what follows a failed attempt. It must give up in the end, or the task may never resolve.

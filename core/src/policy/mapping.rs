@@ -1,8 +1,13 @@
 //! Where a task runs.
 
 use super::{SharedPolicy, TaskView, guarded};
-use crate::rng::{mix, stable_hash};
-use crate::{Cause, FailedAttempt, Keys, Member, NodeId, Options, Rng, Time};
+use crate::ids::NodeId;
+use crate::keys::Keys;
+use crate::member::Member;
+use crate::outcome::{Cause, FailedAttempt};
+use crate::rng::{Rng, mix, stable_hash};
+use crate::task::Options;
+use crate::time::Time;
 
 /// Chooses the node for each attempt. Every method has a default: veto nothing, hash keys over
 /// the candidates' names, and accept the suggested node.

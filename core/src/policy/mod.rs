@@ -3,7 +3,7 @@
 //! Policies are synchronous and deterministic: time and randomness are passed in. They run on the
 //! driver's thread, so they must be quick. They choose, and the core checks the choice. One that
 //! panics or chooses what it was not offered fails the task concerned with
-//! [`Cause::Policy`](crate::Cause::Policy), and the node lives on.
+//! [`Cause::Policy`](crate::outcome::Cause::Policy), and the node lives on.
 
 mod boxed;
 mod failover;
@@ -21,7 +21,10 @@ pub use queue::{QueuePolicy, Turn, Waiting};
 pub(crate) use shared::SharedPolicy;
 pub use steal::{StealPolicy, Theft, Victims};
 
-use crate::{Keys, Kind, Options, Payload, TaskId};
+use crate::ids::TaskId;
+use crate::keys::Keys;
+use crate::payload::Payload;
+use crate::task::{Kind, Options};
 
 /// The task that a policy is asked about.
 #[derive(Clone, Copy, Debug)]

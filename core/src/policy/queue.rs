@@ -1,6 +1,8 @@
 //! Which waiting attempt gets a free slot.
 
-use crate::{AttemptId, NodeId, Rng, RunId, Time};
+use crate::ids::{AttemptId, NodeId, RunId};
+use crate::rng::Rng;
+use crate::time::Time;
 
 /// Orders the attempts that wait on one node.
 ///

@@ -1,7 +1,7 @@
 //! A policy as the core holds and asks it, safe from its panics.
 
 use super::{Contained, FailoverPolicy, MappingPolicy, guarded};
-use crate::Cause;
+use crate::outcome::Cause;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 

@@ -1,6 +1,8 @@
 //! Whom an idle node asks for work, and how much a busy one gives.
 
-use crate::{Member, Rng, Time};
+use crate::member::Member;
+use crate::rng::Rng;
+use crate::time::Time;
 
 /// Moves waiting work to idle nodes. Whatever it says, filters and vetoes hold.
 ///

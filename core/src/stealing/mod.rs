@@ -5,16 +5,19 @@
 //! `Surplus`. So nothing polls, and a cluster that is all busy or all idle is silent. A node's own
 //! slots ask it in the same way, over its link to itself.
 
-mod forks;
 mod thief;
 mod victim;
 
-pub use forks::{ForkDeque, ForkOf, Joined, Place, Promotion, Reruns, Survey};
-
+use crate::controllers::ForkJoin;
 use crate::effects::Effects;
+use crate::event::Event;
+use crate::forks::Survey;
+use crate::ids::{LinkId, RunId};
+use crate::link::Io;
+use crate::member::Member;
+use crate::owner::Owner;
 use crate::policy::{Contained, StealPolicy, guarded};
-use crate::submission::{Io, Submissions};
-use crate::{Event, LinkId, Member, RunId, Time};
+use crate::time::Time;
 use thief::Thief;
 use victim::Victim;
 
@@ -33,7 +36,7 @@ impl Policy {
             Err(problem) => problem,
         };
         let policy = guarded(|| policy.name()).unwrap_or("for stealing").into();
-        fx.announce(Event::StealingOff(crate::Cause::Policy { policy, problem }));
+        fx.announce(Event::StealingOff(crate::outcome::Cause::Policy { policy, problem }));
         self.0 = None;
         None
     }
@@ -66,11 +69,11 @@ impl Stealing {
     }
 
     /// Serves requests and tells of surplus. What it gives away is placed before the answers go.
-    pub fn serve(&mut self, owner: &mut Submissions, io: &mut Io) {
-        self.victim.serve(&mut self.policy, owner, io);
+    pub fn serve(&mut self, owner: &mut Owner, forks: &mut ForkJoin, io: &mut Io) {
+        self.victim.serve(&mut self.policy, owner, forks, io);
     }
 
-    pub fn on_survey(&mut self, run: RunId, survey: Survey, owner: &Submissions, io: &mut Io) {
+    pub fn on_survey(&mut self, run: RunId, survey: Survey, owner: &Owner, io: &mut Io) {
         self.victim.on_survey(run, survey, &mut self.policy, owner, io);
     }
 

@@ -1,10 +1,11 @@
 //! A node with a free slot, and the nodes that have said they have work for it.
 
 use super::Policy;
+use crate::ids::LinkId;
+use crate::link::Io;
+use crate::member::Member;
 use crate::policy::Victims;
-use crate::submission::Io;
 use crate::wire::Message;
-use crate::{LinkId, Member};
 
 #[derive(Default)]
 pub(crate) struct Thief {
@@ -42,14 +43,14 @@ impl Thief {
     }
 
     /// A victim that has gone quiet must not keep this node from asking others.
-    pub fn set_fit(&mut self, link: LinkId, fit: bool) {
+    pub fn set_healthy(&mut self, link: LinkId, fit: bool) {
         if !fit {
             self.asking.take_if(|(asked, _)| *asked == link);
         }
     }
 
     pub(super) fn down(&mut self, link: LinkId) {
-        self.set_fit(link, false);
+        self.set_healthy(link, false);
         self.on_stolen(link, 0, false);
     }
 
@@ -76,7 +77,7 @@ impl Thief {
         // The fit come first.
         let mut fit = 0;
         for place in 0..self.links.len() {
-            if io.links.is_fit(self.links[place]) {
+            if io.links.is_healthy(self.links[place]) {
                 self.links.swap(fit, place);
                 self.victims.swap(fit, place);
                 fit += 1;

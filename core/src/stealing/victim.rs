@@ -1,10 +1,16 @@
 //! A node with work to spare: whom it tells, and what it gives to those who ask.
 
-use super::{Policy, Survey};
+use super::Policy;
+use crate::controllers::ForkJoin;
+use crate::forks::Survey;
+use crate::ids::{LinkId, RunId, TaskKey};
+use crate::io::Output;
+use crate::link::Io;
+use crate::member::Member;
+use crate::owner::Owner;
 use crate::policy::Theft;
-use crate::submission::{Io, Submissions};
+use crate::time::Time;
 use crate::wire::{Message, Violation};
-use crate::{LinkId, Member, Output, RunId, TaskKey, Time};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -119,13 +125,19 @@ impl Victim {
         }
     }
 
-    pub(super) fn serve(&mut self, policy: &mut Policy, owner: &mut Submissions, io: &mut Io) {
+    pub(super) fn serve(
+        &mut self,
+        policy: &mut Policy,
+        owner: &mut Owner,
+        forks: &mut ForkJoin,
+        io: &mut Io,
+    ) {
         while self.surveying.is_none()
             && let Some(request) = self.requests.pop_front()
         {
-            self.serve_one(request, policy, owner, io);
+            self.serve_one(request, policy, owner, forks, io);
         }
-        if owner.take_stir() && !self.uninformed.is_empty() {
+        if (owner.take_changed() | forks.take_changed()) && !self.uninformed.is_empty() {
             if !self.forking.is_empty() {
                 self.look_by(io.fx.now + LEAST_AGE);
             } else if owner.is_crowded() {
@@ -133,7 +145,7 @@ impl Victim {
             }
         }
         if self.next_look.take_if(|at| *at <= io.fx.now).is_some() {
-            self.look(owner, io);
+            self.look(owner, forks, io);
         }
     }
 
@@ -141,7 +153,8 @@ impl Victim {
         &mut self,
         request: Request,
         policy: &mut Policy,
-        owner: &mut Submissions,
+        owner: &mut Owner,
+        forks: &ForkJoin,
         io: &mut Io,
     ) {
         let Request { link, id, .. } = request;
@@ -157,11 +170,11 @@ impl Victim {
             unwilling = true;
         }
         // Told again at once, the thief would poll for as long as the predicate wavered.
-        unwilling |= grounds.is_some_and(|task| owner.has_recanted(task, link, io));
+        unwilling |= grounds.is_some_and(|task| owner.has_predicate_changed(task, link, io));
         let may_ask = |(run, from): &(&RunId, &Time)| {
             **from <= io.fx.now
                 && !request.passed_over.contains(run)
-                && owner.may_share(**run, link, io.fx)
+                && forks.may_share(**run, link, owner, io.fx)
         };
         if let Some((&run, _)) = self.forking.iter().find(may_ask) {
             let (age, thief) = (age_for(link, io), (link != LinkId::LOCAL).then_some(thief));
@@ -182,7 +195,7 @@ impl Victim {
         run: RunId,
         survey: Survey,
         policy: &mut Policy,
-        owner: &Submissions,
+        owner: &Owner,
         io: &mut Io,
     ) {
         if self.surveying.take_if(|asked| *asked == run).is_none() {
@@ -213,7 +226,7 @@ impl Victim {
     }
 
     /// Tells the nodes that could use some of what waits here.
-    fn look(&mut self, owner: &mut Submissions, io: &mut Io) {
+    fn look(&mut self, owner: &mut Owner, forks: &ForkJoin, io: &mut Io) {
         let now = io.fx.now;
         let (takers, mut again) = owner.takers(self.uninformed.keys().copied(), io);
         let warm: Vec<_> =
@@ -221,7 +234,7 @@ impl Victim {
         again = self.forking.values().filter(|from| **from > now).fold(again, |a, b| a.min(*b));
         self.uninformed.retain(|link, from| {
             let has_work = takers.contains_key(link)
-                || warm.iter().any(|run| owner.may_share(*run, *link, io.fx));
+                || warm.iter().any(|run| forks.may_share(*run, *link, owner, io.fx));
             if has_work && *from <= now {
                 io.links.tell(*link, Message::Surplus);
                 self.grounds.extend(takers.get_key_value(link));

@@ -1,17 +1,23 @@
 //! Well-formed values that need make no sense. Numbers are mostly small, so that they often name
 //! something that exists, and sometimes extreme.
 
-use crate::aggregation::{Flow, Note, What};
+use crate::aggregation::StreamInput;
+use crate::filter::{Filter, Scope};
+use crate::forks::{ForkOf, Place, Promotion, Survey};
+use crate::identity::Identity;
+use crate::ids::{AttemptId, NodeId, RunId, TaskId};
+use crate::io::Report;
+use crate::member::Member;
 use crate::operator::Question;
-use crate::policy::{
-    FailoverPolicy, Failure, MappingPolicy, Placement, Selection, SharedPolicy, Verdict,
-};
-use crate::policy::{StealPolicy, Theft, Victims};
-use crate::wire::{self, Attempt, Ending, Lane, Layout, Message, Pulse, Signal, Ticket};
-use crate::{AttemptId, Chunk, End, StreamInput};
-use crate::{Exit, Fault, Kind, NodeId, Options, Payload, Progress, Report, Rng, RunId};
-use crate::{Filter, JobPlan, Mapped, Reduced, Segment, Spread, Submission, TaskId};
-use crate::{ForkOf, Identity, Member, Place, Promotion, Scope, Survey};
+use crate::outcome::{Exit, Fault, Progress};
+use crate::payload::Payload;
+use crate::policy::{FailoverPolicy, Failure, MappingPolicy, Placement, Selection, SharedPolicy};
+use crate::policy::{StealPolicy, Theft, Verdict, Victims};
+use crate::rng::Rng;
+use crate::steps::{JobPlan, Mapped, Reduced, Segment};
+use crate::task::{Kind, Options, Spread, Submission};
+use crate::wire::{self, Ticket, What};
+use crate::wire::{Attempt, Chunk, End, Ending, Flow, Lane, Layout, Message, Note, Pulse, Signal};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;

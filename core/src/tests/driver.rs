@@ -2,9 +2,14 @@
 
 use super::arbitrary::{self, Fickle, KIND};
 use super::net::{End, profile};
+use crate::event::{Event, Mark};
+use crate::ids::{ConnId, RunId, TaskKey};
+use crate::io::{Input, Output, Report};
+use crate::node::{Config, Core};
 use crate::policy::{QueuePolicy, Turn, Waiting};
-use crate::{Config, ConnId, Core, Event, Input, Mark, Output, Pull, ReadyList, Report, Rng};
-use crate::{RunId, TaskKey, Time};
+use crate::rng::Rng;
+use crate::time::Time;
+use crate::worker::{Pull, ReadyList};
 use std::collections::BTreeSet;
 
 struct HighestFirst {
@@ -38,8 +43,8 @@ pub struct Driver {
     pub conns: Vec<ConnId>,
     pub tasks: Vec<TaskKey>,
     pub runs: Vec<RunId>,
-    pub attempts: Vec<crate::AttemptId>,
-    pub reads: Vec<crate::ReadId>,
+    pub attempts: Vec<crate::ids::AttemptId>,
+    pub reads: Vec<crate::objects::ReadId>,
     pub unresolved: BTreeSet<TaskKey>,
     /// Those of them that are forks.
     forks: BTreeSet<TaskKey>,

@@ -7,12 +7,20 @@ use super::arbitrary::{self, KIND};
 use super::net::{Bare, End, Net, SIDES, anyone, profile};
 use super::tape::Tape;
 use super::world::{MISCHIEF, ROUTINE, World, recent};
+use crate::event::DownReason;
+use crate::ids::{ConnId, NodeId};
+use crate::io::{DialError, Input};
 use crate::link::News;
-use crate::member::{Condition, Introduction};
+use crate::member::{Condition, Introduction, Profile};
 use crate::operator::{Inquiry, Question};
-use crate::wire::{self, Deframer, Ending, Frame, Lane, MAX_CHUNK, Message, PROTOCOL, Pulse};
-use crate::wire::{Signal, Tree, Violation};
-use crate::{ConnId, DialError, DownReason, Exit, Input, NodeId, Payload, Profile, Rng, Settings};
+use crate::outcome::Exit;
+use crate::payload::Payload;
+use crate::rng::Rng;
+use crate::settings::Settings;
+use crate::wire::{self, Violation};
+use crate::wire::{
+    Deframer, Ending, Frame, Lane, MAX_CHUNK, Message, PROTOCOL, Pulse, Signal, Tree,
+};
 use std::time::Duration;
 
 /// An established link reads any bytes, and reads them alike however they are cut.

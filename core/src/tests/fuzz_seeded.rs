@@ -1,7 +1,8 @@
 //! The fuzz targets on seeded inputs, which must get as deep as the fuzzer needs to.
 
 use super::{for_seeds, fuzz};
-use crate::{DownReason, Mark, Rng};
+use crate::event::{DownReason, Mark};
+use crate::rng::Rng;
 use std::collections::BTreeSet;
 
 fn input(seed: u64, most: usize) -> Vec<u8> {

@@ -1,12 +1,19 @@
 //! Bytes that nodes of different versions must agree on. A change here needs a new protocol version.
 
-use crate::aggregation::{Flow, Note, What};
-use crate::member::Introduction;
+use crate::identity::Identity;
+use crate::ids::{NodeId, TaskId};
+use crate::keys::Keys;
+use crate::member::{Introduction, Member, Profile};
 use crate::operator::{Answer, Entry, Peer, Question};
-use crate::wire::{self, Attempt, Deframer, Ending, Frame, Lane, Layout, Message, Pulse, Signal};
-use crate::{End, Identity, Segment, TaskId};
-use crate::{
-    Fault, Keys, Member, NodeId, Options, Profile, Progress, Settings, policy, stable_hash,
+use crate::outcome::{Fault, Progress};
+use crate::policy;
+use crate::rng::stable_hash;
+use crate::settings::Settings;
+use crate::steps::Segment;
+use crate::task::Options;
+use crate::wire::{self, Signal, What};
+use crate::wire::{
+    Attempt, Deframer, End, Ending, Flow, Frame, Lane, Layout, Message, Note, Pulse,
 };
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -5,11 +5,15 @@
 
 use super::net::{Bare, End, Net, SIDES, anyone, profile};
 use super::{for_seeds, naming};
+use crate::event::{DownReason, Event, Mark};
+use crate::io::{Input, Output};
 use crate::link::News;
 use crate::member::Condition;
+use crate::payload::Payload;
+use crate::rng::Rng;
+use crate::settings::Settings;
+use crate::time::Time;
 use crate::wire::{self, Message, Signal};
-use crate::{DownReason, Mark, Payload, Rng, Settings};
-use crate::{Event, Input, Output, Time};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug)]

@@ -1,12 +1,16 @@
 //! Two ends and the connections between them, where nothing happens until the test says so.
 
 use crate::effects::Effects;
-use crate::link::Expected;
-use crate::link::{Links, News};
-use crate::member::Introduction;
+use crate::event::{Event, Mark};
+use crate::ids::{ConnId, LinkId, NodeId};
+use crate::io::{DialError, Input, Output};
+use crate::link::{Expected, Links, News};
+use crate::member::{Introduction, Member, Profile};
+use crate::payload::Payload;
+use crate::rng::Rng;
+use crate::settings::Settings;
+use crate::time::Time;
 use crate::wire::Message;
-use crate::{ConnId, DialError, Event, Input, LinkId, Mark, Member, NodeId, Output, Payload};
-use crate::{Profile, Rng, Settings, Time};
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
@@ -65,7 +69,7 @@ impl Bare {
     #[cfg(test)]
     pub fn end_link(&mut self) {
         if let Some(link) = self.link {
-            self.links.condemn(link, "the test ended it", &mut self.fx);
+            self.links.close_on_violation(link, "the test ended it", &mut self.fx);
         }
     }
 }

@@ -6,7 +6,8 @@
 
 use super::for_seeds;
 use super::world::{MISCHIEF, ROUTINE, World};
-use crate::{Mark, Rng};
+use crate::event::Mark;
+use crate::rng::Rng;
 use std::collections::BTreeSet;
 
 #[test]

@@ -1,6 +1,7 @@
-//! A fuzzer's bytes, read as a series of choices. Past their end, every choice is zero.
+//! A fuzzer's bytes, read as a series of choices. RetryCounts their end, every choice is zero.
 
-use crate::{Rng, wire};
+use crate::rng::Rng;
+use crate::wire;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

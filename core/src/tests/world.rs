@@ -3,9 +3,13 @@
 use super::arbitrary::{self, KIND};
 use super::driver::Driver;
 use super::net::{Bare, Net, SIDES, anyone, profile};
+use crate::io::{DialError, Input};
 use crate::link::News;
+use crate::member::Profile;
+use crate::payload::Payload;
+use crate::rng::Rng;
+use crate::settings::Settings;
 use crate::wire::{Message, Ticket};
-use crate::{DialError, Input, Payload, Profile, Rng, Settings};
 use std::collections::BTreeSet;
 use std::time::Duration;
 

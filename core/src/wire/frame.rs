@@ -1,7 +1,7 @@
 //! Frames: a four-byte little-endian length, one byte for the kind, and a body.
 
 use super::Violation;
-use crate::Payload;
+use crate::payload::Payload;
 use serde::{Deserialize, Serialize};
 
 /// The most data in one chunk.

@@ -1,9 +1,13 @@
 //! What the machines above a link say to each other. Each message is followed by a payload, which
 //! is empty unless its variant says otherwise.
 
-use crate::aggregation::Note;
-use crate::operator::Question;
-use crate::{AttemptId, Fault, ForkOf, Identity, NodeId, Payload, Progress, Segment};
+use super::Note;
+use crate::forks::ForkOf;
+use crate::identity::Identity;
+use crate::ids::{AttemptId, NodeId};
+use crate::outcome::{Fault, Progress};
+use crate::payload::Payload;
+use crate::steps::Segment;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -84,6 +88,15 @@ pub(crate) enum Message {
     /// Some nodes of the sender's cluster, with their addresses. Those without one have been told
     /// to dial the receiver.
     Members { members: Vec<(NodeId, Option<String>)>, more: bool },
+}
+
+/// What an operator asks a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Question {
+    /// How it is, with up to this many of its oldest tasks and attempts.
+    Status(u32),
+    /// To leave within this grace period, and how it is.
+    Drain(Duration),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,11 +3,15 @@
 //! Both are bincode, which numbers variants by their place: add new ones last. No type here is
 //! recursive or holds a sequence of empty values, so decoding takes bounded stack and time.
 
+mod aggregation;
 mod frame;
 mod message;
 
+pub use aggregation::{Chunk, End, MAX_RECORD};
+pub(crate) use aggregation::{Flow, Note, What};
 pub(crate) use frame::{Deframer, Frame, Lane, MAX_CHUNK, PROTOCOL, Pulse, Signal, TLS};
 pub(crate) use frame::{put_chunk, put_signal};
+pub use message::Question;
 pub(crate) use message::{Attempt, Ending, Layout, Message, Ticket, Tree};
 
 use serde::Serialize;

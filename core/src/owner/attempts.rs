@@ -1,0 +1,417 @@
+//! The nodes in view as an owner sees them: what each has of ours, and room for how much more.
+
+use super::backlog::{Need, Rank};
+use crate::ids::{LinkId, NodeId};
+use crate::member::Member;
+use crate::policy::{Load, Loads};
+use crate::table::Table;
+use crate::task::Kind;
+use crate::time::Time;
+use crate::wire::Ticket;
+use slab::Slab;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Payload bytes that may be on one worker, once each of its slots has an attempt.
+const BYTE_CREDIT: usize = 16 << 20;
+/// How many attempts beyond its credit a worker may get that outrank some it has.
+const RESERVE: usize = 2;
+
+/// An attempt that was sent and has not been answered. It outlives its task if that is cancelled.
+///
+/// Only its [`Worker`] changes it, since that keeps sums over its attempts.
+#[derive(Clone, Copy)]
+pub(super) struct InFlight {
+    pub sent: Sent,
+    pub started: bool,
+    pub recalled: bool,
+    /// It no longer counts against credit.
+    pub parked: bool,
+    /// It was told to stop, and its answer will be dropped.
+    pub abandoned: bool,
+    /// Its task's controller has asked it to stop, so a stop is no failure.
+    pub expects_stop: bool,
+    /// The node that it was recalled for.
+    pub thief: Option<LinkId>,
+}
+
+/// What an attempt was when it was sent.
+#[derive(Clone, Copy)]
+pub(super) struct Sent {
+    pub rank: Rank,
+    pub number: u32,
+    pub bytes: usize,
+    pub need: Need,
+    /// It may leave an output on the worker.
+    pub retains_output: bool,
+    pub at: Time,
+}
+
+impl InFlight {
+    pub fn can_be_recalled(&self) -> bool {
+        !(self.started || self.recalled || self.abandoned || self.parked)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Service {
+    Open,
+    /// Its drain was this one in the order that we heard of them.
+    Draining(u32),
+    /// We have told it that we will send nothing more.
+    Released,
+}
+
+pub(super) struct Worker {
+    pub link: LinkId,
+    pub member: Member,
+    pub service: Service,
+    pub is_healthy: bool,
+    credit: usize,
+    /// How many attempts other owners have there.
+    others: usize,
+    flights: Slab<InFlight>,
+    /// Sums over the flights that are not parked.
+    load: usize,
+    bytes: usize,
+    apart: usize,
+    recalling: usize,
+    /// No flight that can be recalled has a lower priority.
+    floor: i32,
+    /// The task type last sent, and its number there.
+    kind: Option<(&'static Kind, u32)>,
+}
+
+impl Worker {
+    fn has_credit(&self) -> bool {
+        self.is_healthy
+            && self.load < self.credit
+            && (self.load < self.member.slots() || self.bytes < BYTE_CREDIT)
+    }
+
+    /// How many more attempts its credit allows.
+    pub fn room(&self) -> usize {
+        if self.has_credit() { self.credit - self.load } else { 0 }
+    }
+
+    /// Whether some attempt of ours may be queued on it.
+    pub fn is_crowded(&self) -> bool {
+        self.load > 0 && self.load + self.others > self.member.slots()
+    }
+
+    pub fn has_room(&self, need: Need) -> bool {
+        if need == Need::Nothing {
+            return self.is_healthy;
+        }
+        self.has_credit()
+            && (need == Need::Credit || self.load < self.member.slots())
+            && !self.is_barred(need)
+    }
+
+    /// Whether it runs a task that must be kept apart from one with this need.
+    pub fn is_barred(&self, need: Need) -> bool {
+        need == Need::Apart && self.apart > 0
+    }
+
+    pub fn has_reserve(&self) -> bool {
+        self.recalling < RESERVE && self.load < self.credit + RESERVE
+    }
+
+    /// The lowest of its unstarted attempts, if `priority` is higher.
+    pub fn outranked_by(&mut self, priority: i32) -> Option<Ticket> {
+        if priority <= self.floor || !self.is_healthy {
+            return None;
+        }
+        let unstarted = self.flights.iter().filter(|(_, flight)| flight.can_be_recalled());
+        let lowest = unstarted.map(|(ticket, flight)| (flight.sent.rank, ticket as Ticket)).max();
+        self.floor = lowest.map_or(i32::MAX, |(rank, _)| rank.priority.0);
+        lowest.filter(|_| priority > self.floor).map(|(_, ticket)| ticket)
+    }
+
+    /// Its unstarted attempts, lowest first.
+    pub fn unstarted(&self) -> Vec<Ticket> {
+        let unstarted = self.flights.iter().filter(|(_, flight)| flight.can_be_recalled());
+        let mut ranked: Vec<_> =
+            unstarted.map(|(ticket, flight)| (flight.sent.rank, ticket)).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().rev().map(|(_, ticket)| ticket as Ticket).collect()
+    }
+
+    pub fn number_of(&mut self, kind: &'static Kind) -> u32 {
+        match self.kind {
+            Some((known, number)) if std::ptr::eq(known, kind) => number,
+            _ => {
+                let place = self.member.tasks().position(|task| task == (kind.name, kind.version));
+                let number = place.expect("a candidate has the task") as u32;
+                self.kind = Some((kind, number));
+                number
+            }
+        }
+    }
+
+    pub fn attempt(&self, ticket: Ticket) -> Option<&InFlight> {
+        self.flights.get(ticket as usize)
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = (Ticket, &InFlight)> {
+        self.flights.iter().map(|(ticket, attempt)| (ticket as Ticket, attempt))
+    }
+
+    /// How many of this owner's attempts count against its credit.
+    pub fn load(&self) -> usize {
+        self.load
+    }
+
+    /// How many of those have been recalled.
+    pub fn recalling(&self) -> usize {
+        self.recalling
+    }
+
+    /// Returns the attempts to recall: credit that quick tasks earned must not leave slow ones
+    /// queued on one node.
+    pub fn set_credit(&mut self, credit: usize, others: usize) -> Vec<Ticket> {
+        self.credit = credit;
+        self.others = others;
+        let excess = (self.load - self.recalling).saturating_sub(credit);
+        if excess > credit + 2 {
+            self.unstarted().into_iter().take(excess).collect()
+        } else {
+            vec![]
+        }
+    }
+
+    pub fn launch(&mut self, sent: Sent) -> Ticket {
+        self.floor = self.floor.min(sent.rank.priority.0);
+        self.load += 1;
+        self.bytes += sent.bytes;
+        self.apart += usize::from(sent.need == Need::Apart);
+        let (started, recalled, parked, abandoned, expects_stop, thief) = Default::default();
+        let attempt = InFlight { sent, started, recalled, parked, abandoned, expects_stop, thief };
+        let ticket = self.flights.insert(attempt) as Ticket;
+        if sent.need == Need::Nothing {
+            self.park(ticket);
+        }
+        ticket
+    }
+
+    pub fn start(&mut self, ticket: Ticket) {
+        let flight = &mut self.flights[ticket as usize];
+        flight.started = true;
+        self.recalling -= usize::from(std::mem::take(&mut flight.recalled));
+    }
+
+    pub fn recall(&mut self, ticket: Ticket) {
+        self.flights[ticket as usize].recalled = true;
+        self.recalling += 1;
+    }
+
+    pub fn promise_to(&mut self, ticket: Ticket, thief: LinkId) {
+        self.flights[ticket as usize].thief = Some(thief);
+    }
+
+    pub fn expect_stop(&mut self, ticket: Ticket) {
+        self.flights[ticket as usize].expects_stop = true;
+    }
+
+    /// Returns whether the attempt is known to have started.
+    pub fn abandon(&mut self, ticket: Ticket) -> bool {
+        let flight = &mut self.flights[ticket as usize];
+        flight.abandoned = true;
+        flight.started
+    }
+
+    /// Takes an attempt out of the sums, if it is still in them.
+    pub fn park(&mut self, ticket: Ticket) {
+        let flight = &mut self.flights[ticket as usize];
+        self.recalling -= usize::from(std::mem::take(&mut flight.recalled));
+        if !std::mem::replace(&mut flight.parked, true) {
+            self.load -= 1;
+            self.bytes -= flight.sent.bytes;
+            self.apart -= usize::from(flight.sent.need == Need::Apart);
+        }
+    }
+
+    pub fn complete(&mut self, ticket: Ticket) -> InFlight {
+        self.park(ticket);
+        self.flights.remove(ticket as usize)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Workers {
+    table: Table<Worker>,
+    by_id: BTreeMap<NodeId, LinkId>,
+    /// Those with credit to spare, as of the last `update` of each.
+    roomy: BTreeSet<LinkId>,
+    crowded: usize,
+    in_flight: usize,
+    /// The one last suggested, so that equals take turns.
+    cursor: Option<LinkId>,
+}
+
+impl Workers {
+    pub fn add(&mut self, link: LinkId, member: Member) {
+        self.by_id.insert(member.id(), link);
+        let worker = Worker {
+            link,
+            member,
+            service: Service::Open,
+            is_healthy: true,
+            credit: 0,
+            others: 0,
+            flights: Slab::new(),
+            load: 0,
+            bytes: 0,
+            apart: 0,
+            recalling: 0,
+            floor: i32::MAX,
+            kind: None,
+        };
+        self.table.insert(link.index(), worker);
+    }
+
+    pub fn remove(&mut self, link: LinkId) -> Worker {
+        let worker = self.table.remove(link.index()).expect("a link goes up before it goes down");
+        self.by_id.remove(&worker.member.id());
+        self.roomy.remove(&link);
+        self.in_flight -= worker.flights.len();
+        self.crowded -= usize::from(worker.is_crowded());
+        worker
+    }
+
+    pub fn get(&self, link: LinkId) -> Option<&Worker> {
+        self.table.get(link.index()).filter(|worker| worker.link == link)
+    }
+
+    /// Changes a worker that is in view, and notes whether it has credit to spare afterwards.
+    pub fn update<T>(&mut self, link: LinkId, change: impl FnOnce(&mut Worker) -> T) -> T {
+        let worker = self.table.get_mut(link.index()).expect("the worker is in view");
+        let had_credit = worker.has_credit();
+        self.crowded -= usize::from(worker.is_crowded());
+        self.in_flight -= worker.flights.len();
+        let result = change(worker);
+        self.in_flight += worker.flights.len();
+        self.crowded += usize::from(worker.is_crowded());
+        match (had_credit, worker.has_credit()) {
+            (false, true) => drop(self.roomy.insert(link)),
+            (true, false) => drop(self.roomy.remove(&link)),
+            (false, false) | (true, true) => {}
+        }
+        result
+    }
+
+    pub fn link_of(&self, member: &Member) -> Option<LinkId> {
+        self.by_id.get(&member.id()).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Worker> {
+        self.table.values()
+    }
+
+    /// How many attempts are in flight in all.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn crowded(&self) -> usize {
+        self.crowded
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// The next of `nodes`, which are sorted, that has room. It walks the shorter of two lists.
+    pub fn suggest(
+        &mut self,
+        nodes: &[LinkId],
+        need: Need,
+        fits: impl Fn(&Worker) -> bool,
+    ) -> Option<LinkId> {
+        let fits = |link: &&LinkId| self.get(**link).is_some_and(&fits);
+        let from = self.cursor.unwrap_or(LinkId::LOCAL);
+        let found = if nodes.len() <= self.roomy.len() || need == Need::Nothing {
+            let (before, after) = nodes.split_at(nodes.partition_point(|link| *link <= from));
+            after.iter().chain(before).find(fits)
+        } else {
+            let after = self.roomy.range(from..).filter(|link| **link != from);
+            let round = after.chain(self.roomy.range(..=from));
+            round.filter(|link| nodes.binary_search(link).is_ok()).find(fits)
+        };
+        let found = *found?;
+        self.cursor = Some(found);
+        Some(found)
+    }
+
+    pub fn validate(&self) {
+        assert_eq!(self.iter().map(|it| it.flights.len()).sum::<usize>(), self.in_flight);
+        for worker in self.iter() {
+            let counted = worker.flights.iter().filter(|(_, flight)| !flight.parked);
+            assert_eq!(worker.load, counted.count(), "the load of {:?}", worker.member);
+            let recalled = worker.flights.iter().filter(|(_, flight)| flight.recalled);
+            assert_eq!(worker.recalling, recalled.count(), "recalls from {:?}", worker.member);
+            assert_eq!(self.roomy.contains(&worker.link), worker.has_credit(), "room");
+        }
+    }
+}
+
+/// The workers as a task with this need finds them.
+pub(super) struct LoadsFor<'a>(pub &'a Workers, pub Need);
+
+impl Loads for LoadsFor<'_> {
+    fn load(&self, node: NodeId) -> Load {
+        let worker = self.0.by_id.get(&node).and_then(|link| self.0.get(*link));
+        worker.map_or(Load::default(), |worker| Load {
+            attempts: worker.load + worker.others,
+            slots: worker.member.slots(),
+            has_room: worker.has_room(self.1),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::TaskKey;
+    use crate::member::Profile;
+    use std::cmp::Reverse;
+
+    const LINK: LinkId = LinkId::LOCAL;
+
+    fn one_worker(credit: usize) -> Workers {
+        let mut workers = Workers::default();
+        workers.add(LINK, Member::unlinked(Profile { slots: 1, ..Profile::default() }));
+        workers.update(LINK, |worker| worker.set_credit(credit, 0));
+        workers
+    }
+
+    fn launch(workers: &mut Workers, priority: i32, need: Need) -> Ticket {
+        let task = TaskKey::new(workers.in_flight(), workers.in_flight() as u64);
+        let rank = Rank { priority: Reverse(priority), depth: Reverse(0), task };
+        let sent = Sent { rank, number: 1, bytes: 1, need, retains_output: false, at: Time::ZERO };
+        workers.update(LINK, |worker| worker.launch(sent))
+    }
+
+    #[test]
+    fn parked_and_slotless_attempts_take_no_credit() {
+        let mut workers = one_worker(1);
+        launch(&mut workers, 0, Need::Nothing);
+        let ticket = launch(&mut workers, 0, Need::Credit);
+        assert_eq!(workers.suggest(&[LINK], Need::Credit, |it| it.has_room(Need::Credit)), None);
+        workers.update(LINK, |worker| worker.park(ticket));
+        assert_eq!((workers.get(LINK).unwrap().room(), workers.in_flight()), (1, 2));
+        workers.update(LINK, |worker| worker.complete(ticket));
+        assert_eq!((workers.get(LINK).unwrap().room(), workers.in_flight()), (1, 1));
+        workers.validate();
+    }
+
+    #[test]
+    fn credit_that_shrinks_far_recalls_the_lowest_unstarted_attempts() {
+        let mut workers = one_worker(8);
+        let tickets =
+            [0, 5, 1, 4, 2, 3].map(|priority| launch(&mut workers, priority, Need::Credit));
+        workers.update(LINK, |worker| worker.start(tickets[0]));
+        assert_eq!(workers.update(LINK, |worker| worker.set_credit(2, 0)), []);
+        let excess = workers.update(LINK, |worker| worker.set_credit(1, 0));
+        assert_eq!(excess, [2, 4, 5, 3, 1].map(|nth| tickets[nth]));
+    }
+}

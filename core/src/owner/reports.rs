@@ -1,0 +1,334 @@
+//! What workers say of attempts, and what follows: values, hand-backs and failures.
+
+use super::attempts::InFlight;
+use super::retry::{self, Retry};
+use super::task::{Hold, State};
+use super::{Happened, Owner, Recovery};
+use crate::bug::Bug;
+use crate::event::{DownReason, Event, Mark};
+use crate::identity::Checkpoint;
+use crate::ids::{LinkId, TaskId, TaskKey};
+use crate::io::Output;
+use crate::link::Io;
+use crate::member::Member;
+use crate::outcome::{Cause, FailedAttempt, Fault, Progress, Started};
+use crate::payload::Payload;
+use crate::policy::guarded;
+use crate::wire::{Ending, Message, Ticket, Violation};
+
+/// The largest value that is decoded on trial. That takes the driver's thread from its heartbeats.
+const MAX_CHECKED: usize = 256 << 10;
+
+impl Owner {
+    fn flight(&self, link: LinkId, ticket: Ticket) -> Result<&InFlight, Violation> {
+        let flight = self.workers.get(link).and_then(|worker| worker.attempt(ticket));
+        flight.ok_or("news of an attempt that it does not have")
+    }
+
+    /// Notes that an attempt's body was entered. Returns its task, unless that has given it up.
+    pub fn on_started(
+        &mut self,
+        link: LinkId,
+        ticket: Ticket,
+        io: &mut Io,
+    ) -> Result<Option<TaskKey>, Violation> {
+        let &InFlight { sent, started, recalled, abandoned, .. } = self.flight(link, ticket)?;
+        let rank = sent.rank;
+        self.workers.update(link, |worker| worker.start(ticket));
+        if recalled {
+            io.fx.mark(Mark::RecallRefused);
+            self.dirty = true;
+        }
+        if !abandoned && !started {
+            let task = &self.tasks[rank.task];
+            io.fx.record(|| Event::StartHeard(task.id.attempt(task.number)));
+            let until = io.fx.now.after(task.options.attempt_timeout);
+            self.set_state(rank.task, State::InFlight(link, ticket, until));
+        }
+        Ok((!abandoned).then_some(rank.task))
+    }
+
+    pub fn on_parked(&mut self, link: LinkId, at: Ticket, io: &mut Io) -> Result<(), Violation> {
+        self.on_started(link, at, io)?;
+        self.workers.update(link, |worker| worker.park(at));
+        self.dirty = true;
+        Ok(())
+    }
+
+    pub fn on_progress(
+        &mut self,
+        (link, ticket): (LinkId, Ticket),
+        progress: Progress,
+        io: &mut Io,
+    ) -> Result<(), Violation> {
+        let Some(key) = self.on_started(link, ticket, io)? else { return Ok(()) };
+        match self.tasks[key].ties() {
+            Some(_) => self.emit(key, Happened::Progress(progress)),
+            None => io.fx.push(Output::Progress(key, progress)),
+        }
+        Ok(())
+    }
+
+    pub fn on_checkpoint(
+        &mut self,
+        (link, ticket): (LinkId, Ticket),
+        mut checkpoint: Checkpoint,
+        io: &mut Io,
+    ) -> Result<(), Violation> {
+        if let Some(key) = self.on_started(link, ticket, io)? {
+            let task = &mut self.tasks[key];
+            // The output so far is lost with its attempt, so a retry starts afresh.
+            if !task.spec().retains_output {
+                self.stats.checkpoint_bytes -= task.checkpoint_size();
+                checkpoint.succeed(task.history_mut().checkpoint.take());
+                self.stats.checkpoint_bytes += checkpoint.size();
+                task.history_mut().checkpoint = Some(checkpoint);
+            }
+            io.links.tell(link, Message::Saved(ticket));
+        }
+        Ok(())
+    }
+
+    pub fn on_ended(
+        &mut self,
+        (link, ticket): (LinkId, Ticket),
+        ending: Ending,
+        payload: Payload,
+        io: &mut Io,
+    ) -> Result<(), Violation> {
+        self.flight(link, ticket)?;
+        let flight = self.complete(link, ticket);
+        let key = flight.sent.rank.task;
+        if flight.sent.retains_output && (flight.abandoned || ending != Ending::Value) {
+            let task = TaskId::new(io.fx.me.id(), key.serial);
+            io.links.tell(link, Message::Release(task.attempt(flight.sent.number)));
+        }
+        if flight.abandoned {
+            if ending == Ending::Value {
+                io.fx.mark(Mark::StaleResultIgnored);
+                if io.fx.planted(Bug::StaleResultAccepted)
+                    && self.is_live(key)
+                    && !flight.sent.retains_output
+                {
+                    self.resolve(key, Ok(payload), io);
+                }
+            }
+            return Ok(());
+        }
+        self.set_state(key, State::Moving);
+        let node = || self.workers.get(link).expect("it has just answered").member.clone();
+        let task = &self.tasks[key];
+        let attempt = task.id.attempt(flight.sent.number);
+        let (cause, started) = match ending {
+            Ending::Value if flight.sent.retains_output => {
+                self.retain_output(key, link, payload);
+                return Ok(());
+            }
+            Ending::Value => {
+                let check = || (task.kind.check_value)(&payload, &task.options);
+                let may_retry = task.options.failover.is_some() && payload.len() <= MAX_CHECKED;
+                match may_retry.then(|| guarded(check).flatten()) {
+                    Some(Err(problem)) => (Cause::Undecodable(problem), Started::Yes),
+                    Some(Ok(())) | None => {
+                        self.resolve(key, Ok(payload), io);
+                        return Ok(());
+                    }
+                }
+            }
+            Ending::Unstarted => {
+                io.fx.record(|| Event::HandedBack(attempt));
+                self.readmit(key, flight.thief, io);
+                return Ok(());
+            }
+            Ending::Expired => {
+                io.fx.record(|| Event::HandedBack(attempt));
+                self.fail(key, Cause::TimedOut, io);
+                return Ok(());
+            }
+            Ending::Stopped { .. } if flight.expects_stop => {
+                self.hand_over(key, io);
+                return Ok(());
+            }
+            Ending::Error => (Cause::Task, Started::Yes),
+            Ending::Fault(fault) => match *fault {
+                Fault::Undecodable(_) | Fault::Policy { .. } => ((*fault).into(), Started::No),
+                fault => (fault.into(), Started::Yes),
+            },
+            Ending::Stopped { entered: true } => (Cause::NodeLeft(node()), Started::Yes),
+            // A slot had it, and may have entered the body before it saw the order to stop.
+            Ending::Stopped { entered: false } => (Cause::NodeLeft(node()), Started::Maybe),
+        };
+        let started = if flight.started { Started::Yes } else { started };
+        self.attempt_failed(key, node(), (cause, payload), started, io);
+        Ok(())
+    }
+
+    pub(super) fn time_attempt_out(&mut self, key: TaskKey, link: LinkId, io: &mut Io) {
+        let node = self.workers.get(link).expect("it has the attempt").member.clone();
+        let started = self.abandon_attempt(key, io);
+        self.attempt_failed(key, node, (Cause::AttemptTimedOut, Payload::EMPTY), started, io);
+    }
+
+    pub fn down(&mut self, link: LinkId, reason: &DownReason, unsent: &[Ticket], io: &mut Io) {
+        let worker = self.workers.remove(link);
+        for key in self.tasks.with_outputs_on(link).collect::<Vec<_>>() {
+            self.emit(key, Happened::OutputLost);
+        }
+        let mut flights: Vec<_> = worker.attempts().filter(|(_, it)| !it.abandoned).collect();
+        flights.sort_unstable_by_key(|(_, flight)| flight.sent.rank);
+        flights.iter().for_each(|(_, flight)| self.set_state(flight.sent.rank.task, State::Moving));
+        self.view_changed(io);
+        for (ticket, flight) in flights {
+            let key = flight.sent.rank.task;
+            let attempt = self.tasks[key].id.attempt(flight.sent.number);
+            if unsent.contains(&ticket) {
+                io.fx.mark(Mark::UnsentAttemptReplaced);
+                io.fx.record(|| Event::Withdrawn(attempt));
+                self.admit(key, io);
+            } else if *reason == DownReason::Goodbye && !flight.started {
+                io.fx.mark(Mark::GoodbyeCrossed);
+                io.fx.record(|| Event::HandedBack(attempt));
+                self.admit(key, io);
+            } else if io.fx.planted(Bug::LostMeansHandedBack) {
+                self.admit(key, io);
+            } else {
+                let started = match flight.started {
+                    true => Started::Yes,
+                    false if io.fx.planted(Bug::LostMeansUnstarted) => Started::No,
+                    false => Started::Maybe,
+                };
+                let failure = (Cause::NodeLost(worker.member.clone()), Payload::EMPTY);
+                self.attempt_failed(key, worker.member.clone(), failure, started, io);
+            }
+        }
+    }
+
+    /// Notes the failure of a task's latest attempt, and does as the task's recovery says.
+    pub(super) fn attempt_failed(
+        &mut self,
+        key: TaskKey,
+        node: Member,
+        (cause, error): (Cause, Payload),
+        started: Started,
+        io: &mut Io,
+    ) {
+        let task = &mut self.tasks[key];
+        let (id, number, is_lost) = (task.id, task.number, matches!(cause, Cause::NodeLost(_)));
+        io.fx.record(|| Event::AttemptFailed(id.attempt(number), cause.clone()));
+        let (node_id, is_gone) = (node.id(), is_lost || matches!(cause, Cause::NodeLeft(_)));
+        task.note_failure(FailedAttempt { number, node, cause: cause.clone(), started });
+        task.history_mut().failures.counts.losses += u32::from(is_lost);
+        if is_gone && task.spec().recovery == Recovery::Controller {
+            return self.hold(key, Happened::Lost { node: node_id, cause });
+        }
+        let Some(Retry { node, delay }) = self.retry_or_fail(key, cause.clone(), error, io) else {
+            return;
+        };
+        io.fx.record(|| Event::RetryGranted(id));
+        if is_lost && io.fx.planted(Bug::RetryDropped) {
+            return self.fail(key, cause, io);
+        }
+        self.tasks[key].history_mut().named_node = node;
+        if delay.is_zero() {
+            self.admit(key, io);
+        } else {
+            self.set_state(key, State::Delayed(io.fx.now + delay));
+        }
+    }
+
+    /// Counts the loss of another node than the attempt's own as a failure of a task.
+    pub(super) fn charge(&mut self, key: TaskKey, node: Member, io: &mut Io) {
+        let (task, cause) = (&mut self.tasks[key], Cause::NodeLost(node.clone()));
+        let (number, started) = (task.number, Started::Yes);
+        task.note_failure(FailedAttempt {
+            number,
+            node: node.clone(),
+            cause: cause.clone(),
+            started,
+        });
+        if self.retry_or_fail(key, cause, Payload::EMPTY, io).is_some() {
+            self.emit(key, Happened::Excused(node));
+        }
+    }
+
+    /// Asks for a retry after a task's latest failure, and ends the task if none is granted.
+    fn retry_or_fail(
+        &mut self,
+        key: TaskKey,
+        cause: Cause,
+        error: Payload,
+        io: &mut Io,
+    ) -> Option<Retry> {
+        let failure = match self.ask_failover(key, &error, io) {
+            Ok(Some(retry)) => {
+                let is_first = self.tasks[key].history().failures.counts.failures == 1;
+                self.stats.retries += 1;
+                self.stats.failed_over += u64::from(is_first);
+                return Some(retry);
+            }
+            Ok(None) => (cause, error),
+            Err(blame) => (blame, Payload::EMPTY),
+        };
+        io.fx.record(|| Event::GaveUp(self.tasks[key].id));
+        self.resolve(key, Err(failure), io);
+        None
+    }
+
+    fn ask_failover(
+        &mut self,
+        key: TaskKey,
+        error: &[u8],
+        io: &mut Io,
+    ) -> Result<Option<Retry>, Cause> {
+        if !retry::may_retry(&self.tasks[key]) {
+            return Ok(None);
+        }
+        self.tasks[key].with_fallback = false;
+        let line = self.route_line(key, io.fx)?;
+        retry::decide(&self.tasks[key], error, &self.backlog.line(line).candidates.members, io.fx)
+    }
+
+    /// An attempt has returned, and its worker holds its output.
+    fn retain_output(&mut self, key: TaskKey, link: LinkId, value: Payload) {
+        let holder = self.workers.get(link).expect("it has just answered").member.clone();
+        let task = &mut self.tasks[key];
+        let attempt = task.id.attempt(task.number);
+        let returned = Happened::Returned { attempt, holder: holder.id(), value: value.clone() };
+        task.history_mut().output = Some((holder, value));
+        self.set_state(key, State::Held(Hold::WithOutput(link)));
+        self.emit(key, returned);
+    }
+
+    /// Lets go of a task's output, if it has one, and returns its holder and the attempt's value.
+    pub(super) fn release_output(
+        &mut self,
+        key: TaskKey,
+        io: &mut Io,
+    ) -> Option<(Member, Payload)> {
+        let task = &mut self.tasks[key];
+        let State::Held(Hold::WithOutput(link)) = task.state else { return None };
+        if !io.fx.planted(Bug::OutputsNotReleased) {
+            io.links.tell(link, Message::Release(task.id.attempt(task.number)));
+        }
+        let output = task.history_mut().output.take();
+        self.set_state(key, State::Moving);
+        output
+    }
+
+    /// Counts the attempt that left a task's output as failed after all.
+    pub(super) fn retry_lost_output(&mut self, key: TaskKey, io: &mut Io) {
+        let Some((holder, _)) = self.release_output(key, io) else { return };
+        let cause = Cause::OutputLost(holder.clone());
+        self.attempt_failed(key, holder, (cause, Payload::EMPTY), Started::Yes, io);
+    }
+
+    /// An attempt has stopped as its task's controller had asked it to.
+    fn hand_over(&mut self, key: TaskKey, io: &mut Io) {
+        let task = &mut self.tasks[key];
+        io.fx.mark(Mark::AggregatorHandedOver);
+        io.fx.record(|| Event::HandedOver(task.id.attempt(task.number)));
+        task.drain_epoch = self.drain_epoch;
+        task.started = Started::Yes;
+        self.admit(key, io);
+    }
+}

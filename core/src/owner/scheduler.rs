@@ -1,0 +1,298 @@
+//! From the backlog to a worker: in order of rank, within credit, where the mapping policy says.
+
+use super::Owner;
+use super::Target;
+use super::attempts::{LoadsFor, Sent, Service, Worker};
+use super::backlog::{LineKey, Need};
+use super::route::passes_filter;
+use super::task::State;
+use crate::bug::Bug;
+use crate::event::{Event, Mark};
+use crate::ids::{LinkId, TaskKey};
+use crate::link::Io;
+use crate::member::Member;
+use crate::outcome::{Cause, Started};
+use crate::payload::Payload;
+use crate::policy::{Choice, Placement, Reason};
+use crate::time::Time;
+use crate::wire::{Attempt, Message, Ticket};
+use crate::worker::credit;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// Nodes that are kept free, in this round, for a task that needs a free slot.
+type Reserved = BTreeSet<LinkId>;
+
+enum Room {
+    On(LinkId),
+    /// The reserve is spent, but this attempt is outranked and has not started.
+    AfterRecall(LinkId, Ticket),
+    None,
+}
+
+fn fits(worker: &Worker, need: Need, reserved: &Reserved) -> bool {
+    worker.has_room(need) && (need == Need::Nothing || !reserved.contains(&worker.link))
+}
+
+impl Owner {
+    /// Sends all that can be sent.
+    pub fn place(&mut self, io: &mut Io) {
+        if !self.dirty {
+            return;
+        }
+        self.may_steal = true;
+        self.backlog.unblock_all();
+        let mut reserved = Reserved::new();
+        while let Some((key, line)) = self.backlog.first() {
+            if let Err(cause) = self.place_one(key, line, &mut reserved, io) {
+                self.fail(key, cause, io);
+            }
+        }
+        self.dirty = false;
+        if self.workers.in_flight() == 0 {
+            self.floor = i32::MAX;
+        }
+        if !self.draining.is_empty() {
+            self.release_drained(io);
+        }
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        self.dirty
+    }
+
+    /// Sends the first task of a line, moves it, or blocks the line's pool.
+    fn place_one(
+        &mut self,
+        key: TaskKey,
+        line: usize,
+        reserved: &mut Reserved,
+        io: &mut Io,
+    ) -> Result<(), Cause> {
+        if self.tasks[key].deadline <= io.fx.now {
+            return Err(Cause::TimedOut);
+        }
+        self.ask_again(line, io.fx)?;
+        if self.has_lost_its_place(key, line, io)? {
+            self.admit(key, io);
+            return Ok(());
+        }
+        let suggested = match self.find_room(key, line, reserved) {
+            Room::On(link) => link,
+            Room::AfterRecall(link, ticket) => {
+                self.recall(link, ticket, io);
+                return Ok(());
+            }
+            Room::None => {
+                self.backlog.block(line);
+                return Ok(());
+            }
+        };
+        let link = self.select(key, line, suggested, io)?;
+        let task = &mut self.tasks[key];
+        let (need, priority) = (task.need(), task.options.priority);
+        let worker = self.workers.get(link).expect("a candidate is in view");
+        if fits(worker, need, reserved) {
+            self.send(key, link, io);
+        } else if link != suggested {
+            task.selected = true;
+            self.bind(key, &worker.member.clone(), io.fx);
+        } else {
+            io.fx.mark(Mark::ReserveUsed);
+            let lowest = self.workers.update(link, |worker| worker.outranked_by(priority));
+            self.send(key, link, io);
+            lowest.into_iter().for_each(|ticket| self.recall(link, ticket, io));
+        }
+        Ok(())
+    }
+
+    fn has_lost_its_place(&self, key: TaskKey, line: usize, io: &mut Io) -> Result<bool, Cause> {
+        let (task, line) = (&self.tasks[key], self.backlog.line(line));
+        Ok(match (line.key, line.candidates.members.first()) {
+            (_, None) => true,
+            (LineKey::Route(_), Some(_)) => false,
+            (LineKey::Node(..), Some(node)) => {
+                let asks = task.options.filter.is_volatile();
+                task.view != self.view
+                    || (asks && !passes_filter(&task.options, task.need(), node, io.fx)?)
+            }
+        })
+    }
+
+    /// A candidate that has room for the task, by its credit or by its reserve.
+    fn find_room(&mut self, key: TaskKey, line: usize, reserved: &mut Reserved) -> Room {
+        let task = &self.tasks[key];
+        let (need, priority) = (task.need(), task.options.priority);
+        let nodes = &self.backlog.line(line).candidates.links;
+        let found = self.workers.suggest(nodes, need, |it| fits(it, need, reserved));
+        if let Some(link) = found {
+            return Room::On(link);
+        }
+        if need != Need::Credit {
+            // Or lower ranks would take every slot as it came free.
+            let workers = nodes.iter().filter_map(|link| self.workers.get(*link));
+            reserved.extend(workers.filter(|it| !it.is_barred(need)).map(|worker| worker.link));
+            return Room::None;
+        }
+        if priority <= self.floor {
+            return Room::None;
+        }
+        let mut room = Room::None;
+        for &link in nodes.iter().filter(|link| !reserved.contains(link)) {
+            let (lowest, has_reserve, recalling) = self.workers.update(link, |worker| {
+                (worker.outranked_by(priority), worker.has_reserve(), worker.recalling())
+            });
+            match lowest {
+                Some(_) if has_reserve => return Room::On(link),
+                Some(ticket) if recalling == 0 => room = Room::AfterRecall(link, ticket),
+                Some(_) | None => {}
+            }
+        }
+        room
+    }
+
+    /// Asks the mapping policy, unless it has answered for this attempt.
+    fn select(
+        &mut self,
+        key: TaskKey,
+        line: usize,
+        suggested: LinkId,
+        io: &mut Io,
+    ) -> Result<LinkId, Cause> {
+        let task = &self.tasks[key];
+        if task.selected {
+            return Ok(suggested);
+        }
+        // A task that waits for its keys' node may still be sent to any of its route's.
+        let is_free = !task.keys().is_empty() && task.history().named_node.is_none();
+        let line = if is_free { self.route_line(key, io.fx)? } else { line };
+        let is_first = self.tasks[key].history().failures.attempts.is_empty();
+        self.ask_mapping(
+            key,
+            line,
+            suggested,
+            if is_first { Reason::First } else { Reason::Retry },
+            io,
+        )
+    }
+
+    pub(super) fn ask_mapping(
+        &self,
+        key: TaskKey,
+        line: usize,
+        suggested: LinkId,
+        reason: Reason,
+        io: &mut Io,
+    ) -> Result<LinkId, Cause> {
+        let (task, candidates) = (&self.tasks[key], &self.backlog.line(line).candidates);
+        let node = &self.workers.get(suggested).expect("it has room").member;
+        let fallback = std::slice::from_ref(node);
+        let candidates = if candidates.members.is_empty() { fallback } else { &candidates.members };
+        let mut cx = Placement {
+            task: task.as_view(),
+            reason,
+            failed: &task.history().failures.attempts,
+            owner: &io.fx.me,
+            candidates,
+            suggested: node,
+            loads: &LoadsFor(&self.workers, task.need()),
+            now: io.fx.now,
+            rng: &mut io.fx.rng,
+        };
+        let policy = &task.options.mapping;
+        let chosen = |member: &Member| {
+            let link = self.workers.link_of(member)?;
+            self.backlog.line(line).candidates.links.binary_search(&link).ok().map(|_| link)
+        };
+        match policy.ask(|policy| policy.select(&mut cx))?.0 {
+            Choice::Accept => Ok(suggested),
+            Choice::Node(member) if member == *node => Ok(suggested),
+            Choice::Node(member) => chosen(&member).ok_or_else(|| policy.named_a_stranger(&member)),
+            Choice::Refuse(reason) => Err(Cause::Refused { policy: policy.name().into(), reason }),
+        }
+    }
+
+    fn send(&mut self, key: TaskKey, link: LinkId, io: &mut Io) {
+        io.fx.answers.forget();
+        self.set_state(key, State::Moving);
+        let task = &mut self.tasks[key];
+        task.number += 1;
+        let (id, rank, need) = (task.id.attempt(task.number), task.rank(), task.need());
+        let worker = self.workers.get(link).expect("a candidate is in view");
+        io.fx.record(|| Event::Placed(id, worker.member.clone()));
+        let briefing = &task.spec().briefing;
+        if let Some(identity) = briefing.identity.filter(|_| briefing.fork.is_none()) {
+            io.fx.record(|| Event::Shown(id.task, identity.task));
+        }
+        let size = task.size();
+        let limit = worker.member.introduction().max_payload;
+        if size > limit {
+            let (node, cause) = (worker.member.clone(), Cause::TooLarge { size, limit });
+            return self.attempt_failed(key, node, (cause, Payload::EMPTY), Started::No, io);
+        }
+        if io.fx.recording {
+            let marks = [
+                (need == Need::Apart, Mark::SuspectIsolated),
+                (worker.service != Service::Open, Mark::LastResortUsed),
+                (task.history().checkpoint.is_some(), Mark::CheckpointHandedOn),
+            ];
+            marks.into_iter().filter(|(hit, _)| *hit).for_each(|(_, mark)| io.fx.mark(mark));
+        }
+        if need == Need::Nothing && io.fx.planted(Bug::AggregateForgotten) {
+            self.stats.checkpoint_bytes -=
+                task.history_mut().checkpoint.take().map_or(0, |it| it.size());
+        }
+        let (payload, layout) = task.pack();
+        if let (Target::Sticky(_), 1) = (&task.spec().target, task.number)
+            && !io.fx.planted(Bug::PinIgnored)
+        {
+            let options = Arc::make_mut(&mut task.options);
+            options.filter = options.filter.only(worker.member.name());
+        }
+        let (bytes, retains_output) = (payload.len(), task.spec().retains_output);
+        let sent = Sent { rank, number: id.number, bytes, need, retains_output, at: io.fx.now };
+        let (ticket, kind) =
+            self.workers.update(link, |it| (it.launch(sent), it.number_of(task.kind)));
+        let attempt = Attempt {
+            ticket,
+            kind,
+            serial: id.task.serial,
+            number: id.number,
+            priority: rank.priority.0,
+            time_left: (task.deadline != Time::NEVER).then(|| task.deadline.since(io.fx.now)),
+            layout,
+        };
+        io.links.send(link, Message::Attempt(attempt), payload);
+        self.floor = self.floor.min(rank.priority.0);
+        self.set_state(key, State::InFlight(link, ticket, Time::NEVER));
+    }
+
+    /// Asks for an unstarted attempt back. Its task moves only when the worker has let go.
+    pub(super) fn recall(&mut self, link: LinkId, ticket: Ticket, io: &mut Io) {
+        let flight =
+            self.workers.get(link).and_then(|it| it.attempt(ticket)).expect("it is in flight");
+        let (key, thief) = (flight.sent.rank.task, flight.thief);
+        let task = &self.tasks[key];
+        if self.withdraw(link, ticket, task.id.attempt(task.number), io) {
+            return self.readmit(key, thief, io);
+        }
+        io.links.tell(link, Message::Recall(ticket));
+        self.workers.update(link, |worker| worker.recall(ticket));
+        if io.fx.planted(Bug::RecallNotAwaited) {
+            self.workers.update(link, |worker| worker.abandon(ticket));
+            self.admit(key, io);
+        }
+    }
+
+    pub fn on_credit(&mut self, link: LinkId, attempts: u32, others: u32, io: &mut Io) {
+        self.dirty = true;
+        let excess = self.workers.update(link, |worker| {
+            let most = credit::base(worker.member.slots()) + credit::MAX_EXTRA;
+            worker.set_credit((attempts as usize).min(most), others as usize)
+        });
+        for ticket in excess {
+            io.fx.mark(Mark::ExcessRecalled);
+            self.recall(link, ticket, io);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What a task needs of its owner, as its submitter or its controller has said.
+
+use super::RetryCounts;
+use crate::forks::ForkOf;
+use crate::identity::Identity;
+use crate::ids::{AttemptId, RunId, TaskId, TaskKey};
+use crate::keys::Keys;
+use crate::member::Member;
+use crate::outcome::Cause;
+use crate::payload::Payload;
+use crate::steps::Phase;
+use crate::task::{Kind, Options, Spread};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Names a controller. The owner only passes it back with each event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ControllerId(pub u8);
+
+/// Whom a task answers to. A plain task has none of these.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ties {
+    /// It hears of the task's progress and end, in place of the driver.
+    pub controller: Option<ControllerId>,
+    /// The attempt on this node that submitted or forked it.
+    pub parent: Option<RunId>,
+    /// The task whose work it does a part of. The leader's controller ends it when the leader ends.
+    pub leader: Option<TaskKey>,
+}
+
+/// Where a task's attempts go.
+#[derive(Clone, Debug)]
+pub(crate) enum Target {
+    /// To any eligible node.
+    Any,
+    /// To where these keys live. The task is split if they live on several nodes.
+    Keys(Keys),
+    /// To every eligible node. The task is split into parts that are `Pinned`.
+    Every,
+    /// To this node, even while it drains.
+    Pinned(Member),
+    /// To this node, once. If it cannot start there, it is handed back to its controller.
+    Offered(Member),
+    /// To any eligible node, and from then on to that node's name, waiting this long for it.
+    Sticky(Duration),
+    /// Nowhere: its controller does its work through other tasks, and resolves it.
+    Nowhere,
+}
+
+impl Target {
+    pub fn of_keys(keys: Keys) -> Self {
+        if keys.is_empty() { Self::Any } else { Self::Keys(keys) }
+    }
+}
+
+/// What an attempt takes up on its worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Demand {
+    Slot,
+    Nothing,
+}
+
+/// Who decides what follows a failed attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Recovery {
+    /// The task's failover policy.
+    Policy,
+    /// Nobody: the task fails.
+    Never,
+    /// Its controller, if the attempt's node was lost or has left. Otherwise the task fails.
+    Controller,
+}
+
+/// What each attempt is told beside its task. The owner only carries it.
+#[derive(Clone, Debug)]
+pub(crate) struct Briefing {
+    pub step: Payload,
+    /// The ids that its body is shown, unless they are the task's own.
+    pub identity: Option<Identity>,
+    pub lineage: Vec<u32>,
+    pub reruns: Vec<u32>,
+    pub fork: Option<ForkOf>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Spec {
+    pub ties: Ties,
+    pub target: Target,
+    pub demand: Demand,
+    pub recovery: Recovery,
+    /// An attempt that succeeds leaves an output on its worker, and the task is then held.
+    pub retains_output: bool,
+    pub briefing: Briefing,
+    /// For operators: what follows the task's name, and what the task waits for while it is held.
+    pub role: &'static str,
+    pub held_for: &'static str,
+}
+
+impl Spec {
+    /// That of a plain task.
+    pub const PLAIN: Self = Self {
+        ties: Ties { controller: None, parent: None, leader: None },
+        target: Target::Any,
+        demand: Demand::Slot,
+        recovery: Recovery::Policy,
+        retains_output: false,
+        briefing: Briefing {
+            step: Payload::EMPTY,
+            identity: None,
+            lineage: Vec::new(),
+            reruns: Vec::new(),
+            fork: None,
+        },
+        role: "",
+        held_for: "",
+    };
+
+    /// That of a task which differs from a plain one only in its controller and its target.
+    pub fn controlled(controller: ControllerId, target: Target) -> Box<Self> {
+        let ties = Ties { controller: Some(controller), ..Ties::default() };
+        Box::new(Self { ties, target, ..Self::PLAIN })
+    }
+}
+
+/// What becomes of a new task.
+pub(crate) enum Start {
+    Schedule,
+    /// It waits for a command of its controller.
+    Hold,
+    Refuse(Cause),
+}
+
+/// How a task came to be, for a simulator's history.
+#[derive(Default)]
+pub(crate) struct Provenance {
+    pub spread: Spread,
+    pub parent: Option<AttemptId>,
+    pub step: Option<(TaskId, Phase)>,
+    pub root: Option<TaskId>,
+}
+
+/// A task for the owner to take.
+pub(crate) struct NewTask {
+    pub kind: &'static Kind,
+    pub payload: Payload,
+    pub options: Arc<Options>,
+    /// A plain task has none, and so costs no allocation.
+    pub spec: Option<Box<Spec>>,
+    /// The failures that it inherits from an earlier task for the same work.
+    pub counts: RetryCounts,
+    pub start: Start,
+    /// It is wanted only while events are recorded.
+    pub provenance: Option<Box<Provenance>>,
+}

@@ -1,0 +1,191 @@
+//! Which of an owner's tasks an idle node may take, and their move.
+//!
+//! A task that was sent moves only when its worker has let go of it, so a steal costs no retry.
+
+use super::attempts::{Service, Worker};
+use super::backlog::{Need, Rank};
+use super::task::{State, Task};
+use super::{Owner, Target};
+use crate::bug::Bug;
+use crate::event::{Event, Mark};
+use crate::ids::{LinkId, TaskKey};
+use crate::link::Io;
+use crate::policy::Reason;
+use crate::task::Kind;
+use crate::time::Time;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+const MAX_STEALS: u8 = 2;
+/// Unless ours fill its worker's slots, an attempt counts as queued only if it has not been heard to
+/// start this long after two round trips.
+const START_DELAY: Duration = Duration::from_millis(5);
+/// How many tasks of each line are looked at, beyond what the thief could take twice over.
+const LOOK_AHEAD: usize = 32;
+
+impl Task {
+    pub(super) fn is_stealable(&self) -> bool {
+        let may_move = match self.spec().target {
+            Target::Any => true,
+            Target::Keys(_) => self.options.stealable,
+            Target::Every | Target::Pinned(_) | Target::Offered(_) => false,
+            Target::Sticky(_) | Target::Nowhere => false,
+        };
+        let is_free = self.history().named_node.is_none() && self.need() == Need::Credit;
+        may_move && is_free && self.steals < MAX_STEALS
+    }
+}
+
+impl Owner {
+    /// Whether anything has changed that may bear on a steal, since the last call.
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.may_steal)
+    }
+
+    /// Whether any task may be waiting for one node.
+    pub fn is_crowded(&self) -> bool {
+        self.workers.crowded() > 0 || self.backlog.has_stealable()
+    }
+
+    /// Whether a node has a slot that no task of ours has, or is on its way to.
+    fn has_idle_slot(&self, link: LinkId) -> bool {
+        let Some(thief) = self.workers.get(link) else { return false };
+        let expected = || {
+            let giving = self.workers.iter().filter(|worker| worker.recalling() > 0);
+            giving
+                .flat_map(Worker::attempts)
+                .filter(|(_, it)| it.recalled && it.thief == Some(link))
+                .count()
+        };
+        let slots = thief.member.slots();
+        thief.service == Service::Open
+            && thief.room() > 0
+            && thief.load() < slots
+            && thief.load() + expected() < slots
+    }
+
+    /// The tasks that wait for one node, each with that node; and when more will count as waiting.
+    fn steal_candidates(&self, per_line: usize, io: &Io) -> (Vec<(Rank, LinkId)>, Time) {
+        let (mut waiting, mut later): (Vec<_>, _) =
+            (self.backlog.stealable(per_line).collect(), Time::NEVER);
+        for worker in self.workers.iter().filter(|worker| worker.is_crowded() && worker.is_healthy)
+        {
+            let running = worker.attempts().filter(|(_, it)| it.started && !it.parked).count();
+            let doubt = 2 * io.links.round_trip(worker.link) + START_DELAY;
+            let delay = if running >= worker.member.slots() { Duration::ZERO } else { doubt };
+            for (_, flight) in worker.attempts().filter(|(_, flight)| flight.can_be_recalled()) {
+                match flight.sent.at + delay {
+                    _ if !self.tasks[flight.sent.rank.task].is_stealable() => {}
+                    ripe if ripe > io.fx.now => later = later.min(ripe),
+                    _ => waiting.push((flight.sent.rank, worker.link)),
+                }
+            }
+        }
+        waiting.retain(|(rank, _)| self.tasks[rank.task].is_stealable());
+        (waiting, later)
+    }
+
+    fn candidates_of(&mut self, key: TaskKey, io: &mut Io) -> std::sync::Arc<[LinkId]> {
+        let line = self.route_line(key, io.fx);
+        line.map(|line| self.backlog.line(line).candidates.links.clone()).unwrap_or_default()
+    }
+
+    /// Those of `nodes` that could steal something, each with such a task; and when to look again.
+    pub fn takers(
+        &mut self,
+        nodes: impl Iterator<Item = LinkId>,
+        io: &mut Io,
+    ) -> (BTreeMap<LinkId, TaskKey>, Time) {
+        let mut idle: BTreeSet<_> =
+            nodes.filter(|it| self.is_crowded() && self.has_idle_slot(*it)).collect();
+        if idle.is_empty() {
+            return (BTreeMap::new(), Time::NEVER);
+        }
+        let (waiting, later) = self.steal_candidates(LOOK_AHEAD, io);
+        let (mut takers, mut seen) = (BTreeMap::new(), BTreeSet::new());
+        for (Rank { task, .. }, at) in waiting {
+            if seen.insert((super::route::RouteKey::of(&self.tasks[task]), at)) {
+                let candidates = self.candidates_of(task, io);
+                let suited = |it: &LinkId| *it != at && candidates.binary_search(it).is_ok();
+                takers.extend(idle.extract_if(.., suited).map(|taker| (taker, task)));
+            }
+        }
+        (takers, later)
+    }
+
+    /// Whether the predicate of a task that suited a taker has changed its mind.
+    pub fn has_predicate_changed(&mut self, key: TaskKey, taker: LinkId, io: &mut Io) -> bool {
+        self.tasks.get(key).is_some_and(|task| task.options.filter.is_volatile())
+            && self.candidates_of(key, io).binary_search(&taker).is_err()
+    }
+
+    /// The tasks that a thief may have, in the order of placement.
+    pub fn stealable_by(&mut self, thief: LinkId, io: &mut Io) -> Vec<TaskKey> {
+        if !self.is_crowded() || !self.has_idle_slot(thief) {
+            return Vec::new();
+        }
+        let (mut waiting, _) = self.steal_candidates(2 * self.room_at(thief) + LOOK_AHEAD, io);
+        waiting.sort_unstable();
+        let elsewhere =
+            waiting.into_iter().filter(|(_, at)| *at != thief).map(|(rank, _)| rank.task);
+        elsewhere.filter(|key| self.is_candidate(thief, *key, io)).collect()
+    }
+
+    fn is_candidate(&mut self, thief: LinkId, key: TaskKey, io: &mut Io) -> bool {
+        if io.fx.planted(Bug::StealIgnoresFilter) {
+            let Kind { name, version, .. } = *self.tasks[key].kind;
+            return self
+                .member_at(thief)
+                .is_some_and(|it| it.tasks().any(|it| it == (name, version)));
+        }
+        self.candidates_of(key, io).binary_search(&thief).is_ok()
+    }
+
+    /// Moves as many of `tasks` as the thief has room for and their policies allow. Returns whether
+    /// that is any.
+    pub fn give(&mut self, thief: LinkId, tasks: &[TaskKey], io: &mut Io) -> bool {
+        let (mut given, mut recalled) = (false, false);
+        for &key in tasks.iter().take(self.room_at(thief)) {
+            // It would reach the thief before one that outranks it.
+            if recalled && matches!(self.tasks[key].state, State::Waiting(_)) {
+                break;
+            }
+            let chosen = self
+                .route_line(key, io.fx)
+                .and_then(|line| self.ask_mapping(key, line, thief, Reason::Steal, io));
+            let task = &mut self.tasks[key];
+            if chosen != Ok(thief) {
+                task.steals = MAX_STEALS;
+                if let State::Waiting(_) = task.state {
+                    self.rebind(key, io.fx);
+                }
+                continue;
+            }
+            (task.steals, given) = (task.steals + 1, true);
+            match task.state {
+                State::InFlight(link, ticket, _) => {
+                    self.workers.update(link, |it| it.promise_to(ticket, thief));
+                    self.recall(link, ticket, io);
+                    recalled = true;
+                }
+                _ => self.readmit(key, Some(thief), io),
+            }
+        }
+        given
+    }
+
+    /// Finds a place for a task that was handed back: with its thief, if that still stands.
+    pub(super) fn readmit(&mut self, key: TaskKey, thief: Option<LinkId>, io: &mut Io) {
+        let stands = |link: &LinkId| self.is_candidate(*link, key, io);
+        let Some(thief) = thief.filter(stands).and_then(|link| self.member_at(link)).cloned()
+        else {
+            return self.admit(key, io);
+        };
+        let task = &mut self.tasks[key];
+        task.selected = true;
+        self.stats.stolen += 1;
+        io.fx.record(|| Event::Stolen(task.id, thief.clone()));
+        io.fx.mark(if task.number > 0 { Mark::SentTaskStolen } else { Mark::UnsentTaskStolen });
+        self.bind(key, &thief, io.fx);
+    }
+}

@@ -1,0 +1,267 @@
+//! One task, as its owner keeps it from submission to resolution.
+
+use super::backlog::{Need, Rank};
+use super::retry::Failures;
+use super::spec::{Demand, Spec, Target, Ties};
+use crate::bug::Bug;
+use crate::effects::Effects;
+use crate::identity::{Checkpoint, Identity};
+use crate::ids::{LinkId, TaskId, TaskKey};
+use crate::keys::Keys;
+use crate::member::Member;
+use crate::outcome::{FailedAttempt, Started};
+use crate::payload::Payload;
+use crate::policy::TaskView;
+use crate::task::{Kind, Options};
+use crate::time::Time;
+use crate::wire::{Layout, Ticket};
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    /// Between two other states, within one call.
+    Moving,
+    /// In this line of the backlog.
+    Waiting(usize),
+    /// No node can take it, and it fails at this time unless one comes.
+    Unschedulable(Time),
+    /// Its live attempt is on a worker, and times out at this time.
+    InFlight(LinkId, Ticket, Time),
+    /// Its retry is due at this time.
+    Delayed(Time),
+    /// It waits for a command of its controller.
+    Held(Hold),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hold {
+    ForController,
+    /// Its last attempt has left an output, which is or was behind this link.
+    WithOutput(LinkId),
+}
+
+impl State {
+    /// When the owner must look at a task in this state.
+    #[inline(always)]
+    pub fn due(self) -> Time {
+        match self {
+            Self::Unschedulable(due) | Self::InFlight(_, _, due) | Self::Delayed(due) => due,
+            Self::Moving | Self::Waiting(_) | Self::Held(_) => Time::NEVER,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Task {
+    pub key: TaskKey,
+    pub id: TaskId,
+    pub kind: &'static Kind,
+    pub payload: Payload,
+    pub options: Arc<Options>,
+    pub state: State,
+    pub submitted: Time,
+    pub deadline: Time,
+    /// Its entry among the timers.
+    pub wake: Time,
+    /// The number of its latest attempt.
+    pub number: u32,
+    pub started: Started,
+    /// How many drains had been announced when it was submitted. It may fall back on a node that
+    /// announced later, so that a drain fails nothing, while new work cannot prolong one.
+    pub drain_epoch: u32,
+    /// Its candidates include the nodes that are otherwise spared, such as those that drain.
+    pub with_fallback: bool,
+    /// The view in which it was bound to a node.
+    pub view: u32,
+    /// The mapping policy has selected the node that it waits for.
+    pub selected: bool,
+    pub steals: u8,
+    spec: Option<Box<Spec>>,
+    history: Option<Box<History>>,
+}
+
+/// What has befallen a task. One that succeeds at its first attempt has none of it.
+#[derive(Clone)]
+pub(super) struct History {
+    pub failures: Failures,
+    /// The node that the failover policy named for its next attempt.
+    pub named_node: Option<Member>,
+    /// When it fails for want of a node, if it has been without one since it last had one.
+    pub placement_deadline: Option<Time>,
+    /// The view and the attempt number at which it found a node just as that deadline passed. While
+    /// both stand it gets no new deadline, or a predicate that wavered could keep it waiting for ever.
+    pub extension: Option<(u32, u32)>,
+    pub checkpoint: Option<Checkpoint>,
+    /// While it is held with an output: the holder of that, and the attempt's value.
+    pub output: Option<(Member, Payload)>,
+}
+
+static PLAIN: Spec = Spec::PLAIN;
+static UNEVENTFUL: History = History {
+    failures: Failures::NONE,
+    named_node: None,
+    placement_deadline: None,
+    extension: None,
+    checkpoint: None,
+    output: None,
+};
+
+impl Task {
+    #[inline]
+    pub fn new(
+        (key, id): (TaskKey, TaskId),
+        kind: &'static Kind,
+        payload: Payload,
+        options: Arc<Options>,
+        spec: Option<Box<Spec>>,
+        now: Time,
+    ) -> Self {
+        Self {
+            key,
+            id,
+            kind,
+            payload,
+            submitted: now,
+            deadline: now.after(options.timeout),
+            options,
+            state: State::Moving,
+            wake: Time::NEVER,
+            number: 0,
+            started: Started::No,
+            drain_epoch: 0,
+            with_fallback: false,
+            view: 0,
+            selected: false,
+            steals: 0,
+            spec,
+            history: None,
+        }
+    }
+
+    #[inline]
+    pub fn spec(&self) -> &Spec {
+        self.spec.as_deref().unwrap_or(&PLAIN)
+    }
+
+    /// A task with a spec of its own has events, even if that is a plain task's.
+    pub fn spec_mut(&mut self) -> &mut Spec {
+        self.spec.get_or_insert_with(|| Box::new(Spec::PLAIN))
+    }
+
+    /// What goes with its events, if it has any.
+    #[inline]
+    pub fn ties(&self) -> Option<Ties> {
+        self.spec.as_ref().map(|spec| spec.ties)
+    }
+
+    #[inline]
+    pub fn history(&self) -> &History {
+        self.history.as_deref().unwrap_or(&UNEVENTFUL)
+    }
+
+    pub fn history_mut(&mut self) -> &mut History {
+        self.history.get_or_insert_with(|| Box::new(UNEVENTFUL.clone()))
+    }
+
+    pub fn take_failed_attempts(&mut self) -> Vec<FailedAttempt> {
+        self.history
+            .as_mut()
+            .map(|it| std::mem::take(&mut it.failures.attempts))
+            .unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn keys(&self) -> &Keys {
+        static NONE: Keys = Keys::NONE;
+        if let Target::Keys(keys) = &self.spec().target { keys } else { &NONE }
+    }
+
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        // Children go before their parents' peers, or every parent would start before any ended.
+        let depth = Reverse(self.spec().briefing.lineage.len() as u8);
+        Rank { priority: Reverse(self.options.priority), depth, task: self.key }
+    }
+
+    /// A task that was on a node when that died may have caused the crash, so it needs more.
+    #[inline]
+    pub fn need(&self) -> Need {
+        match (self.spec().demand, self.history().failures.counts.losses) {
+            (Demand::Nothing, _) => Need::Nothing,
+            (Demand::Slot, 0) => Need::Credit,
+            (Demand::Slot, 1) => Need::FreeSlot,
+            (Demand::Slot, _) => Need::Apart,
+        }
+    }
+
+    #[inline]
+    pub fn as_view(&self) -> TaskView<'_> {
+        let Self { id, kind, ref payload, ref options, .. } = *self;
+        TaskView { id, kind, payload, keys: self.keys(), options }
+    }
+
+    #[inline]
+    pub fn checkpoint_size(&self) -> usize {
+        self.history().checkpoint.as_ref().map_or(0, Checkpoint::size)
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.spec().briefing.identity.unwrap_or(Identity::whole(self.id))
+    }
+
+    /// Gives its ids to one of the parts that a task with the ids `whole` was split into. `share`
+    /// is a hash of the keys or the node that the part got.
+    pub fn become_part(&mut self, whole: Identity, share: u64, fx: &Effects) {
+        let task = match self.started {
+            _ if fx.planted(Bug::ScatterRenames) => self.id,
+            // An earlier attempt may have done this part's work under that id.
+            Started::Maybe | Started::Yes => whole.task,
+            // Its parent may submit it again, and then the part must get the same id.
+            Started::No if whole.task.branch != 0 => whole.task.piece([share]),
+            Started::No => self.id,
+        };
+        self.spec_mut().briefing.identity = Some(Identity { task, share, ..whole });
+    }
+
+    pub fn note_failure(&mut self, attempt: FailedAttempt) {
+        self.started = self.started.max(attempt.started);
+        self.history_mut().failures.add(attempt);
+    }
+
+    /// The larger of the two things in an attempt that `max_payload` bounds.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let task = self.payload.len() + self.spec().briefing.step.len() + self.keys().size();
+        task.max(self.history().checkpoint.as_ref().map_or(0, |it| it.state.len()))
+    }
+
+    /// The payload of an attempt, and how to take it apart.
+    pub fn pack(&self) -> (Payload, Option<Box<Layout>>) {
+        if self.spec.is_none() && self.history.is_none() {
+            return (self.payload.clone(), None);
+        }
+        let (Spec { briefing, demand, .. }, history) = (self.spec(), self.history());
+        let (state, finished) = match &history.checkpoint {
+            Some(checkpoint) => (&checkpoint.state[..], &checkpoint.finished.branches[..]),
+            None => Default::default(),
+        };
+        let layout = Layout {
+            step: briefing.step.len() as u32,
+            keys: self.keys().size() as u32,
+            checkpoint: history.checkpoint.as_ref().map(|_| state.len() as u32),
+            finished: finished.len() as u32,
+            identity: briefing.identity,
+            reruns: briefing.reruns.clone(),
+            lineage: briefing.lineage.clone(),
+            failures: history.failures.counts.failures,
+            fork: briefing.fork,
+            slotless: *demand == Demand::Nothing,
+        };
+        let payload = match [&self.payload, &briefing.step, &self.keys().0, state, finished] {
+            [_, [], [], [], []] => self.payload.clone(),
+            parts => parts.concat().into(),
+        };
+        (payload, Some(Box::new(layout)))
+    }
+}

@@ -1,0 +1,94 @@
+//! What the other machines may read of the owner. Controllers get nothing more.
+
+use super::Owner;
+use super::attempts::{Service, Worker};
+use super::route::Route;
+use super::spec::Spec;
+use super::task::{Hold, State};
+use crate::effects::Effects;
+use crate::identity::Identity;
+use crate::ids::{AttemptId, LinkId, TaskId, TaskKey};
+use crate::member::Member;
+use crate::payload::Payload;
+use crate::task::{Kind, Options};
+use crate::wire::Ticket;
+use std::sync::Arc;
+
+/// A task that has not ended.
+pub(crate) struct TaskInfo<'a> {
+    pub id: TaskId,
+    pub identity: Identity,
+    pub kind: &'static Kind,
+    pub payload: &'a Payload,
+    pub options: &'a Arc<Options>,
+    pub spec: &'a Spec,
+    /// It is held with the output of its last attempt.
+    pub has_output: bool,
+}
+
+/// A task's attempt that is in flight.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LiveAttempt {
+    pub link: LinkId,
+    pub ticket: Ticket,
+    pub id: AttemptId,
+}
+
+impl Owner {
+    pub fn is_live(&self, key: TaskKey) -> bool {
+        self.tasks.get(key).is_some()
+    }
+
+    pub fn task(&self, key: TaskKey) -> Option<TaskInfo<'_>> {
+        let task = self.tasks.get(key)?;
+        Some(TaskInfo {
+            id: task.id,
+            identity: task.identity(),
+            kind: task.kind,
+            payload: &task.payload,
+            options: &task.options,
+            spec: task.spec(),
+            has_output: matches!(task.state, State::Held(Hold::WithOutput(_))),
+        })
+    }
+
+    pub fn live_attempt(&self, key: TaskKey) -> Option<LiveAttempt> {
+        let task = self.tasks.get(key)?;
+        let State::InFlight(link, ticket, _) = task.state else { return None };
+        Some(LiveAttempt { link, ticket, id: task.id.attempt(task.number) })
+    }
+
+    pub fn task_count(&self) -> usize {
+        self.tasks.len()
+    }
+
+    /// A number that changes whenever a node joins, begins to drain, or goes.
+    pub fn view(&self) -> u32 {
+        self.view
+    }
+
+    /// The nodes in view, this one included.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.workers.iter().map(|worker| &worker.member)
+    }
+
+    pub fn member_at(&self, link: LinkId) -> Option<&Member> {
+        Some(&self.workers.get(link)?.member)
+    }
+
+    /// Whether a node is in view and does not drain.
+    pub fn is_open(&self, link: LinkId) -> bool {
+        self.workers.get(link).is_some_and(|worker| worker.service == Service::Open)
+    }
+
+    /// How many attempts could be sent to a node at once.
+    pub fn room_at(&self, link: LinkId) -> usize {
+        self.workers.get(link).map_or(0, Worker::room)
+    }
+
+    /// Whether some node that does not drain could take a task.
+    pub fn has_open_candidate(&self, key: TaskKey, fx: &mut Effects) -> bool {
+        let candidates = self.tasks.get(key).map(|it| Route::of(it).candidates(&self.workers, fx));
+        matches!(candidates, Some(Ok(found)) if found.links.iter().any(|link| self.is_open(*link)))
+    }
+}

@@ -1,0 +1,377 @@
+//! A node as a worker: it runs the attempts that owners send, or gives them back unstarted.
+//!
+//! Every attempt is answered exactly once while its link lives, and is stopped when the link ends.
+
+pub(crate) mod credit;
+mod listing;
+mod queue;
+mod ready;
+mod reports;
+mod run;
+
+pub use ready::{Pull, Ready, ReadyList};
+pub use reports::TICK;
+
+use crate::bug::Bug;
+use crate::effects::Effects;
+use crate::event::{Event, Mark};
+use crate::ids::{AttemptId, LinkId, RunId};
+use crate::io::Output;
+use crate::link::{Links, Tag};
+use crate::member::Member;
+use crate::payload::Payload;
+use crate::policy::{Contained, QueuePolicy, Waiting};
+use crate::stats::Stats;
+use crate::table::{self, Table};
+use crate::task::{Assignment, Kind};
+use crate::time::Time;
+use crate::wire::{Attempt, Ending, Message, Ticket, Violation};
+use run::{Intent, RemoteOwner, Run, State};
+use slab::Slab;
+use std::collections::VecDeque;
+
+/// How far a ticket may exceed the most attempts that its owner has had here at once. The owner
+/// also counts those in transit, which credit bounds.
+const MAX_TICKET_GAP: usize = 1 << 18;
+
+pub(crate) struct Execution {
+    kinds: Vec<&'static Kind>,
+    policy: Contained<dyn QueuePolicy>,
+    runs: Slab<Run>,
+    owners: Table<RemoteOwner>,
+    /// The attempts on the ready list, in its order.
+    offered: VecDeque<RunId>,
+    /// How many attempts are `Queued`, and how many claim a slot.
+    queued: usize,
+    claims: usize,
+    /// Answers that the driver owes. Nothing is offered meanwhile, to keep the order.
+    taking_back: usize,
+    /// Attempts that the driver has yet to be told to stop.
+    to_stop: Vec<RunId>,
+    /// Owners with held attempts.
+    lapsed: Vec<LinkId>,
+    /// Owners whose credit may have changed.
+    touched: Vec<LinkId>,
+    /// Attempts with a start or progress to tell, if they still run at the next tick.
+    untold: Vec<RunId>,
+    next_tick: Time,
+    next_review: Time,
+    next_load: Time,
+    serial: u64,
+    started: u64,
+    /// Attempts whose bodies were entered and have not exited.
+    running: usize,
+    draining: bool,
+    abandoned: bool,
+}
+
+impl Execution {
+    pub fn new(kinds: Vec<&'static Kind>, policy: Box<dyn QueuePolicy>) -> Self {
+        Self {
+            kinds,
+            policy: Contained::new(policy),
+            runs: Slab::new(),
+            owners: Table::default(),
+            offered: VecDeque::new(),
+            queued: 0,
+            claims: 0,
+            taking_back: 0,
+            to_stop: Vec::new(),
+            lapsed: Vec::new(),
+            touched: Vec::new(),
+            untold: Vec::new(),
+            next_tick: Time::NEVER,
+            next_review: Time::NEVER,
+            next_load: Time::ZERO,
+            serial: 0,
+            started: 0,
+            running: 0,
+            draining: false,
+            abandoned: false,
+        }
+    }
+
+    fn run(&mut self, id: RunId) -> Option<&mut Run> {
+        self.runs.get_mut(id.index()).filter(|run| run.waiting.run == id)
+    }
+
+    fn owner(&mut self, link: LinkId) -> Option<&mut RemoteOwner> {
+        self.owners.get_mut(link.index()).filter(|owner| owner.link == link)
+    }
+
+    fn by_ticket(&mut self, link: LinkId, ticket: Ticket) -> Option<RunId> {
+        self.owner(link)?.tickets.get(ticket as usize).copied()
+    }
+
+    /// The assignment of an attempt that may still submit children.
+    pub fn parent(&self, id: RunId) -> Option<&Assignment> {
+        let run = self.runs.get(id.index()).filter(|run| run.waiting.run == id)?;
+        (run.intent != Intent::Stop).then_some(&run.assignment)
+    }
+
+    /// Which attempt this is, and the link to its owner while that waits for its answer.
+    pub fn origin(&self, id: RunId) -> Option<(AttemptId, Option<LinkId>)> {
+        let run = self.runs.get(id.index()).filter(|run| run.waiting.run == id)?;
+        Some((run.assignment.attempt, run.owner.map(|(link, _)| link)))
+    }
+
+    pub fn kind_of(&self, assignment: &Assignment) -> &'static Kind {
+        self.kinds[assignment.kind as usize]
+    }
+
+    /// The attempt that has this ticket, if it is the one meant.
+    pub fn find(&mut self, link: LinkId, ticket: Ticket, attempt: AttemptId) -> Option<RunId> {
+        self.by_ticket(link, ticket)
+            .filter(|id| self.runs[id.index()].assignment.attempt == attempt)
+    }
+
+    pub fn tell_owner(
+        &mut self,
+        id: RunId,
+        message: impl FnOnce(Ticket) -> Message,
+        links: &mut Links,
+    ) {
+        if let Some((link, ticket)) = self.run(id).and_then(|run| run.owner) {
+            links.tell(link, message(ticket));
+        }
+    }
+
+    /// The slots that no attempt has or waits for.
+    pub fn free_slots(&self, fx: &Effects) -> usize {
+        if self.abandoned { 0 } else { fx.me.slots().saturating_sub(self.claims + self.queued) }
+    }
+
+    fn set_state(&mut self, id: RunId, state: State) {
+        let old = std::mem::replace(&mut self.runs[id.index()].state, state);
+        self.queued += usize::from(state == State::Queued);
+        self.queued -= usize::from(old == State::Queued);
+        self.claims += usize::from(state.claims_slot());
+        self.claims -= usize::from(old.claims_slot());
+        if old == State::Offered {
+            // Slots take from the front, and we take back from the back.
+            if self.offered.back() == Some(&id) {
+                self.offered.pop_back();
+            } else if let Some(place) = self.offered.iter().position(|offered| *offered == id) {
+                self.offered.remove(place);
+            }
+        }
+    }
+
+    fn touch(&mut self, link: LinkId) {
+        if self.owner(link).is_some_and(|owner| !std::mem::replace(&mut owner.touched, true)) {
+            self.touched.push(link);
+        }
+    }
+
+    pub fn up(&mut self, link: LinkId, member: &Member, links: &mut Links) {
+        let owner = RemoteOwner {
+            link,
+            member: member.clone(),
+            tickets: Table::default(),
+            most_tickets: 0,
+            held: Vec::new(),
+            meter: credit::Meter::default(),
+            told: (0, 0),
+            touched: false,
+            said_no_more: false,
+        };
+        self.owners.insert(link.index(), owner);
+        if self.draining {
+            links.tell(link, Message::Draining);
+        }
+        self.touch(link);
+    }
+
+    pub fn down(&mut self, link: LinkId, links: &mut Links, fx: &mut Effects) {
+        let owner = self.owners.remove(link.index()).expect("a link goes up before it goes down");
+        for &id in owner.tickets.values() {
+            let run = &mut self.runs[id.index()];
+            if run.entered {
+                fx.mark(Mark::OrphanStopped);
+            } else if fx.planted(Bug::OrphansKept) {
+                continue;
+            }
+            run.owner = None;
+            self.demand(id, Intent::Stop, links, fx);
+        }
+    }
+
+    pub fn on_attempt(
+        &mut self,
+        link: LinkId,
+        attempt: Attempt,
+        payload: Payload,
+        links: &mut Links,
+        fx: &mut Effects,
+    ) -> Result<(), Violation> {
+        if self.abandoned {
+            // The goodbye that is on its way says that this never started.
+            return Ok(());
+        }
+        let kind = self.kinds.get(attempt.kind as usize).filter(|_| fx.me.slots() > 0);
+        let name = kind.ok_or("an attempt at a task that this node does not run")?.name;
+        self.serial += 1;
+        let id = RunId::new(self.runs.vacant_key(), self.serial);
+        let (ticket, deadline) = (attempt.ticket, fx.now.after(attempt.time_left));
+        let Some(owner) = self.owner(link) else { return Ok(()) };
+        let index = ticket as usize;
+        if index > owner.most_tickets + MAX_TICKET_GAP || owner.tickets.get(index).is_some() {
+            return Err("an attempt with an impossible ticket");
+        }
+        let assignment =
+            run::unpack(&owner.member, attempt, payload).ok_or("a truncated attempt")?;
+        owner.tickets.insert(index, id);
+        owner.most_tickets = owner.most_tickets.max(owner.tickets.len());
+        let (attempt, priority) = (assignment.attempt, assignment.priority);
+        fx.record(|| Event::Queued(attempt, priority));
+        self.runs.insert(Run {
+            waiting: Waiting { run: id, attempt, name, priority, since: fx.now },
+            assignment,
+            owner: Some((link, ticket)),
+            deadline,
+            state: State::Held,
+            intent: Intent::Run,
+            entered: false,
+            entered_at: fx.now,
+            announced: false,
+            ever_parked: false,
+            progress: None,
+        });
+        self.next_review = self.next_review.min(fx.now + fx.settings.heartbeat());
+        self.enqueue(id, links, fx);
+        Ok(())
+    }
+
+    pub fn on_cancel(&mut self, link: LinkId, ticket: Ticket, links: &mut Links, fx: &mut Effects) {
+        if let Some(id) = self.by_ticket(link, ticket) {
+            self.demand(id, Intent::Stop, links, fx);
+        }
+    }
+
+    pub fn on_recall(&mut self, link: LinkId, ticket: Ticket, links: &mut Links, fx: &mut Effects) {
+        if let Some(id) = self.by_ticket(link, ticket) {
+            self.demand(id, Intent::HandBack, links, fx);
+        }
+    }
+
+    pub fn on_saved(&mut self, link: LinkId, ticket: Ticket, fx: &mut Effects) {
+        if let Some(id) = self.by_ticket(link, ticket) {
+            fx.push(Output::Saved(id));
+        }
+    }
+
+    pub fn on_no_more(&mut self, link: LinkId) {
+        if let Some(owner) = self.owner(link) {
+            owner.said_no_more = true;
+        }
+    }
+
+    fn demand(&mut self, id: RunId, intent: Intent, links: &mut Links, fx: &mut Effects) {
+        let run = &mut self.runs[id.index()];
+        if run.intent >= intent {
+            return;
+        }
+        run.intent = intent;
+        let attempt = run.assignment.attempt;
+        if !run.entered {
+            fx.record(|| Event::Dequeued(attempt));
+        }
+        match run.state {
+            State::Queued | State::Held => {
+                self.dequeue(id);
+                self.finish(id, Ending::Unstarted, Payload::EMPTY, links, fx);
+            }
+            State::Offered => self.take_back(id, fx),
+            State::TakingBack => {}
+            State::Running | State::Parked => self.stop_if_wanted(id, links, fx),
+        }
+    }
+
+    fn stop_if_wanted(&mut self, id: RunId, links: &mut Links, fx: &mut Effects) {
+        let run = &self.runs[id.index()];
+        if run.intent == Intent::Stop {
+            fx.record(|| Event::Stopping(run.assignment.attempt));
+            self.to_stop.push(id);
+        }
+        if self.abandoned && run.owner.is_some() {
+            fx.mark(Mark::RunInterrupted);
+            let ending = Ending::Stopped { entered: run.entered };
+            self.answer(id, ending, Payload::EMPTY, links, fx);
+        }
+    }
+
+    /// Stops come after a batch's take-backs, or a freed slot would pull an unwanted attempt.
+    pub fn order_stops(&mut self, fx: &mut Effects) {
+        fx.outputs.extend(self.to_stop.drain(..).map(Output::Stop));
+    }
+
+    /// Gives the owner the last word on an attempt, unless it has had it or is gone.
+    fn answer(&mut self, id: RunId, end: Ending, value: Payload, links: &mut Links, fx: &Effects) {
+        let run = &mut self.runs[id.index()];
+        let Some((link, ticket)) = run.owner.take() else { return };
+        // Arriving after the answer, a checkpoint could be taken for that of the ticket's next user.
+        while run.announced && links.withdraw(link, Tag::Checkpoint(ticket), fx.now) {}
+        links.send(link, Message::Ended(ticket, end), value);
+        if let Some(owner) = self.owner(link) {
+            owner.tickets.remove(ticket as usize);
+        }
+    }
+
+    fn finish(&mut self, id: RunId, end: Ending, value: Payload, links: &mut Links, fx: &Effects) {
+        self.answer(id, end, value, links, fx);
+        self.set_state(id, State::Held);
+        self.running -= usize::from(self.runs.remove(id.index()).entered);
+        table::release(&mut self.runs);
+    }
+
+    /// Tells every owner that this node is leaving. Its queue goes on running.
+    pub fn drain(&mut self, links: &mut Links) {
+        self.draining = true;
+        self.owners.values().for_each(|owner| links.tell(owner.link, Message::Draining));
+    }
+
+    /// Whether nothing is left to run, and no other node will send more.
+    pub fn is_drained(&self) -> bool {
+        self.runs.is_empty()
+            && self.owners.values().all(|owner| owner.said_no_more || owner.link == LinkId::LOCAL)
+    }
+
+    /// The grace period is over: gives back what has not started, and stops the rest.
+    pub fn abandon(&mut self, links: &mut Links, fx: &mut Effects) {
+        self.abandoned = true;
+        let ids: Vec<_> = self.runs.iter().map(|(_, run)| run.waiting.run).collect();
+        for id in ids {
+            let run = &self.runs[id.index()];
+            if run.intent == Intent::Stop && run.state != State::TakingBack {
+                self.stop_if_wanted(id, links, fx);
+            } else {
+                self.demand(id, Intent::Stop, links, fx);
+            }
+        }
+    }
+
+    /// Whether the driver has answered for all that `abandon` took back.
+    pub fn is_settled(&self) -> bool {
+        self.taking_back == 0
+    }
+
+    pub fn count(&self, stats: &mut Stats) {
+        stats.started = self.started;
+        stats.running = self.running;
+        stats.queued = self.runs.len() - self.running;
+    }
+
+    pub fn validate(&self) {
+        let count = |test: fn(&Run) -> bool| self.runs.iter().filter(|(_, run)| test(run)).count();
+        assert_eq!(self.queued, count(|run| run.state == State::Queued), "queued attempts");
+        assert_eq!(self.claims, count(|run| run.state.claims_slot()), "claims on slots");
+        assert_eq!(self.offered.len(), count(|run| run.state == State::Offered), "offers");
+        assert_eq!(self.running, count(|run| run.entered), "running attempts");
+        for owner in self.owners.values() {
+            for id in owner.tickets.values() {
+                let link = self.runs[id.index()].owner.map(|(link, _)| link);
+                assert_eq!(link, Some(owner.link), "the owner of {id:?}");
+            }
+        }
+    }
+}

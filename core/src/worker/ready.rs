@@ -1,0 +1,99 @@
+//! The short list of attempts that slots pull from, so that none waits for the driver.
+
+use crate::ids::{RunId, TaskId};
+use crate::member::Member;
+use crate::payload::Payload;
+use crate::task::{Assignment, Extras};
+use crate::time::Time;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// An attempt that the core has cleared to start.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Ready {
+    /// The handle to report under.
+    pub run: RunId,
+    /// When its owner's lease or its task's time runs out.
+    pub until: Time,
+    /// What to run.
+    pub assignment: Assignment,
+}
+
+impl Ready {
+    /// An attempt that no core knows of, for running a body in a unit test. It follows
+    /// `extras.failures` failed ones.
+    pub fn unowned(node: &Member, extras: Extras) -> Self {
+        let assignment = Assignment {
+            attempt: TaskId::new(node.id(), 1).attempt(extras.failures + 1),
+            kind: 0,
+            priority: 0,
+            payload: Payload::EMPTY,
+            max_payload: node.introduction().max_payload,
+            extras: Some(Arc::new(extras)),
+        };
+        Self { run: RunId::new(0, 0), until: Time::NEVER, assignment }
+    }
+}
+
+/// What a free slot finds.
+#[derive(Debug)]
+pub enum Pull {
+    /// Run this.
+    Start(Ready),
+    /// Give the slot to this parked attempt.
+    Resume(RunId),
+    /// Report [`Stale`](crate::io::Report::Stale) under this handle, and wait: starting the entry
+    /// behind it instead would break the queue's order.
+    Stale(RunId),
+    /// Wait.
+    Empty,
+}
+
+/// The attempts that the core has offered, in its order. A driver with threads puts it under a lock.
+#[derive(Debug, Default)]
+pub struct ReadyList {
+    offered: VecDeque<Ready>,
+    woken: VecDeque<RunId>,
+    /// The head was reported stale, and will be taken back.
+    stalled: bool,
+}
+
+impl ReadyList {
+    /// Carries out [`Output::Offer`](crate::io::Output::Offer).
+    pub fn offer(&mut self, ready: Ready) {
+        self.offered.push_back(ready);
+    }
+
+    /// Carries out [`Output::TakeBack`](crate::io::Output::TakeBack). False if a slot was quicker.
+    pub fn take_back(&mut self, run: RunId) -> bool {
+        let place = self.offered.iter().rposition(|ready| ready.run == run);
+        self.stalled &= place != Some(0);
+        place.and_then(|place| self.offered.remove(place)).is_some()
+    }
+
+    /// A parked attempt wants a slot again. It goes before any that has not started.
+    pub fn wake(&mut self, run: RunId) {
+        self.woken.push_back(run);
+    }
+
+    /// Takes the next piece of work for a free slot.
+    pub fn pull(&mut self, now: Time) -> Pull {
+        if let Some(run) = self.woken.pop_front() {
+            return Pull::Resume(run);
+        }
+        match self.offered.front() {
+            Some(_) if self.stalled => Pull::Empty,
+            Some(head) if head.until <= now => {
+                self.stalled = true;
+                Pull::Stale(head.run)
+            }
+            Some(_) | None => self.offered.pop_front().map_or(Pull::Empty, Pull::Start),
+        }
+    }
+
+    /// How many slots could find work.
+    pub fn available(&self) -> usize {
+        self.woken.len() + if self.stalled { 0 } else { self.offered.len() }
+    }
+}

@@ -1,0 +1,180 @@
+//! What the slots report, and what of it the owners are told: starts, results and credit.
+
+use super::run::{Intent, State};
+use super::{Execution, credit};
+use crate::effects::Effects;
+use crate::event::Mark;
+use crate::identity::{Checkpoint, Finished};
+use crate::ids::{LinkId, RunId};
+use crate::io::Report;
+use crate::link::Links;
+use crate::outcome::{Exit, Fault};
+use crate::payload::Payload;
+use crate::time::Time;
+use crate::wire::{Ending, Message};
+use std::time::Duration;
+
+/// A task that ends within this time costs no message but its result.
+pub const TICK: Duration = Duration::from_millis(2);
+
+impl Execution {
+    /// Slots need not wake the driver for a start, since it looks again this soon after anything
+    /// that lets one happen.
+    pub(super) fn tick_soon(&mut self, fx: &Effects) {
+        if self.next_tick == Time::NEVER {
+            self.next_tick = fx.now + TICK;
+        }
+    }
+
+    pub fn on_report(&mut self, id: RunId, report: Report, links: &mut Links, fx: &mut Effects) {
+        if matches!(report, Report::Returned | Report::Kept) {
+            self.taking_back = self.taking_back.saturating_sub(1);
+        }
+        let Some(run) = self.run(id) else { return };
+        match (report, run.state) {
+            (_, State::Queued | State::Held) => {}
+            (Report::Returned, State::TakingBack) if run.entered => {}
+            (Report::Returned, State::TakingBack) if run.intent == Intent::Run => {
+                self.enqueue(id, links, fx);
+            }
+            (Report::Returned, State::TakingBack) => {
+                self.finish(id, Ending::Unstarted, Payload::EMPTY, links, fx);
+            }
+            (Report::Kept, State::TakingBack) => {
+                fx.mark(Mark::TakeBackLost);
+                self.began(id, links, fx);
+            }
+            (Report::Stale, State::Offered) => self.take_back_all(fx),
+            (Report::Entered, _) if !run.entered => {
+                (run.entered, run.entered_at) = (true, fx.now);
+                run.assignment.payload = Payload::EMPTY;
+                self.started += 1;
+                self.running += 1;
+                self.untold.push(id);
+                self.tick_soon(fx);
+                self.began(id, links, fx);
+            }
+            (Report::Parked, State::Running) => {
+                let first = !std::mem::replace(&mut run.ever_parked, true);
+                if let Some((link, ticket)) = run.owner.filter(|_| first) {
+                    run.announced = true;
+                    links.tell(link, Message::Parked(ticket));
+                }
+                self.set_state(id, State::Parked);
+                self.tick_soon(fx);
+            }
+            (Report::Resumed, State::Parked) if !run.assignment.is_slotless() => {
+                self.set_state(id, State::Running)
+            }
+            (Report::Progress(progress), _) => {
+                if run.progress.replace(progress).is_none() {
+                    self.untold.push(id);
+                    self.tick_soon(fx);
+                }
+            }
+            (Report::Checkpoint(checkpoint), _) => {
+                if let Some((link, ticket)) = run.owner {
+                    run.announced = true;
+                    let Checkpoint { state, finished: Finished { branches, adds } } = *checkpoint;
+                    let finished = branches.len() as u32;
+                    let payload =
+                        if finished == 0 { state } else { [&state, &branches[..]].concat().into() };
+                    links.send(link, Message::Checkpoint { ticket, finished, adds }, payload);
+                }
+            }
+            (Report::Exited(exit), _) => self.on_exit(id, exit, links, fx),
+            (Report::Returned | Report::Kept | Report::Stale, _) => {}
+            (Report::Holds | Report::Fetch(..) | Report::Forked | Report::Surveyed(_), _) => {}
+            (Report::Committed(_) | Report::Freed(_), _) => {}
+            (Report::Entered | Report::Parked | Report::Resumed, _) => {}
+        }
+    }
+
+    /// A slot has the attempt, by its own word or because it could not be taken back.
+    fn began(&mut self, id: RunId, links: &mut Links, fx: &mut Effects) {
+        if matches!(self.runs[id.index()].state, State::Offered | State::TakingBack) {
+            self.set_state(id, State::Running);
+            self.stop_if_wanted(id, links, fx);
+        }
+    }
+
+    fn on_exit(&mut self, id: RunId, exit: Exit, links: &mut Links, fx: &mut Effects) {
+        let run = &self.runs[id.index()];
+        let (link, entered) = (run.owner.map(|(link, _)| link), run.entered);
+        let limit = run.assignment.max_payload;
+        if let Some(owner) = link.and_then(|link| self.owner(link)) {
+            owner.meter.count();
+        }
+        let fault = |fault: Fault| (Ending::Fault(Box::new(fault.shortened())), Payload::EMPTY);
+        let (ending, value) = match exit {
+            Exit::Value(value) | Exit::Error(value) if value.len() > limit => {
+                fault(Fault::TooLarge { size: value.len(), limit })
+            }
+            Exit::Value(value) => (Ending::Value, value),
+            Exit::Error(error) => (Ending::Error, error),
+            Exit::Fault(what) => fault(*what),
+            Exit::Stopped => (Ending::Stopped { entered }, Payload::EMPTY),
+        };
+        self.finish(id, ending, value, links, fx);
+        link.into_iter().for_each(|link| self.touch(link));
+        if !self.offered.is_empty() {
+            self.tick_soon(fx);
+        }
+    }
+
+    /// Tells owners of changes in their credit.
+    pub fn grant(&mut self, links: &mut Links, fx: &Effects) {
+        while let Some(link) = self.touched.pop() {
+            self.review(link, false, links, fx);
+        }
+    }
+
+    fn review(&mut self, link: LinkId, with_load: bool, links: &mut Links, fx: &Effects) {
+        let load = self.queued + self.claims;
+        let Some(owner) = self.owner(link) else { return };
+        owner.touched = false;
+        let (extra, mut again) = owner.meter.read(fx.now, links.round_trip(link));
+        let attempts = (credit::base(fx.me.slots()) + extra) as u32;
+        let others = match with_load || owner.told == (0, 0) {
+            true => load.saturating_sub(owner.tickets.len()) as u32,
+            false => owner.told.1,
+        };
+        if std::mem::replace(&mut owner.told, (attempts, others)) != (attempts, others) {
+            links.tell(link, Message::Credit { attempts, others });
+        }
+        if load > 0 || others > 0 {
+            again = again.min(fx.now + fx.settings.heartbeat());
+        }
+        self.next_review = self.next_review.min(again);
+    }
+
+    pub fn next_deadline(&self) -> Time {
+        self.next_tick.min(self.next_review)
+    }
+
+    pub fn tick(&mut self, links: &mut Links, fx: &Effects) {
+        if fx.now >= self.next_tick {
+            self.next_tick = Time::NEVER;
+            while let Some(id) = self.untold.pop() {
+                let Some(run) = self.run(id) else { continue };
+                let Some((link, ticket)) = run.owner else { continue };
+                if run.entered && !std::mem::replace(&mut run.announced, true) {
+                    links.tell(link, Message::Started(ticket));
+                }
+                if let Some(progress) = run.progress.take() {
+                    links.tell(link, Message::Progress(ticket, progress));
+                }
+            }
+        }
+        if fx.now >= self.next_review {
+            self.next_review = Time::NEVER;
+            // Others' load goes to every owner, so it goes at most once a heartbeat.
+            let with_load = fx.now >= self.next_load;
+            if with_load {
+                self.next_load = fx.now + fx.settings.heartbeat();
+            }
+            let owners: Vec<_> = self.owners.values().map(|owner| owner.link).collect();
+            owners.into_iter().for_each(|link| self.review(link, with_load, links, fx));
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! One attempt on its worker, and one owner as a worker sees it.
+
+use super::credit::Meter;
+use crate::ids::{LinkId, RunId, TaskId};
+use crate::keys::Keys;
+use crate::member::Member;
+use crate::outcome::Progress;
+use crate::payload::Payload;
+use crate::policy::Waiting;
+use crate::table::Table;
+use crate::task::{Assignment, Extras};
+use crate::time::Time;
+use crate::wire::{Attempt, Ticket};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    /// With the queue policy.
+    Queued,
+    /// Set aside until its owner's lease is renewed.
+    Held,
+    /// On the ready list, as far as we know.
+    Offered,
+    /// The driver will say whether it was still there.
+    TakingBack,
+    /// A slot has it.
+    Running,
+    /// It waits for children, and has no slot.
+    Parked,
+}
+
+impl State {
+    /// Whether it has a slot, or will take one without asking again.
+    pub fn claims_slot(self) -> bool {
+        match self {
+            Self::Offered | Self::TakingBack | Self::Running => true,
+            Self::Queued | Self::Held | Self::Parked => false,
+        }
+    }
+}
+
+/// What is wanted of an attempt, in rising order of force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Intent {
+    Run,
+    /// Give it back if it has not started.
+    HandBack,
+    /// Give it back, or stop it.
+    Stop,
+}
+
+pub(super) struct Run {
+    pub waiting: Waiting,
+    pub assignment: Assignment,
+    /// Whom to answer, until that has been done or the link has ended.
+    pub owner: Option<(LinkId, Ticket)>,
+    pub deadline: Time,
+    pub state: State,
+    pub intent: Intent,
+    pub entered: bool,
+    pub entered_at: Time,
+    /// The owner has been told that it started.
+    pub announced: bool,
+    pub ever_parked: bool,
+    /// Progress that the owner has not been told.
+    pub progress: Option<Progress>,
+}
+
+pub(super) struct RemoteOwner {
+    pub link: LinkId,
+    pub member: Member,
+    pub tickets: Table<RunId>,
+    /// The most attempts that it has had here at once.
+    pub most_tickets: usize,
+    pub held: Vec<RunId>,
+    pub meter: Meter,
+    /// The credit and the others' load that it was last told.
+    pub told: (u32, u32),
+    pub touched: bool,
+    pub said_no_more: bool,
+}
+
+/// Cuts an attempt's payload into its parts, or returns `None` if the sizes do not add up.
+pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> Option<Assignment> {
+    let mut extras = None;
+    if let Some(layout) = attempt.layout {
+        let checkpoint_end = payload.len().checked_sub(layout.finished as usize)?;
+        let keys_end = checkpoint_end.checked_sub(layout.checkpoint.unwrap_or(0) as usize)?;
+        let step_end = keys_end.checked_sub(layout.keys as usize)?;
+        let task_end = step_end.checked_sub(layout.step as usize)?;
+        extras = Some(Arc::new(Extras {
+            step: payload.slice(task_end..step_end),
+            keys: Keys(payload.slice(step_end..keys_end)),
+            checkpoint: layout.checkpoint.map(|_| payload.slice(keys_end..checkpoint_end)),
+            finished: payload.slice(checkpoint_end..payload.len()),
+            identity: layout.identity,
+            reruns: layout.reruns,
+            lineage: layout.lineage,
+            failures: layout.failures,
+            fork: layout.fork,
+            slotless: layout.slotless,
+        }));
+        payload = payload.slice(0..task_end);
+    }
+    let id = TaskId::new(owner.id(), attempt.serial).attempt(attempt.number);
+    let Attempt { kind, priority, .. } = attempt;
+    let max_payload = owner.introduction().max_payload;
+    Some(Assignment { attempt: id, kind, priority, payload, max_payload, extras })
+}
