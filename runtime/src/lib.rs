@@ -6,47 +6,43 @@
 
 #![warn(missing_debug_implementations)]
 
+// Imports flow one way: a module uses only those of the groups below its own.
+
+mod api;
+
 pub mod aggregate;
-mod alarm;
-mod builder;
-mod codec;
-mod context;
 mod driver;
-mod encoding;
-mod error;
-mod executor;
 mod fork;
-mod handle;
+pub mod mapreduce;
+
+mod slots;
+
+mod task;
+
+mod state;
+mod transport;
+
+mod codec;
 #[doc(hidden)]
 pub mod host;
-mod mailbox;
-mod map;
-pub mod mapreduce;
-mod node;
-#[doc(hidden)]
-pub mod operator;
-pub mod policies;
-mod record;
-mod shared;
-mod slots;
-mod standalone;
-mod task;
-mod transport;
-mod until;
-mod view;
 
 pub use aggregate::{Batch, Held, Sink, Written};
-pub use builder::NodeBuilder;
+pub use api::builder::NodeBuilder;
+pub use api::executor::{Broadcast, Executor};
+pub use api::handle::{Parts, Replies, TaskHandle};
+pub use api::map::Map;
+pub use api::node::Node;
+#[doc(hidden)]
+pub use api::operator;
+pub use api::policies;
+pub use api::standalone::ContextBuilder;
+pub use api::view::{ViewChange, ViewChanges};
 pub use codec::Json;
-pub use context::{Context, FencingToken};
-pub use error::{Error, MissingState, Outcome, StartError};
-pub use executor::{Broadcast, Executor};
 pub use fork::Fork;
-pub use handle::{Parts, Replies, TaskHandle};
-pub use map::Map;
 pub use mapreduce::{Emitter, MapReduce};
-pub use node::Node;
-pub use standalone::ContextBuilder;
+pub use state::shared::MissingState;
+pub use task::context::{Context, FencingToken};
+pub use task::error::{Error, Outcome, StartError};
 pub use task::{NoError, Task, TaskError};
 pub use tasklane_core::{
     AttemptId, Cause, DialError, FailedAttempt, Filter, Limit, Member, NodeId,
@@ -55,4 +51,3 @@ pub use tasklane_core::{
     Progress, Rng, RuledOut, Scope, SettingError, Started, Stats, TaskId, Time,
 };
 pub use transport::Transport;
-pub use view::{ViewChange, ViewChanges};

@@ -1,9 +1,9 @@
 //! How nodes reach each other.
 
-use crate::DialError;
 use crate::host::{Host, System};
 use std::io;
 use std::sync::Arc;
+use tasklane_core::DialError;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 /// Listens for, accepts and dials byte streams between opaque addresses.

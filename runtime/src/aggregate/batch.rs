@@ -1,7 +1,7 @@
 //! What a sink is handed, and what it answers.
 
 use super::{RecordId, Sink, duplicates};
-use crate::slots::Attempt;
+use crate::state::attempt::Attempt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use tasklane_core::internals::Entry;

@@ -2,16 +2,19 @@
 
 use super::batch::Entries;
 use super::{Batch, Held, Sink, Written};
-use crate::Context;
-use crate::alarm::Alarm;
-use crate::encoding::{Decoder, encode};
-use crate::record::{key_hash, take_record};
-use crate::task::{Body, Halt, Registration};
+use crate::codec::encoding::{Decoder, encode};
+use crate::codec::record::{key_hash, take_record};
+use crate::state::alarm::Alarm;
+use crate::state::attempt::Attempt;
+use crate::state::registration::{Body, Registration};
+use crate::task::Halt;
+use crate::task::context::Context;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::{self, Poll};
 use tasklane_core::internals::{Batcher, Batching, Chore, Decoded, Fault, Kind, Ledger, Payload};
 
@@ -30,7 +33,8 @@ pub(crate) fn registration<S: Sink>() -> Registration {
     Registration { kind: kind::<S>(), prepare: prepare::<S> }
 }
 
-fn prepare<S: Sink>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
+fn prepare<S: Sink>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> {
+    let cx = Context::new(attempt);
     let (limits, decoder) = (cx.limits(), decoder::<S>(cx.limits().depth));
     if !cx.attempt.assignment.is_slotless() {
         return Err(Fault::Undecodable(format!("the task: {:?} is a sink here", S::NAME)));

@@ -2,10 +2,10 @@
 
 use super::body::{decoder, kind};
 use super::{Sink, Writer};
-use crate::encoding::encode;
-use crate::error::typed;
-use crate::mailbox::Receiver;
-use crate::{Cause, Error, Executor, Limit, Started, TaskId};
+use crate::codec::encoding::encode;
+use crate::state::mailbox::Receiver;
+use crate::task::error::{Error, typed};
+use crate::task::submitter::Submitter;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Poll;
 use std::time::Duration;
 use tasklane_core::internals::{Batching, Spread, panic_message};
+use tasklane_core::{Cause, Limit, Started, TaskId};
 
 const MAX_AGGREGATORS: usize = 1024;
 const PINNED_WAIT: Duration = Duration::from_secs(300);
@@ -24,7 +25,7 @@ const PINNED_WAIT: Duration = Duration::from_secs(300);
 /// Describes an aggregator.
 #[must_use = "an aggregator does nothing until it is started"]
 pub struct AggregatorBuilder<S> {
-    executor: Executor,
+    submitter: Submitter,
     sink: S,
     batching: Batching,
     count: usize,
@@ -33,16 +34,11 @@ pub struct AggregatorBuilder<S> {
 
 tasklane_core::opaque_debug!(AggregatorBuilder<S>);
 
-impl Executor {
-    /// Describes an aggregator that writes to `sink`, under this executor's filter, mapping policy and
-    /// timeout. Its failover policy is `Remap::times(3)` unless one was given.
-    pub fn aggregate<S: Sink>(&self, sink: S) -> AggregatorBuilder<S> {
-        let (executor, batching) = (self.with_default_failover(), Batching::default());
-        AggregatorBuilder { executor, sink, batching, count: 1, pinned: None }
-    }
-}
-
 impl<S: Sink> AggregatorBuilder<S> {
+    pub(crate) fn new(submitter: Submitter, sink: S) -> Self {
+        Self { submitter, sink, batching: Batching::default(), count: 1, pinned: None }
+    }
+
     /// A partition's batch is written when it has `size` records, or its oldest has waited for `age`.
     /// The defaults are 1,000 and 5 ms. A size of 0 counts as 1.
     pub fn batch(mut self, size: usize, age: Duration) -> Self {
@@ -85,8 +81,8 @@ impl<S: Sink> AggregatorBuilder<S> {
     /// # Errors
     /// As for a task that cannot be submitted or placed.
     pub async fn start(self) -> Result<Aggregator<S>, Error<S::Error>> {
-        let Self { executor, sink, batching, count, pinned } = self;
-        let (shared, refused) = (executor.origin.shared(), |cause| Error::new(cause, Started::No));
+        let Self { submitter, sink, batching, count, pinned } = self;
+        let (shared, refused) = (submitter.origin.shared(), |cause| Error::new(cause, Started::No));
         if !(1..=MAX_AGGREGATORS).contains(&count) {
             return Err(refused(Cause::LimitReached(Limit::Aggregators(MAX_AGGREGATORS))));
         }
@@ -100,7 +96,7 @@ impl<S: Sink> AggregatorBuilder<S> {
                 .into(),
         };
         let submit = |_| {
-            executor.send_encoded(
+            submitter.send_encoded(
                 kind::<S>(),
                 Ok((Spread::Aggregator { pinned }, payload.clone())),
                 None,
@@ -110,7 +106,7 @@ impl<S: Sink> AggregatorBuilder<S> {
         let tasks = try_join_all(receivers.iter_mut().map(serving::<S>)).await?;
         let id =
             AggregatorId { tasks, sink, made_for: (S::NAME.into(), S::VERSION), of: PhantomData };
-        let writer = Writer::new(&id, shared, executor.origin.keep_alive());
+        let writer = Writer::new(&id, shared, submitter.origin.keep_alive());
         Ok(Aggregator { id, writer, receivers })
     }
 }

@@ -8,7 +8,6 @@ mod batch;
 mod body;
 mod duplicates;
 mod handle;
-pub(crate) mod outlet;
 mod writer;
 
 pub use batch::{Batch, Held, Written};
@@ -17,7 +16,7 @@ pub use handle::{Aggregator, AggregatorBuilder, AggregatorId};
 pub use tasklane_core::RecordId;
 pub use writer::{Ack, WriteError, Writer};
 
-use crate::Context;
+use crate::task::context::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -1,13 +1,13 @@
 //! A producer's hold on an aggregator.
 
 use super::body::decoder;
-use super::outlet::{Ending, Outlet};
 use super::{AggregatorId, Sink};
 use crate::codec::Limits;
-use crate::encoding::{Decoder, OwnError};
-use crate::record::put_record;
-use crate::shared::{KeepAlive, Shared};
-use crate::{Cause, Context, Node};
+use crate::codec::encoding::{Decoder, OwnError};
+use crate::codec::record::put_record;
+use crate::state::producer_buffer::{Ending, Outlet};
+use crate::state::shared::{KeepAlive, Shared};
+use crate::task::context::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::Cell;
@@ -17,6 +17,7 @@ use std::mem::needs_drop;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
+use tasklane_core::Cause;
 use tasklane_core::internals::{Entry, MAX_RECORD};
 
 /// What an aggregator takes to remember the partition of a key that it holds.
@@ -111,16 +112,8 @@ impl Context {
     }
 }
 
-impl Node {
-    /// As [`Context::attach`], outside a task.
-    pub fn attach<S: Sink>(&self, id: &AggregatorId<S>) -> Writer<S> {
-        let origin = self.executor().origin;
-        Writer::new(id, origin.shared(), origin.keep_alive())
-    }
-}
-
 impl<S: Sink> Writer<S> {
-    pub(super) fn new(
+    pub(crate) fn new(
         id: &AggregatorId<S>,
         shared: &Arc<Shared>,
         keep_alive: Option<Arc<KeepAlive>>,
@@ -178,7 +171,7 @@ impl<S: Sink> Writer<S> {
             }));
         }
         // Buffers have up to twice the room that they use, and an allocation costs some bytes too.
-        let heap = crate::record::ALLOCATION
+        let heap = crate::codec::record::ALLOCATION
             * (usize::from(needs_drop::<S::Key>()) + usize::from(needs_drop::<S::Value>()));
         let weight = (2 * size_of::<Entry<(S::Key, S::Value)>>()).min(MAX_RECORD / 2)
             + ROUTE

@@ -16,9 +16,11 @@
 //! `trace` and `shape`.
 
 mod de;
+pub(crate) mod encoding;
 mod guard;
 mod json;
 mod names;
+pub(crate) mod record;
 mod ser;
 mod shape;
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! What the core's events become: log lines, metrics and changes to the view.
 
 use super::meters::Meters;
-use crate::Member;
-use crate::shared::Shared;
+use crate::state::shared::Shared;
+use tasklane_core::Member;
 use tasklane_core::internals::{self, DownReason, Event};
 
 pub(super) fn note(shared: &Shared, meters: &Meters, event: Event) {

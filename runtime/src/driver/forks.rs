@@ -1,16 +1,15 @@
 //! Forks that the core has asked for, from their deque to a task and back to their join.
 
-use crate::Member;
-use crate::fork::{Child, Settled, discard};
-use crate::shared::Shared;
-use crate::slots::Attempt;
+use crate::state::attempt::Attempt;
+use crate::state::family::{Child, Settled, discard};
+use crate::state::shared::Shared;
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane_core::internals::TaskKey;
 use tasklane_core::internals::{
     Core, Failed, Input, Joined, Payload, Promotion, Report, RunId, Survey,
 };
-use tasklane_core::{Cause, Started, Time};
+use tasklane_core::{Cause, Member, Started, Time};
 
 pub(super) struct Forks<'a> {
     pub core: &'a mut Core,

@@ -1,7 +1,7 @@
 //! A node's counters, as the `metrics` crate's recorder gets them.
 
-use crate::Stats;
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+use tasklane_core::Stats;
 
 /// Made when the node starts, so the recorder must have been installed by then.
 pub(super) struct Meters {

@@ -4,24 +4,23 @@
 //! Each turn takes all the inputs that are there, up to a cap, and then all the outputs. So a busy
 //! node works in batches with one write for each link, and an idle one answers at once.
 
-mod bell;
 mod events;
 mod forks;
 mod meters;
 mod outputs;
 mod sockets;
+mod spin;
 mod waiters;
 
-pub(crate) use bell::Bell;
-
-use crate::Transport;
-use crate::aggregate::outlet::Outlet;
-use crate::alarm::Alarm;
-use crate::shared::{Command, Shared};
-use bell::Lingering;
+use crate::slots;
+use crate::state::alarm::Alarm;
+use crate::state::producer_buffer::Outlet;
+use crate::state::shared::{Command, Shared};
+use crate::transport::Transport;
 use forks::Forks;
 use meters::Meters;
 use sockets::Sockets;
+use spin::Lingering;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
@@ -220,7 +219,7 @@ impl<T: Transport> Driver<T> {
                     self.forks(now).give(run, thief.as_ref(), count)
                 }
                 Output::Joined(task, result) => self.forks(now).joined(task, result),
-                Output::Launch(ready) => self.shared.launch(ready),
+                Output::Launch(ready) => slots::launch(&self.shared, ready),
                 Output::Serving(task, id) => self.waiters.serving(task, id),
                 Output::Feed(run, feed) => {
                     let attempt = self.shared.slots.lock().attempt(run);
@@ -240,7 +239,7 @@ impl<T: Transport> Driver<T> {
             }
         }
         if restaff || !self.offers.is_empty() {
-            self.shared.offer(self.offers.drain(..));
+            slots::offer(&self.shared, self.offers.drain(..));
         }
         left
     }

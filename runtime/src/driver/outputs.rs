@@ -1,7 +1,7 @@
 //! The outputs of finished maps, read and dropped without blocking the driver.
 
-use crate::mapreduce::store::Tape;
-use crate::shared::{Command, Shared};
+use crate::state::shared::{Command, Shared};
+use crate::state::spill::Tape;
 use std::sync::Arc;
 use std::task::Poll;
 use tasklane_core::internals::{Payload, ReadId, Segment};

@@ -1,7 +1,7 @@
 //! The driver's listener and connections. Only those that were woken are polled.
 
-use crate::shared::Shared;
-use crate::{DialError, Transport};
+use crate::state::shared::Shared;
+use crate::transport::Transport;
 use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -13,6 +13,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
+use tasklane_core::DialError;
 use tasklane_core::internals::{ConnId, Core, Input};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 

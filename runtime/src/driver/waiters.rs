@@ -1,14 +1,13 @@
 //! Who waits for each of the core's tasks, and what each counts for in the quota.
 
-use crate::mailbox::{Delivery, Encoded, Mailbox};
-use crate::shared::{Command, Shared};
-use crate::{Cause, Progress, Started, Stats, TaskId};
+use crate::state::mailbox::{Delivery, Encoded, Mailbox};
+use crate::state::shared::{Command, Shared};
 use metrics::Histogram;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use tasklane_core::internals::{Core, Failed, Resolution, Submission, Table, TaskKey};
-use tasklane_core::{JobProgress, Time};
+use tasklane_core::{Cause, JobProgress, Progress, Started, Stats, TaskId, Time};
 use tracing::{Span, field::Empty};
 
 /// The bytes of a submission. Its parts share them, and the last to end releases them.

@@ -1,33 +1,21 @@
 //! A fork that has not started, with and without its type.
 
 use crate::codec::Limits;
-use crate::encoding::encode;
-use crate::error::outcome;
-use crate::task::kind;
-use crate::{Cause, Context, Error, NoError, Started, Task};
+use crate::codec::encoding::encode;
+use crate::state::attempt::Attempt;
+use crate::state::family::{Child, Encoded};
+use crate::task::context::Context;
+use crate::task::error::{Error, outcome};
+use crate::task::{NoError, Task, kind};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use tasklane_core::internals::{Failed, Fault, Kind, Payload, Place, panic_message};
+use tasklane_core::{Cause, Started};
 
 pub(super) type Body<O, E> = BoxFuture<'static, Result<O, E>>;
-pub(super) type Encoded = Result<Payload, Box<Failed>>;
-
-/// A fork as its deque and the driver have it.
-pub(crate) trait Child: Any + Send {
-    fn place(&self) -> Place;
-
-    fn place_mut(&mut self) -> &mut Place;
-
-    /// Its type, if it can leave the node.
-    fn kind(&self) -> Option<&'static Kind>;
-
-    fn encode(&self, limits: Limits) -> Result<Payload, Fault>;
-
-    /// Runs it away from its join, to which the box goes.
-    fn run(self: Box<Self>, cx: Context) -> BoxFuture<'static, Box<dyn Any + Send>>;
-}
 
 /// A fork as its join has it.
 pub(super) trait Forkable: Send + Sized + 'static {
@@ -134,7 +122,12 @@ impl<F: Forkable> Child for F {
         Forkable::encode(self, limits)
     }
 
-    fn run(self: Box<Self>, cx: Context) -> BoxFuture<'static, Box<dyn Any + Send>> {
+    fn run(
+        self: Box<Self>,
+        attempt: Arc<Attempt>,
+        place: Place,
+    ) -> BoxFuture<'static, Box<dyn Any + Send>> {
+        let cx = Context::at(attempt, place);
         Box::pin(async { Box::new(caught(async { self.start(cx).await }).await) as _ })
     }
 }

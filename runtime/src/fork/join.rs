@@ -1,11 +1,12 @@
 //! The future of a fork, which runs the child itself unless that was taken.
 
-use super::child::{Body, Encoded, Forkable, Typed, caught, panicked};
-use super::family::Taken;
-use super::{Child, Settled};
-use crate::shared::Command;
-use crate::slots::{Attempt, Wait};
-use crate::{Cause, Context, Error, Limit, Started, Task};
+use super::child::{Body, Forkable, Typed, caught, panicked};
+use crate::state::attempt::{Attempt, Wait};
+use crate::state::family::{Child, Encoded, Settled, Taken};
+use crate::state::shared::Command;
+use crate::task::Task;
+use crate::task::context::Context;
+use crate::task::error::Error;
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable};
 use std::any::Any;
@@ -14,8 +15,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
-use tasklane_core::Keys;
 use tasklane_core::internals::Place;
+use tasklane_core::{Cause, Keys, Limit, Started};
 use tokio::sync::oneshot;
 
 /// How many joins are polled within each other. A deeper child runs as a strand of its own, which

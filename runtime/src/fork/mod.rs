@@ -1,15 +1,13 @@
 //! Fork/join: children that stay with their parent, unencoded, unless a slot or a node is idle.
 
 mod child;
-mod family;
 mod join;
 
-pub(crate) use child::Child;
-pub(crate) use family::{Family, Settled, discard};
 pub use join::Fork;
 
-use crate::encoding::encode_key;
-use crate::{Context, NoError, Task};
+use crate::codec::encoding::encode_key;
+use crate::task::context::Context;
+use crate::task::{NoError, Task};
 use child::{Local, Typed};
 use serde::Serialize;
 

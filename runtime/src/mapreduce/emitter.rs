@@ -1,12 +1,12 @@
 //! A map: what it emits is combined, and sorted into runs on a tape that its worker then holds.
 
-use super::store::Tape;
 use super::{MapReduce, partition};
-use crate::Context;
 use crate::codec::Limits;
-use crate::record::{ALLOCATION, ends, put_record};
-use crate::slots::Attempt;
+use crate::codec::record::{ALLOCATION, ends, put_record};
+use crate::state::attempt::Attempt;
+use crate::state::spill::Tape;
 use crate::task::Halt;
+use crate::task::context::Context;
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::mem::needs_drop;

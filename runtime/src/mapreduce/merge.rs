@@ -1,8 +1,8 @@
 //! Records in sorted runs, and the merge that reads several runs as one.
 
-use super::store::{BLOCK, Tape};
-use crate::encoding::Decoder;
-use crate::record::{HEADER, ends};
+use crate::codec::encoding::Decoder;
+use crate::codec::record::{HEADER, ends};
+use crate::state::spill::{BLOCK, Tape};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cmp::Reverse;

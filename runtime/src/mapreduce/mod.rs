@@ -5,11 +5,9 @@
 //! [`Executor::map_reduce`](crate::Executor::map_reduce).
 
 mod emitter;
-pub(crate) mod folder;
 mod merge;
 mod partition;
 mod reducer;
-pub(crate) mod store;
 mod submit;
 mod text;
 mod version;
@@ -19,9 +17,11 @@ pub use submit::{JobBuilder, JobHandle, JobOutput};
 pub use tasklane_core::{JobProgress, Partition, Phase};
 pub use text::TextSplit;
 
-use crate::Context;
-use crate::encoding::Decoder;
-use crate::task::{Body, Halt, Registration};
+use crate::codec::encoding::Decoder;
+use crate::state::attempt::Attempt;
+use crate::state::registration::{Body, Registration};
+use crate::task::Halt;
+use crate::task::context::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::hash::Hash;
@@ -149,7 +149,8 @@ pub(crate) fn registration<J: MapReduce>() -> Registration {
     Registration { kind: kind::<J>(), prepare: prepare::<J> }
 }
 
-fn prepare<J: MapReduce>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
+fn prepare<J: MapReduce>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> {
+    let cx = Context::new(attempt);
     let (limits, extras) = (cx.limits(), cx.attempt.extras());
     let step = extras.and_then(|extras| Step::decode(&extras.step));
     let step =

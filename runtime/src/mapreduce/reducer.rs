@@ -1,11 +1,11 @@
 //! A reduce: it fetches its partition's runs onto a tape, merges them, and reduces key by key.
 
 use super::merge::{Cursor, Merge};
-use super::store::{BLOCK, Tape};
 use super::{MapReduce, Partition, decoder, partition};
-use crate::Context;
-use crate::record::put_record;
+use crate::codec::record::put_record;
+use crate::state::spill::{BLOCK, Tape};
 use crate::task::Halt;
+use crate::task::context::Context;
 use futures_util::{StreamExt, stream};
 use std::ops::Range;
 use std::sync::Arc;

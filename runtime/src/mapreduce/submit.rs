@@ -2,23 +2,24 @@
 
 use super::merge::{Cursor, Merge};
 use super::{JobProgress, MapReduce, decoder, kind};
-use crate::encoding::{KeyEncoder, encode};
-use crate::error::typed;
-use crate::mailbox::Receiver;
-use crate::{Cause, Error, Executor, Limit, Started};
+use crate::codec::encoding::{KeyEncoder, encode};
+use crate::state::mailbox::Receiver;
+use crate::task::error::{Error, typed};
+use crate::task::submitter::Submitter;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tasklane_core::internals::{Fault, JobPlan, Key, MAX_SPLITS, Payload, Spread, panic_message};
+use tasklane_core::{Cause, Limit, Started};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Describes a job. It starts at [`collect`](Self::collect), [`collate`](Self::collate) or
 /// [`write`](Self::write).
 #[must_use = "a job does not start until it is collected, collated or written"]
 pub struct JobBuilder<J> {
-    executor: Executor,
+    submitter: Submitter,
     /// The encoded job and its plan, or why it will be refused.
     described: Result<(Payload, JobPlan), Cause>,
     /// Of the job and its inputs, if a task submits it.
@@ -27,23 +28,6 @@ pub struct JobBuilder<J> {
 }
 
 tasklane_core::opaque_debug!(JobBuilder<J>);
-
-impl Executor {
-    /// Describes a run of `job` under this executor's settings, but for its key.
-    ///
-    /// The timeout is the whole job's. The failover policy is asked for each map and reduce by
-    /// itself, and is `Remap::times(3)` unless one was given.
-    pub fn map_reduce<J: MapReduce>(&self, job: J) -> JobBuilder<J> {
-        let encoded = encode("the job", &job, self.origin.shared().limits);
-        let described = encoded.map(|job| (job, JobPlan::default())).map_err(Cause::from);
-        JobBuilder {
-            executor: self.with_default_failover(),
-            described,
-            digests: [self.origin.digest(&job), 0],
-            job: PhantomData,
-        }
-    }
-}
 
 /// What a job that wrote its own output ends in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +40,13 @@ pub struct JobOutput {
 }
 
 impl<J: MapReduce> JobBuilder<J> {
+    pub(crate) fn new(submitter: Submitter, job: J) -> Self {
+        let encoded = encode("the job", &job, submitter.origin.shared().limits);
+        let described = encoded.map(|job| (job, JobPlan::default())).map_err(Cause::from);
+        let digests = [submitter.origin.digest(&job), 0];
+        Self { submitter, described, digests, job: PhantomData }
+    }
+
     /// The inputs, each mapped by a task of its own on any node. They replace any given before.
     ///
     /// Values are combined only within one task, so a few large splits for each slot do best.
@@ -71,7 +62,7 @@ impl<J: MapReduce> JobBuilder<J> {
     }
 
     fn inputs(mut self, inputs: impl Iterator<Item = J::Input>, by_key: bool) -> Self {
-        let shared = self.executor.origin.shared();
+        let shared = self.submitter.origin.shared();
         let (mut encoder, limit) = (KeyEncoder::new(shared.limits), shared.settings.max_task_bytes);
         let mut digest = u64::from(by_key);
         let encoded = { inputs }.try_for_each(|input| {
@@ -81,7 +72,7 @@ impl<J: MapReduce> JobBuilder<J> {
                 let bytes = &encode("a split", &input, shared.limits)?;
                 encoder.keys.push(Key { bytes, shape: &[] });
             }
-            digest = xxh3_64_with_seed(&self.executor.origin.digest(&input).to_le_bytes(), digest);
+            digest = xxh3_64_with_seed(&self.submitter.origin.digest(&input).to_le_bytes(), digest);
             let fits = encoder.keys.size() <= limit;
             fits.then_some(()).ok_or(Cause::LimitReached(Limit::TaskBytes(limit)))
         });
@@ -149,7 +140,7 @@ impl<J: MapReduce> JobBuilder<J> {
             plan.writes = writes;
             (Spread::Job(Arc::new(plan)), job)
         });
-        let receiver = self.executor.send_encoded(kind::<J>(), described, Some(digest));
+        let receiver = self.submitter.send_encoded(kind::<J>(), described, Some(digest));
         JobHandle { receiver, collator: Some(Box::new(collator)) }
     }
 }

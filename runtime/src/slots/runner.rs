@@ -1,12 +1,13 @@
 //! The future that holds a slot: it pulls an attempt, runs it to its end, and pulls again.
 
+use super::staff;
 use super::strands::{Strands, in_turn};
-use super::{Attempt, Seat};
-use crate::Context;
-use crate::fork::Settled;
 use crate::host::Work;
-use crate::shared::{Command, Shared};
-use crate::task::Body;
+use crate::state::attempt::Attempt;
+use crate::state::family::Settled;
+use crate::state::registration::Body;
+use crate::state::shared::{Command, Shared};
+use crate::state::slot_pool::Seat;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
@@ -134,8 +135,8 @@ impl Running {
 }
 
 /// The body of a fork that has come, unencoded, from another slot. Its value goes straight back.
-fn resident(cx: Context) -> Result<Body, Fault> {
-    let (task, shared) = (cx.attempt.assignment.attempt.task(), &cx.attempt.shared);
+fn resident(attempt: Arc<Attempt>) -> Result<Body, Fault> {
+    let (task, shared) = (attempt.assignment.attempt.task(), &attempt.shared);
     let parent = shared.promoted.lock().get(&task.serial()).cloned();
     let gone = || Fault::Undecodable("a fork that this node does not have".into());
     let (parent, serial) = parent.filter(|_| task.owner() == shared.me.id()).ok_or_else(gone)?;
@@ -143,7 +144,8 @@ fn resident(cx: Context) -> Result<Body, Fault> {
         let child =
             parent.family.lock().taken.get_mut(&serial).and_then(|taken| taken.child.take());
         if let Some(child) = child {
-            parent.settle(serial, Settled::Here(child.run(cx).await));
+            let place = attempt.place();
+            parent.settle(serial, Settled::Here(child.run(attempt, place).await));
         }
         Exit::Value(Payload::EMPTY)
     }))
@@ -151,11 +153,16 @@ fn resident(cx: Context) -> Result<Body, Fault> {
 
 async fn run(attempt: &Arc<Attempt>) -> Exit {
     let Attempt { shared, assignment, .. } = &**attempt;
-    let (cx, prepare) =
-        (Context::new(attempt.clone()), shared.tasks[assignment.kind as usize].prepare);
+    let prepare = shared.tasks[assignment.kind as usize].prepare;
     let is_guest =
         attempt.extras().and_then(|extras| extras.fork).is_some_and(|fork| fork.resident);
-    let prepare = || if is_guest { resident(cx) } else { prepare(&assignment.payload, cx) };
+    let prepare = || {
+        if is_guest {
+            resident(attempt.clone())
+        } else {
+            prepare(&assignment.payload, attempt.clone())
+        }
+    };
     let mut running = match guarded(prepare) {
         Ok(Ok(body)) => Running { body, strands: Strands::default(), is_guest },
         Ok(Err(fault)) => return Exit::Fault(Box::new(fault)),
@@ -245,7 +252,7 @@ fn give_up_slot(attempt: &Attempt) {
     slots.held -= 1;
     shared.record(|| Event::Parked(attempt.assignment.attempt));
     slots.report(attempt.run, Report::Parked);
-    shared.staff(slots);
+    staff(shared, slots);
     shared.driver.wake();
 }
 
@@ -262,7 +269,7 @@ fn regain_slot(attempt: &Attempt) -> bool {
         Some((_, seat @ Seat::GivenUp)) => {
             *seat = Seat::Wanted;
             slots.ready.wake(attempt.run);
-            attempt.shared.staff(slots);
+            staff(&attempt.shared, slots);
         }
         Some((_, Seat::Wanted | Seat::Needless)) | None => {}
     }

@@ -1,10 +1,10 @@
 //! Strands: forks that run in their attempt's slot beside its body, rather than within it.
 
-use super::Attempt;
 use crate::host::Work;
+use crate::state::attempt::Attempt;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
@@ -13,8 +13,6 @@ use std::task::{Context, Poll};
 const JOINS_PER_YIELD: u32 = 256;
 
 thread_local! {
-    /// The attempt that is being polled, if it runs another attempt's fork.
-    static GUEST: RefCell<Option<Arc<Attempt>>> = const { RefCell::new(None) };
     /// Within a runner's poll: how many more joins are put off, because one has yielded.
     static PUT_OFF: Cell<Option<u32>> = const { Cell::new(None) };
 }
@@ -33,20 +31,6 @@ pub(super) fn in_turn<T>(poll: impl FnOnce() -> T) -> T {
 }
 
 impl Attempt {
-    /// The attempt whose slot the caller is in. A local fork takes its parent's context with it to
-    /// whichever slot runs it.
-    pub fn seat(self: &Arc<Self>) -> Arc<Self> {
-        GUEST.with_borrow(|guest| guest.as_ref().unwrap_or(self).clone())
-    }
-
-    /// `poll` must not panic.
-    pub(super) fn as_seat<T>(self: &Arc<Self>, poll: impl FnOnce() -> T) -> T {
-        let outer = GUEST.replace(Some(self.clone()));
-        let result = poll();
-        GUEST.set(outer);
-        result
-    }
-
     /// Returns whether it is time to yield. A count that is lost in a race does no harm.
     #[inline]
     pub fn count_join(&self) -> bool {

@@ -2,7 +2,8 @@
 //!
 //! It is for `tasklane-sim`, and is not part of the stable API.
 
-use crate::mapreduce::folder;
+mod spill_folder;
+
 use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -41,7 +42,7 @@ pub trait Host: Send + Sync + 'static {
 
     /// Where a node spills that was given no folder. It is asked at the first spill.
     fn default_spill_folder(&self) -> PathBuf {
-        folder::choose()
+        spill_folder::choose()
     }
 
     /// Tries the folder that a node was given, and returns the path under which to use it.
@@ -49,7 +50,7 @@ pub trait Host: Send + Sync + 'static {
     /// # Errors
     /// If no file can be made there.
     fn check_spill_folder(&self, folder: &Path) -> io::Result<PathBuf> {
-        folder::check(folder)
+        spill_folder::check(folder)
     }
 
     /// Makes a file in `folder` that goes when it is dropped, or with the process.

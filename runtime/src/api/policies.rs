@@ -24,7 +24,9 @@
 //! }
 //! ```
 
-use crate::{Task, builder, codec};
+use super::builder;
+use crate::codec;
+use crate::task::Task;
 use serde::de::DeserializeOwned;
 use tasklane_core::internals::{Key, shape_of};
 pub use tasklane_core::policy::{

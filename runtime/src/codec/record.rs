@@ -2,8 +2,8 @@
 //!
 //! A record is the lengths of its key and its value, as two little-endian `u32`s, and then both.
 
+use super::encoding::{Decoder, unencodable};
 use crate::codec::{self, Limits};
-use crate::encoding::{Decoder, unencodable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::ops::Range;

@@ -1,17 +1,16 @@
 //! A context with no cluster behind it, for unit tests of tasks.
 
 use crate::codec::Limits;
-use crate::encoding::{KeyEncoder, TaskCheckpoint};
+use crate::codec::encoding::{KeyEncoder, TaskCheckpoint};
 use crate::host::System;
-use crate::shared::{Shared, States};
-use crate::slots::Attempt;
-use crate::{Cause, Context};
+use crate::state::shared::{Shared, States};
+use crate::task::context::Context;
 use serde::Serialize;
 use std::any::TypeId;
 use std::sync::Arc;
-use tasklane_core::Member;
 use tasklane_core::internals::DEFAULT_DEPTH;
-use tasklane_core::internals::{Extras, Fault, Profile, Ready, Settings};
+use tasklane_core::internals::{Extras, Fault, Profile, Settings};
+use tasklane_core::{Cause, Member};
 
 /// Describes a [`Context`] for calling a task's `run` directly.
 ///
@@ -113,13 +112,8 @@ impl ContextBuilder {
 }
 
 impl Context {
-    /// One for users' code that runs on a node, but in no task.
-    pub(crate) fn outside(shared: Arc<Shared>) -> Self {
-        Self::unowned(shared, Extras::default())
-    }
-
-    fn unowned(shared: Arc<Shared>, extras: Extras) -> Self {
-        let Ready { run, assignment, .. } = Ready::unowned(&shared.me, extras);
-        Self::new(Arc::new(Attempt::new(shared, run, assignment, true)))
+    /// Describes a context for a unit test, which needs no cluster.
+    pub fn builder() -> ContextBuilder {
+        ContextBuilder::default()
     }
 }

@@ -1,16 +1,20 @@
 //! Ways to submit, and the settings that they carry.
 
-use crate::encoding::{KeyEncoder, encode, encode_key};
-use crate::handle::{Parts, Replies, TaskHandle, Typed};
-use crate::mailbox::{Encoded, Origin, Receiver};
-use crate::policies::{FailoverPolicy, MappingPolicy, Remap};
-use crate::task::kind;
-use crate::{Cause, Filter, Map, Member, Task};
+use super::handle::{Parts, Replies, TaskHandle, Typed};
+use super::map::Map;
+use super::policies::{FailoverPolicy, MappingPolicy, Remap};
+use crate::aggregate::{AggregatorBuilder, Sink};
+use crate::codec::encoding::{KeyEncoder, encode, encode_key};
+use crate::mapreduce::{JobBuilder, MapReduce};
+use crate::state::mailbox::{Origin, Receiver};
+use crate::task::context::Context;
+use crate::task::submitter::Submitter;
+use crate::task::{Task, kind};
 use serde::Serialize;
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane_core::internals::Parent;
-use tasklane_core::internals::{Kind, Options, Payload, SharedPolicy, Spread, Submission, locate};
+use tasklane_core::internals::{Options, SharedPolicy, Spread, locate};
+use tasklane_core::{Cause, Filter, Member};
 
 /// Submits tasks with certain settings.
 ///
@@ -19,8 +23,7 @@ use tasklane_core::internals::{Kind, Options, Payload, SharedPolicy, Spread, Sub
 #[derive(Clone)]
 #[must_use = "settings return a new executor, and leave this one as it was"]
 pub struct Executor {
-    pub(crate) origin: Origin,
-    options: Arc<Options>,
+    pub(super) submitter: Submitter,
     spread: Result<Spread, Cause>,
 }
 
@@ -28,12 +31,13 @@ tasklane_core::opaque_debug!(Executor);
 
 impl Executor {
     pub(crate) fn new(origin: Origin) -> Self {
-        Self { options: origin.shared().options.clone(), origin, spread: Ok(Spread::One) }
+        let submitter = Submitter { options: origin.shared().options.clone(), origin };
+        Self { submitter, spread: Ok(Spread::One) }
     }
 
     fn with(&self, change: impl FnOnce(&mut Options)) -> Self {
         let mut changed = self.clone();
-        change(Arc::make_mut(&mut changed.options));
+        change(Arc::make_mut(&mut changed.submitter.options));
         changed
     }
 
@@ -72,7 +76,7 @@ impl Executor {
     ///
     /// This is affinity, not mutual exclusion: tasks of one key may run at the same time.
     pub fn key<K: Serialize + ?Sized>(&self, key: &K) -> Self {
-        let spread = encode_key(key, self.origin.shared().limits).map(Spread::Keys);
+        let spread = encode_key(key, self.submitter.origin.shared().limits).map(Spread::Keys);
         Self { spread: spread.map_err(Cause::from), ..self.clone() }
     }
 
@@ -85,11 +89,11 @@ impl Executor {
     /// Where `key` lives now, among the nodes with slots that the filter and the mapping policy
     /// admit. A task goes elsewhere if that node has not registered it.
     pub fn locate<K: Serialize + ?Sized>(&self, key: &K) -> Option<Member> {
-        let shared = self.origin.shared();
+        let shared = self.submitter.origin.shared();
         let key = encode_key(key, shared.limits).ok()?;
         let members: Vec<_> = shared.view.lock().members.values().cloned().collect();
         let serving = members.iter().filter(|(_, draining)| !draining).map(|(member, _)| member);
-        locate(&self.options, &shared.me, serving, &key)
+        locate(&self.submitter.options, &shared.me, serving, &key)
     }
 
     /// Runs `task` on one node. It starts now, whether or not the handle is polled.
@@ -106,11 +110,11 @@ impl Executor {
         task: T,
     ) -> Parts<T, K> {
         let keys: Vec<_> = keys.into_iter().map(Some).collect();
-        let mut encoder = KeyEncoder::new(self.origin.shared().limits);
+        let mut encoder = KeyEncoder::new(self.submitter.origin.shared().limits);
         let encoded = keys.iter().flatten().try_for_each(|key| encoder.push(key));
         let spread = encoded.map(|()| Spread::Keys(encoder.keys.finish())).map_err(Cause::from);
         let receiver = match keys.is_empty() {
-            true => Typed::new(Receiver::new(self.origin.clone())),
+            true => Typed::new(Receiver::new(self.submitter.origin.clone())),
             false => self.send(spread, &task),
         };
         Parts { receiver, keys }
@@ -122,8 +126,9 @@ impl Executor {
     where
         I: IntoIterator<Item = T, IntoIter: Send + 'a>,
     {
-        let receiver = Typed::new(Receiver::new(self.origin.clone()));
-        let template = self.spread.clone().map(|spread| self.template(kind::<T>(), spread));
+        let receiver = Typed::new(Receiver::new(self.submitter.origin.clone()));
+        let template =
+            self.spread.clone().map(|spread| self.submitter.template(kind::<T>(), spread));
         Map::new(receiver, template, Box::new(tasks.into_iter()))
     }
 
@@ -132,46 +137,49 @@ impl Executor {
         Broadcast(self.with(|options| options.failover = None))
     }
 
-    /// For work that is meant to outlast its nodes.
-    pub(crate) fn with_default_failover(&self) -> Self {
-        if self.options.failover.is_some() { self.clone() } else { self.failover(Remap::times(3)) }
+    /// Describes a run of `job` under this executor's settings, but for its key.
+    ///
+    /// The timeout is the whole job's. The failover policy is asked for each map and reduce by
+    /// itself, and is `Remap::times(3)` unless one was given.
+    pub fn map_reduce<J: MapReduce>(&self, job: J) -> JobBuilder<J> {
+        JobBuilder::new(self.with_default_failover(), job)
     }
 
-    fn template(&self, kind: &'static Kind, spread: Spread) -> Submission {
-        let parent = match &self.origin {
-            Origin::Outside(_) => None,
-            Origin::Within(parent) => Some(Parent {
-                run: parent.attempt.run,
-                branch: None,
-                reruns: parent.reruns.clone(),
-            }),
-        };
-        Submission { kind, payload: Payload::EMPTY, options: self.options.clone(), spread, parent }
+    /// Describes an aggregator that writes to `sink`, under this executor's filter, mapping policy and
+    /// timeout. Its failover policy is `Remap::times(3)` unless one was given.
+    pub fn aggregate<S: Sink>(&self, sink: S) -> AggregatorBuilder<S> {
+        AggregatorBuilder::new(self.with_default_failover(), sink)
+    }
+
+    /// The settings for work that is meant to outlast the nodes that run it.
+    fn with_default_failover(&self) -> Submitter {
+        match self.submitter.options.failover {
+            Some(_) => self.submitter.clone(),
+            None => self.failover(Remap::times(3)).submitter,
+        }
     }
 
     fn send<T: Task>(&self, spread: Result<Spread, Cause>, task: &T) -> Typed<T> {
-        let payload = encode("the task", task, self.origin.shared().limits);
+        let payload = encode("the task", task, self.submitter.origin.shared().limits);
         let what = spread.and_then(|spread| Ok((spread, payload?)));
-        Typed::new(self.send_encoded(kind::<T>(), what, Some(self.origin.digest(task))))
+        Typed::new(self.submitter.send_encoded(
+            kind::<T>(),
+            what,
+            Some(self.submitter.origin.digest(task)),
+        ))
     }
+}
 
-    /// Without a `digest`, what a task submits has a new id in each of the task's attempts.
-    pub(crate) fn send_encoded(
-        &self,
-        kind: &'static Kind,
-        what: Result<(Spread, Payload), Cause>,
-        digest: Option<u64>,
-    ) -> Receiver {
-        let mut receiver = Receiver::new(self.origin.clone());
-        match what {
-            Ok((spread, payload)) => {
-                let template = self.template(kind, spread);
-                let branch = digest.and_then(|digest| receiver.name(0, &template, digest));
-                receiver.submit(&template, &mut vec![Encoded { index: 0, payload, branch }], None);
-            }
-            Err(cause) => receiver.refuse(0, cause),
+impl Context {
+    /// Submits tasks that this node owns and that end with this attempt. They inherit its priority.
+    ///
+    /// While the attempt waits for them it gives up its slot, so nesting cannot deadlock.
+    pub fn executor(&self) -> Executor {
+        let executor = Executor::new(self.origin());
+        match self.attempt.assignment.priority {
+            0 => executor,
+            priority => executor.priority(priority),
         }
-        receiver
     }
 }
 

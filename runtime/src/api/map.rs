@@ -1,12 +1,14 @@
 //! Many tasks from one iterator, in bounded memory.
 
-use crate::encoding::encode;
-use crate::handle::Typed;
-use crate::mailbox::Encoded;
-use crate::{Cause, Outcome, Task};
+use super::handle::Typed;
+use crate::codec::encoding::encode;
+use crate::state::mailbox::Encoded;
+use crate::task::Task;
+use crate::task::error::Outcome;
 use futures_util::Stream;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
+use tasklane_core::Cause;
 use tasklane_core::internals::Submission;
 
 /// The window starts here, plus two for each slot, and widens with each result that is read.

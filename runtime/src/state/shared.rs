@@ -1,24 +1,24 @@
 //! What a node's handles, slots and driver have in common, and the inbox that leads to the driver.
 
-use crate::aggregate::outlet::{Outlet, Outlets};
+use super::attempt::Attempt;
+use super::mailbox::{Encoded, Mailbox};
+use super::producer_buffer::{Outlet, Outlets};
+use super::registration::Registration;
+use super::slot_pool::Slots;
+use super::spill::{Budget, Outputs, Store};
+use super::view::View;
+use super::waker::Bell;
 use crate::codec::Limits;
-use crate::driver::Bell;
 use crate::host::Host;
-use crate::mailbox::{Encoded, Mailbox};
-use crate::mapreduce::store::{Budget, Outputs, Store};
-use crate::slots::{Attempt, Slots};
-use crate::task::Registration;
-use crate::view::View;
-use crate::{Member, MissingState, Stats};
 use parking_lot::Mutex;
 use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
-use tasklane_core::Time;
 use tasklane_core::internals::{Bug, TaskKey};
 use tasklane_core::internals::{Event, Options, Payload, Quota, ReadId, Settings, Submission};
+use tasklane_core::{Member, Stats, Time};
 use tokio::sync::Notify;
 
 /// The values that tasks can ask their node for, one of each type.
@@ -170,3 +170,8 @@ impl Drop for KeepAlive {
         self.0.command(Command::Stop);
     }
 }
+
+/// A task asked for state that its node was not given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this node has no state of type `{0}`; give it to the node's builder with `.state(..)`")]
+pub struct MissingState(&'static str);

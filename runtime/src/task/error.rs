@@ -1,12 +1,12 @@
 //! What callers get instead of a value, and instead of a node.
 
-use crate::encoding::{Decoder, OwnError};
-use crate::task::{Task, kind};
-use crate::{Cause, FailedAttempt, SettingError, Started};
+use super::{Task, kind};
+use crate::codec::encoding::{Decoder, OwnError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::{fmt, io};
 use tasklane_core::internals::{Failed, Payload};
+use tasklane_core::{Cause, FailedAttempt, SettingError, Started};
 
 /// What a submission of `T` ends in.
 pub type Outcome<T> = Result<<T as Task>::Output, Error<<T as Task>::Error>>;
@@ -141,8 +141,3 @@ impl fmt::Debug for StartError {
         fmt::Display::fmt(self, f)
     }
 }
-
-/// A task asked for state that its node was not given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("this node has no state of type `{0}`; give it to the node's builder with `.state(..)`")]
-pub struct MissingState(pub(crate) &'static str);

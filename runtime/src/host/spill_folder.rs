@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 /// The system's temporary folder, unless that is memory and another usual place is on a disk.
-pub(crate) fn choose() -> PathBuf {
+pub(super) fn choose() -> PathBuf {
     let (temporary, home) = (env::temp_dir(), env::home_dir());
     if !is_memory(&temporary) {
         return temporary;
@@ -25,7 +25,7 @@ pub(crate) fn choose() -> PathBuf {
 }
 
 /// Makes a file in `folder` and drops it. Returns the folder's absolute path.
-pub(crate) fn check(folder: &Path) -> io::Result<PathBuf> {
+pub(super) fn check(folder: &Path) -> io::Result<PathBuf> {
     let folder = std::path::absolute(folder)?;
     tempfile::tempfile_in(&folder)?;
     Ok(folder)

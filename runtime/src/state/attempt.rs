@@ -1,10 +1,11 @@
 //! One pulled attempt: what its runner, its context and the driver share.
 
+use super::family::Family;
+use super::shared::Shared;
 use crate::codec::Limits;
-use crate::fork::Family;
 use crate::host::Work;
-use crate::shared::Shared;
 use parking_lot::Mutex;
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -12,9 +13,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::task::Waker;
 use tasklane_core::Progress;
 use tasklane_core::internals::{
-    Assignment, Checkpoint, ChildNames, Extras, Feed, Payload, Report, RunId, Segment,
+    Assignment, Checkpoint, ChildNames, Extras, Feed, Payload, Place, Report, RunId, Segment,
 };
 use tokio::sync::{Notify, oneshot};
+
+thread_local! {
+    /// The attempt that is being polled, if it runs another attempt's fork.
+    static GUEST: RefCell<Option<Arc<Attempt>>> = const { RefCell::new(None) };
+}
 
 pub(crate) struct Attempt {
     pub shared: Arc<Shared>,
@@ -25,17 +31,17 @@ pub(crate) struct Attempt {
     pub forks: AtomicU64,
     pub generators: AtomicU64,
     child_names: Mutex<Option<Box<ChildNames>>>,
-    pub(super) joins: AtomicU32,
+    pub joins: AtomicU32,
     /// Nobody keeps its checkpoints or reads its progress.
     standalone: bool,
     stopped: AtomicBool,
-    pub(super) control: Mutex<Control>,
+    pub control: Mutex<Control>,
     /// It was stopped, or a checkpoint was confirmed.
     changed: Notify,
 }
 
 #[derive(Default)]
-pub(super) struct Control {
+pub(crate) struct Control {
     /// The runner's, while it is not polling the body.
     pub waker: Option<Waker>,
     /// Handles of its children that are being awaited.
@@ -104,6 +110,11 @@ impl Attempt {
         self.assignment.extras.as_deref()
     }
 
+    /// Its place in its tree of forks, which is the root unless it runs a promoted fork.
+    pub fn place(&self) -> Place {
+        self.extras().and_then(|extras| extras.fork).map(|fork| fork.place).unwrap_or_default()
+    }
+
     pub fn child_names<T>(&self, with: impl FnOnce(&mut ChildNames) -> T) -> T {
         with(self.child_names.lock().get_or_insert_default())
     }
@@ -123,7 +134,7 @@ impl Attempt {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    pub(super) fn wake(&self) {
+    pub fn wake(&self) {
         let waker = self.control.lock().waker.take();
         waker.into_iter().for_each(Waker::wake);
     }
@@ -141,11 +152,25 @@ impl Attempt {
     /// Waits until `test` holds, and returns false if the attempt is stopped first.
     pub async fn until(&self, mut test: impl FnMut(&Self) -> bool) -> bool {
         let verdict = || if self.is_stopped() { Some(false) } else { test(self).then_some(true) };
-        crate::until::until(&self.changed, verdict).await
+        super::until::until(&self.changed, verdict).await
     }
 
     pub fn is_standalone(&self) -> bool {
         self.standalone
+    }
+
+    /// The attempt whose slot the caller is in. A local fork takes its parent's context with it to
+    /// whichever slot runs it.
+    pub fn seat(self: &Arc<Self>) -> Arc<Self> {
+        GUEST.with_borrow(|guest| guest.as_ref().unwrap_or(self).clone())
+    }
+
+    /// `poll` must not panic.
+    pub fn as_seat<T>(self: &Arc<Self>, poll: impl FnOnce() -> T) -> T {
+        let outer = GUEST.replace(Some(self.clone()));
+        let result = poll();
+        GUEST.set(outer);
+        result
     }
 
     pub fn begin_wait(self: &Arc<Self>) -> Wait {

@@ -1,12 +1,10 @@
 //! One attempt's forks: those that wait on its deque, and those that have been taken from it.
 
-use super::Child;
-use super::child::Encoded;
-use crate::Context;
+use super::attempt::Attempt;
+use super::shared::Command;
+use crate::codec::Limits;
 use crate::host::Work;
-use crate::shared::Command;
-use crate::slots::Attempt;
-use futures_util::future::{AbortHandle, Abortable};
+use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,7 +12,31 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 use tasklane_core::Keys;
-use tasklane_core::internals::{ForkDeque, Place, Report, Reruns, TaskKey};
+use tasklane_core::internals::{
+    Failed, Fault, ForkDeque, Kind, Payload, Place, Report, Reruns, TaskKey,
+};
+
+/// The outcome of a fork that ran as a task.
+pub(crate) type Encoded = Result<Payload, Box<Failed>>;
+
+/// A fork as its deque and the driver have it.
+pub(crate) trait Child: Any + Send {
+    fn place(&self) -> Place;
+
+    fn place_mut(&mut self) -> &mut Place;
+
+    /// Its type, if it can leave the node.
+    fn kind(&self) -> Option<&'static Kind>;
+
+    fn encode(&self, limits: Limits) -> Result<Payload, Fault>;
+
+    /// Runs it away from its join, to which the box goes.
+    fn run(
+        self: Box<Self>,
+        attempt: Arc<Attempt>,
+        place: Place,
+    ) -> BoxFuture<'static, Box<dyn Any + Send>>;
+}
 
 /// How a fork ended that ran away from its join.
 pub(crate) enum Settled {
@@ -30,8 +52,8 @@ pub(crate) struct Taken {
     /// How to stop it: as a task, or as a strand of this attempt.
     pub task: Option<TaskKey>,
     strand: Option<AbortHandle>,
-    pub(super) settled: Option<Settled>,
-    pub(super) waker: Option<Waker>,
+    pub settled: Option<Settled>,
+    pub waker: Option<Waker>,
 }
 
 /// Children are users' values, which may hold forks. So none is dropped under the lock.
@@ -61,14 +83,14 @@ pub(crate) fn discard(child: Box<dyn Child>) {
 }
 
 impl Attempt {
-    pub(crate) fn note_forked(&self) {
+    pub fn note_forked(&self) {
         if !self.is_standalone() {
             self.shared.report(self.run, Report::Forked);
         }
     }
 
     /// The first word counts.
-    pub(crate) fn settle(&self, serial: u64, settled: Settled) {
+    pub fn settle(&self, serial: u64, settled: Settled) {
         let mut family = self.family.lock();
         let Some(taken) = family.taken.get_mut(&serial).filter(|it| it.settled.is_none()) else {
             return drop(family);
@@ -84,12 +106,12 @@ impl Attempt {
     }
 
     /// What the fork at `place` adds to its root's fencing token.
-    pub(crate) fn reruns(&self, place: Place) -> Vec<u32> {
+    pub fn reruns(&self, place: Place) -> Vec<u32> {
         self.family.lock().reruns.of(place, self.own_reruns()).to_vec()
     }
 
     /// A fork was lost with its thief, so its next run needs a higher fencing token.
-    pub(crate) fn note_lost(&self, serial: u64) {
+    pub fn note_lost(&self, serial: u64) {
         let Family { taken, reruns, .. } = &mut *self.family.lock();
         if let Some(child) = taken.get_mut(&serial).and_then(|taken| taken.child.as_mut()) {
             *child.place_mut() = reruns.lost(child.place(), self.own_reruns());
@@ -97,7 +119,7 @@ impl Attempt {
     }
 
     /// Puts a fork that has come home back on the deque.
-    pub(crate) fn take_back(&self, serial: u64) {
+    pub fn take_back(&self, serial: u64) {
         let mut family = self.family.lock();
         let Some(child) = family.taken.get_mut(&serial).and_then(|it| it.child.take()) else {
             return;
@@ -112,7 +134,7 @@ impl Attempt {
     }
 
     /// Nobody will join this fork.
-    pub(super) fn disown(&self, serial: u64) {
+    pub fn disown(&self, serial: u64) {
         let mut family = self.family.lock();
         let (waiting, taken) = (family.deque.take(serial), family.taken.remove(&serial));
         drop(family);
@@ -124,15 +146,15 @@ impl Attempt {
     }
 
     /// A strand that runs the newest fork, for a slot that would otherwise be given up.
-    pub(crate) fn helper(self: &Arc<Self>) -> Option<Work> {
+    pub fn helper(self: &Arc<Self>) -> Option<Work> {
         let mut family = self.family.lock();
         let (serial, child) = if family.helping { None } else { family.deque.pop() }?;
         let (strand, registration) = AbortHandle::new_pair();
         family.taken.insert(serial, Taken { strand: Some(strand), ..Taken::default() });
         family.helping = true;
-        let (this, cx) = (self.clone(), Context::at(self.clone(), child.place()));
+        let (this, place) = (self.clone(), child.place());
         Some(Box::pin(async move {
-            let result = Abortable::new(child.run(cx), registration).await;
+            let result = Abortable::new(child.run(this.clone(), place), registration).await;
             this.family.lock().helping = false;
             result.into_iter().for_each(|it| this.settle(serial, Settled::Here(it)));
         }))

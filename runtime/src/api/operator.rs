@@ -1,6 +1,7 @@
 //! Asks a node what the `tasklane` command shows. It is not part of the stable API.
 
-use crate::{NodeId, Transport};
+use crate::transport::Transport;
+use tasklane_core::NodeId;
 use tasklane_core::internals::operator::Inquiry;
 pub use tasklane_core::internals::operator::{Answer, Entry, MAX_LISTED, Peer, Question};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -15,7 +15,7 @@ use tasklane_core::internals::Fault;
 use tasklane_core::{AttemptId, Stats};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub(super) const BLOCK: usize = 64 << 10;
+pub(crate) const BLOCK: usize = 64 << 10;
 /// What a checksum covers, and so the least that is read.
 const PAGE: usize = 4 << 10;
 
@@ -60,7 +60,7 @@ impl Store {
     }
 
     /// What one attempt may sort or merge in. The other half of the budget is for tapes.
-    pub(super) fn work_space(&self) -> usize {
+    pub fn work_space(&self) -> usize {
         (self.budget.memory / 2 / self.slots.max(1)).min(1 << 30)
     }
 
@@ -134,11 +134,11 @@ pub(crate) struct Tape {
 }
 
 impl Tape {
-    pub(super) fn new(store: Arc<Store>) -> Self {
+    pub fn new(store: Arc<Store>) -> Self {
         Self { store, blocks: Vec::new(), tail: Vec::new(), len: 0, spilled: false }
     }
 
-    pub(super) fn len(&self) -> u64 {
+    pub fn len(&self) -> u64 {
         self.len
     }
 
@@ -147,7 +147,7 @@ impl Tape {
         self.spilled
     }
 
-    pub(super) fn append(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
+    pub fn append(&mut self, mut bytes: &[u8]) -> Result<(), Fault> {
         self.len += bytes.len() as u64;
         while let Some((filling, rest)) = bytes.split_at_checked(BLOCK - self.tail.len()) {
             self.tail.extend_from_slice(filling);
@@ -166,7 +166,7 @@ impl Tape {
         Ok(())
     }
 
-    pub(super) fn seal(mut self) -> Result<Self, Fault> {
+    pub fn seal(mut self) -> Result<Self, Fault> {
         if !self.tail.is_empty() {
             self.store_tail()?;
         }

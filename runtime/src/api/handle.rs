@@ -1,12 +1,13 @@
 //! The futures and streams that submissions return.
 
-use crate::error::outcome;
-use crate::mailbox::{Delivery, Receiver};
-use crate::{Member, Outcome, Progress, Task};
+use crate::state::mailbox::{Delivery, Receiver};
+use crate::task::Task;
+use crate::task::error::{Outcome, outcome};
 use futures_util::Stream;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use tasklane_core::{Member, Progress};
 
 /// A receiver that knows the type of its results.
 pub(crate) struct Typed<T>(pub Receiver, PhantomData<fn() -> T>);

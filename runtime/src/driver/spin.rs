@@ -1,32 +1,6 @@
 //! How other threads wake the driver, and when it is worth staying awake for them.
 
-use crate::Stats;
-use futures_util::task::AtomicWaker;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Waker;
-
-#[derive(Default)]
-pub(crate) struct Bell {
-    waker: AtomicWaker,
-    rung: AtomicBool,
-}
-
-impl Bell {
-    pub fn wake(&self) {
-        self.rung.store(true, Ordering::Relaxed);
-        self.waker.wake();
-    }
-
-    pub(super) fn register(&self, waker: &Waker) {
-        self.rung.store(false, Ordering::Relaxed);
-        self.waker.register(waker);
-    }
-
-    /// A hint only: the waker is what never fails.
-    pub(super) fn has_rung(&self) -> bool {
-        self.rung.load(Ordering::Relaxed)
-    }
-}
+use tasklane_core::Stats;
 
 /// After lingering in vain time after time, the driver tries once in this many chances.
 const RAREST: u32 = 256;

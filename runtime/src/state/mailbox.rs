@@ -1,16 +1,16 @@
 //! The way of results from the driver to a handle or a stream.
 
-use crate::shared::{Command, KeepAlive, Shared};
-use crate::slots::{Attempt, Wait};
-use crate::{Cause, Limit, Progress, Started, TaskId, codec};
+use super::attempt::{Attempt, Wait};
+use super::shared::{Command, KeepAlive, Shared};
+use crate::codec;
 use parking_lot::Mutex;
 use serde::Serialize;
 use slab::Slab;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use tasklane_core::JobProgress;
 use tasklane_core::internals::{Failed, Payload, Resolution, Spread, Submission, TaskKey};
+use tasklane_core::{Cause, JobProgress, Limit, Progress, Started, TaskId};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// A result, with its task's place in the order of submission.

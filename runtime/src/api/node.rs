@@ -1,12 +1,17 @@
 //! The user's hold on a running node.
 
-use crate::MissingState;
-use crate::mailbox::Origin;
-use crate::shared::{Command, KeepAlive, Shared};
-use crate::{Broadcast, Executor, Member, NodeBuilder, Stats, Task, TaskHandle, ViewChanges};
+use super::builder::NodeBuilder;
+use super::executor::{Broadcast, Executor};
+use super::handle::TaskHandle;
+use super::view::ViewChanges;
+use crate::aggregate::{AggregatorId, Sink, Writer};
+use crate::state::mailbox::Origin;
+use crate::state::shared::{Command, KeepAlive, MissingState, Shared};
+use crate::task::Task;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use tasklane_core::{Member, Stats};
 
 /// One member of a cluster, living in this process.
 ///
@@ -26,7 +31,7 @@ impl Node {
     }
 
     fn shared(&self) -> &Arc<Shared> {
-        self.0.origin.shared()
+        self.0.submitter.origin.shared()
     }
 
     /// This node, as others see it.
@@ -55,6 +60,11 @@ impl Node {
     /// Runs tasks on every node.
     pub fn broadcast(&self) -> Broadcast {
         self.0.broadcast()
+    }
+
+    /// As [`Context::attach`](crate::Context::attach), outside a task.
+    pub fn attach<S: Sink>(&self, id: &AggregatorId<S>) -> Writer<S> {
+        Writer::new(id, self.shared(), self.0.submitter.origin.keep_alive())
     }
 
     /// This node and those it has a link to, by name. Other nodes may see otherwise.

@@ -1,16 +1,17 @@
 //! What a running task is given.
 
 use crate::codec::Limits;
-use crate::encoding::{Decoder, TaskCheckpoint};
-use crate::mailbox::{Origin, Within};
-use crate::slots::Attempt;
-use crate::{Cause, ContextBuilder, Executor, Member, MissingState, Progress, Rng, TaskId};
+use crate::codec::encoding::{Decoder, TaskCheckpoint};
+use crate::state::attempt::Attempt;
+use crate::state::mailbox::{Origin, Within};
+use crate::state::shared::{MissingState, Shared};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use tasklane_core::internals::{Checkpoint, Kind, Place, stable_hash};
+use tasklane_core::internals::{Checkpoint, Extras, Kind, Place, Ready, stable_hash};
+use tasklane_core::{Cause, Member, Progress, Rng, TaskId};
 
 /// What errors call the task of a context that has no node.
 static STANDALONE: Kind = Kind { name: "test", version: 0, check_value: |_, _| Ok(()) };
@@ -32,14 +33,9 @@ impl Clone for Context {
 }
 
 impl Context {
-    /// Describes a context for a unit test, which needs no cluster.
-    pub fn builder() -> ContextBuilder {
-        ContextBuilder::default()
-    }
-
     pub(crate) fn new(attempt: Arc<Attempt>) -> Self {
-        let place = attempt.extras().and_then(|extras| extras.fork).map(|fork| fork.place);
-        Self::at(attempt, place.unwrap_or_default())
+        let place = attempt.place();
+        Self::at(attempt, place)
     }
 
     #[inline]
@@ -71,8 +67,7 @@ impl Context {
 
     /// Whether it borrows its parent's attempt, whose keys are not its own.
     fn is_unpromoted_fork(&self) -> bool {
-        let own = self.attempt.extras().and_then(|extras| extras.fork).map(|fork| fork.place);
-        self.place != own.unwrap_or_default()
+        self.place != self.attempt.place()
     }
 
     /// Only a tree's root speaks to the task's owner.
@@ -96,7 +91,7 @@ impl Context {
     /// - A child has the same id when a retried parent submits an equal one, in whatever order.
     ///   That holds for a task's first million children.
     /// - A fork has the same id wherever it runs, if its parent forks in the same order each time.
-    /// - A retried part of [`submit_keys`](Executor::submit_keys) may scatter into several, which
+    /// - A retried part of [`submit_keys`](crate::Executor::submit_keys) may scatter into several, which
     ///   all keep its id. So record each key by itself, under [`submission_id`](Self::submission_id).
     pub fn task_id(&self) -> TaskId {
         self.attempt.assignment.identity().at(self.place)
@@ -243,17 +238,20 @@ impl Context {
         Ok(Some(state))
     }
 
-    /// Submits tasks that this node owns and that end with this attempt. They inherit its priority.
-    ///
-    /// While the attempt waits for them it gives up its slot, so nesting cannot deadlock.
-    pub fn executor(&self) -> Executor {
+    /// The origin of the tasks that this context submits.
+    pub(crate) fn origin(&self) -> Origin {
         let (attempt, reruns) = (self.attempt.clone(), self.attempt.reruns(self.place));
-        let within = Within { attempt, id: self.task_id(), reruns };
-        let executor = Executor::new(Origin::Within(Arc::new(within)));
-        match self.attempt.assignment.priority {
-            0 => executor,
-            priority => executor.priority(priority),
-        }
+        Origin::Within(Arc::new(Within { attempt, id: self.task_id(), reruns }))
+    }
+
+    /// One for users' code that runs on a node, but in no task.
+    pub(crate) fn outside(shared: Arc<Shared>) -> Self {
+        Self::unowned(shared, Extras::default())
+    }
+
+    pub(crate) fn unowned(shared: Arc<Shared>, extras: Extras) -> Self {
+        let Ready { run, assignment, .. } = Ready::unowned(&shared.me, extras);
+        Self::new(Arc::new(Attempt::new(shared, run, assignment, true)))
     }
 }
 

@@ -1,12 +1,18 @@
 //! The trait that users implement, and its erasure into what the core and the slots handle.
 
-use crate::Context;
+pub(crate) mod context;
+pub(crate) mod error;
+pub(crate) mod submitter;
+
+use crate::codec::encoding::{Decoder, encode, encode_error};
 use crate::codec::{CHECKSUM, Limits};
-use crate::encoding::{Decoder, encode, encode_error};
-use futures_util::future::BoxFuture;
+use crate::state::attempt::Attempt;
+use crate::state::registration::{Body, Registration};
+use context::Context;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::sync::Arc;
 use tasklane_core::internals::{Bug, Exit, Fault, Key, Kind, Options, Payload};
 
 /// Work that can be sent to another node.
@@ -93,9 +99,6 @@ impl fmt::Debug for TaskError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum NoError {}
 
-/// A decoded task that has not been entered. Polling it enters it.
-pub(crate) type Body = BoxFuture<'static, Exit>;
-
 /// Why a job's step or an aggregator ends without a value.
 pub(crate) enum Halt<E> {
     Error(E),
@@ -121,16 +124,8 @@ impl<E: Serialize + DeserializeOwned> Halt<E> {
     }
 }
 
-/// A task type without its type.
-pub(crate) struct Registration {
-    pub kind: &'static Kind,
-    pub prepare: fn(&[u8], Context) -> Result<Body, Fault>,
-}
-
-impl Registration {
-    pub fn of<T: Task>() -> Self {
-        Self { kind: kind::<T>(), prepare: prepare::<T> }
-    }
+pub(crate) fn registration<T: Task>() -> Registration {
+    Registration { kind: kind::<T>(), prepare: prepare::<T> }
 }
 
 pub(crate) fn kind<T: Task>() -> &'static Kind {
@@ -142,7 +137,8 @@ fn check_value<T: Task>(bytes: &[u8], options: &Options) -> Result<(), String> {
     decoder.decode::<T::Output>("the result", bytes).map(drop)
 }
 
-fn prepare<T: Task>(bytes: &[u8], cx: Context) -> Result<Body, Fault> {
+fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> {
+    let cx = Context::new(attempt);
     let limits = cx.limits();
     if cx.attempt.extras().is_some_and(|extras| extras.slotless || !extras.step.is_empty()) {
         return Err(Fault::Undecodable(format!("the job or sink: {:?} is a task here", T::NAME)));

@@ -1,16 +1,22 @@
 //! A node's description, and its start.
 
-use crate::mapreduce::{self, MapReduce, store::Budget};
-use crate::policies::{Priority, QueuePolicy, StealHalf, StealPolicy};
-use crate::shared::{KeepAlive, Shared, States};
-use crate::task::Registration;
-use crate::{Node, SettingError, Sink, StartError, Task, Transport, driver};
+use super::node::Node;
+use super::policies::{Priority, QueuePolicy, StealHalf, StealPolicy};
+use crate::aggregate::Sink;
+use crate::driver;
+use crate::mapreduce::{self, MapReduce};
+use crate::state::registration::Registration;
+use crate::state::shared::{KeepAlive, Shared, States};
+use crate::state::spill::Budget;
+use crate::task::Task;
+use crate::task::error::StartError;
+use crate::transport::Transport;
 use std::any::TypeId;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane_core::Time;
 use tasklane_core::internals::{Config, Core, DEFAULT_DEPTH, Profile, Settings};
+use tasklane_core::{SettingError, Time};
 
 /// Deeper values could overflow a slot's stack while they are decoded.
 pub(crate) const MAX_DEPTH: usize = 512;
@@ -129,7 +135,7 @@ impl NodeBuilder {
 
     /// Lets this node run `T`. Submitting needs no registration.
     pub fn register<T: Task>(mut self) -> Self {
-        self.tasks.push(Registration::of::<T>());
+        self.tasks.push(crate::task::registration::<T>());
         self
     }
 

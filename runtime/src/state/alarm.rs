@@ -1,6 +1,6 @@
 //! A timer for a deadline that keeps changing.
 
-use crate::shared::Shared;
+use super::shared::Shared;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;

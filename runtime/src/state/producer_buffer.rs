@@ -1,19 +1,19 @@
 //! Where all of a node's writers to one aggregator put their records, for the driver to take.
 
-use crate::shared::{Command, Shared};
-use crate::{Cause, TaskId};
+use super::shared::{Command, Shared};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use tasklane_core::internals::{Chunk, End, Payload, StreamInput, StreamNews};
+use tasklane_core::{Cause, TaskId};
 use tokio::sync::Notify;
 
 const CHUNK_WEIGHT: usize = 256 << 10;
 
 /// Why records are not written.
 #[derive(Clone)]
-pub(super) struct Ending {
+pub(crate) struct Ending {
     pub cause: Cause,
     /// The sink's encoded error.
     pub error: Payload,
@@ -73,7 +73,7 @@ pub(crate) type Outlets = Mutex<BTreeMap<TaskId, Arc<Outlet>>>;
 
 impl Outlet {
     /// The node's outlet to an aggregator, which is one of `siblings`.
-    pub(super) fn to(aggregator: TaskId, siblings: usize, shared: &Shared) -> Arc<Self> {
+    pub fn to(aggregator: TaskId, siblings: usize, shared: &Shared) -> Arc<Self> {
         let window = shared.settings.aggregator_memory / 4 / siblings;
         let mut outlets = shared.outlets.lock();
         if let Some(outlet) = outlets.get(&aggregator) {
@@ -99,7 +99,7 @@ impl Outlet {
     }
 
     /// Takes a record when it is open and has room.
-    pub(super) async fn put_later(
+    pub async fn put_later(
         self: &Arc<Self>,
         record: &[u8],
         weight: usize,
@@ -127,7 +127,7 @@ impl Outlet {
     /// Takes a record if it is open and has room, and returns its number. Room is kept for the
     /// record that has waited longest, or small ones would starve a large one.
     #[inline]
-    pub(super) fn put(
+    pub fn put(
         self: &Arc<Self>,
         record: &[u8],
         weight: usize,
@@ -159,7 +159,7 @@ impl Outlet {
     }
 
     /// Has what it holds written without delay. Returns how many records it has taken.
-    pub(super) fn urge(self: &Arc<Self>, shared: &Shared) -> u64 {
+    pub fn urge(self: &Arc<Self>, shared: &Shared) -> u64 {
         let mut state = self.state.lock();
         state.urge = true;
         let taken = state.taken;
@@ -168,7 +168,7 @@ impl Outlet {
     }
 
     /// Whether the records below `count` are acknowledged. If that is still open, `waker` is woken.
-    pub(super) fn poll_acked(&self, count: u64, waker: Option<&Waker>) -> Poll<Result<(), Ending>> {
+    pub fn poll_acked(&self, count: u64, waker: Option<&Waker>) -> Poll<Result<(), Ending>> {
         let mut state = self.state.lock();
         match &state.ending {
             // An earlier outlet of this node may have lost records, if this one never opens.
@@ -182,12 +182,12 @@ impl Outlet {
     }
 
     /// Waits until `test` is ready, asking again at each change.
-    pub(super) async fn until<T>(&self, mut test: impl FnMut() -> Poll<T>) -> T {
+    pub async fn until<T>(&self, mut test: impl FnMut() -> Poll<T>) -> T {
         let found = || if let Poll::Ready(found) = test() { Some(found) } else { None };
-        crate::until::until(&self.changed, found).await
+        super::until::until(&self.changed, found).await
     }
 
-    pub(super) fn forget_waiter(&self, count: u64) {
+    pub fn forget_waiter(&self, count: u64) {
         self.state.lock().waiters.remove(&count);
     }
 

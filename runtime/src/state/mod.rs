@@ -1,0 +1,16 @@
+//! The data that a node's handles, slots and driver share and pass to each other.
+//!
+//! Nothing here knows the type of a user's task. [`Shared`](shared::Shared) leads to all the rest.
+
+pub(crate) mod alarm;
+pub(crate) mod attempt;
+pub(crate) mod family;
+pub(crate) mod mailbox;
+pub(crate) mod producer_buffer;
+pub(crate) mod registration;
+pub(crate) mod shared;
+pub(crate) mod slot_pool;
+pub(crate) mod spill;
+mod until;
+pub(crate) mod view;
+pub(crate) mod waker;
