@@ -1,5 +1,6 @@
 //! One pulled attempt: what its runner, its context and the driver share.
 
+use super::cancellation::Tokens;
 use super::family::Family;
 use super::shared::Shared;
 use crate::codec::Limits;
@@ -16,6 +17,7 @@ use tasklane_core::internals::{
     Assignment, Checkpoint, ChildNames, Extras, Feed, Payload, Place, Report, RunId, Segment,
 };
 use tokio::sync::{Notify, oneshot};
+use tokio_util::sync::CancellationToken;
 
 thread_local! {
     /// The attempt that is being polled, if it runs another attempt's fork.
@@ -64,6 +66,7 @@ pub(crate) struct Control {
     /// What an aggregator has yet to take, which its credit bounds, and who waits for that.
     feeds: VecDeque<Feed>,
     hungry: Option<Waker>,
+    tokens: Tokens,
 }
 
 /// Lets the attempt give up its slot while it waits for a child.
@@ -141,8 +144,36 @@ impl Attempt {
 
     pub fn stop(&self) {
         self.stopped.store(true, Ordering::SeqCst);
-        self.wake();
+        let mut control = self.control.lock();
+        let (waker, tokens) = (control.waker.take(), control.tokens.parent());
+        drop(control);
+        if let Some(tokens) = tokens {
+            tokens.cancel();
+        }
+        waker.into_iter().for_each(Waker::wake);
         self.changed.notify_waiters();
+    }
+
+    pub fn cancellation_token(&self) -> CancellationToken {
+        let token = self.control.lock().tokens.child();
+        // `stop` sets its flag before it takes the lock, so it sees this token or we see the flag.
+        if self.is_stopped() {
+            token.cancel();
+        }
+        token
+    }
+
+    /// As [`is_stopped`](Self::is_stopped), but true only once the tokens are cancelled too. `stop`
+    /// may still be on its way to them on another thread.
+    pub fn is_cancelled(&self) -> bool {
+        if !self.is_stopped() {
+            return false;
+        }
+        let tokens = self.control.lock().tokens.parent();
+        if let Some(tokens) = tokens {
+            tokens.cancel();
+        }
+        true
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -151,7 +182,7 @@ impl Attempt {
 
     /// Waits until `test` holds, and returns false if the attempt is stopped first.
     pub async fn until(&self, mut test: impl FnMut(&Self) -> bool) -> bool {
-        let verdict = || if self.is_stopped() { Some(false) } else { test(self).then_some(true) };
+        let verdict = || if self.is_cancelled() { Some(false) } else { test(self).then_some(true) };
         super::until::until(&self.changed, verdict).await
     }
 

@@ -4,6 +4,7 @@
 
 pub(crate) mod alarm;
 pub(crate) mod attempt;
+mod cancellation;
 pub(crate) mod family;
 pub(crate) mod mailbox;
 pub(crate) mod producer_buffer;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tasklane_core::internals::{Checkpoint, Extras, Kind, Place, Ready, stable_hash};
 use tasklane_core::{Cause, Member, Progress, Rng, TaskId};
+use tokio_util::sync::CancellationToken;
 
 /// What errors call the task of a context that has no node.
 static STANDALONE: Kind = Kind { name: "test", version: 0, check_value: |_, _| Ok(()) };
@@ -147,13 +148,35 @@ impl Context {
     /// Whether this attempt has been told to stop, or has ended. Long
     /// [`blocking`](Self::blocking) code should ask now and then, since nothing can interrupt it.
     pub fn is_cancelled(&self) -> bool {
-        self.attempt.is_stopped()
+        self.attempt.is_cancelled()
     }
 
     /// Waits until [`is_cancelled`](Self::is_cancelled). The body itself is simply dropped, so this
     /// is for futures that it has spawned.
     pub async fn cancelled(&self) {
         self.attempt.until(|_| false).await;
+    }
+
+    /// A `tokio-util` token that is cancelled when [`is_cancelled`](Self::is_cancelled) becomes
+    /// true: when this attempt is told to stop, or ends in any way. Pass it to code that the body
+    /// spawns, or to a library that takes one. It may outlive the context.
+    ///
+    /// Each call gives a new token. Cancelling one yourself affects only its clones and children:
+    /// the attempt goes on, and so do the tokens of other calls.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// # let cx = tasklane::Context::builder().cancelled().build();
+    /// let token = cx.cancellation_token();
+    /// let renewal = tokio::spawn(token.run_until_cancelled_owned(async {
+    ///     // Renew a lease for as long as the attempt runs.
+    ///     # std::future::pending::<()>().await
+    /// }));
+    /// # assert_eq!(renewal.await.unwrap(), None);
+    /// # }
+    /// ```
+    pub fn cancellation_token(&self) -> CancellationToken {
+        self.attempt.cancellation_token()
     }
 
     /// A new generator, seeded from the task's id and this context's earlier calls. So a retry draws

@@ -61,6 +61,37 @@ async fn dropping_a_handle_cancels_its_task_and_detaching_does_not() {
     }
 }
 
+#[tokio::test]
+async fn a_token_is_cancelled_when_its_attempt_stops_or_ends_and_cancels_nothing_itself() {
+    for (mut cluster, owner, worker) in pairs().await {
+        let handle = owner.submit(Held(0));
+        let run = cluster.next_run().await;
+        let (cx, token) = (run.cx.clone(), run.cx.cancellation_token());
+        cx.cancellation_token().cancel();
+        run.settle().await;
+        assert!(!cx.is_cancelled() && !token.is_cancelled());
+        assert!(!cx.cancellation_token().is_cancelled());
+
+        handle.cancel();
+        cx.cancelled().soon().await;
+        assert!(token.is_cancelled() && cx.cancellation_token().is_cancelled());
+        run.stopped().await;
+
+        for keeps_context in [true, false] {
+            let handle = owner.submit(Held(1));
+            let run = cluster.next_run().await;
+            let token = run.cx.cancellation_token();
+            let cx = keeps_context.then(|| run.cx.clone());
+            run.cx.cancellation_token().cancel();
+            run.succeed();
+            handle.soon().await.unwrap();
+            token.cancelled().soon().await;
+            assert!(cx.is_none_or(|cx| cx.is_cancelled()));
+        }
+        cluster.assert_nothing_else_ran(&[&owner, &worker]).await;
+    }
+}
+
 /// Blocks a thread until the test drops the sender that it is given.
 #[derive(Serialize, Deserialize)]
 struct Blocks;
