@@ -5,7 +5,7 @@ use super::{AggregatorId, Sink};
 use crate::codec::Limits;
 use crate::codec::encoding::{Decoder, OwnError};
 use crate::codec::record::put_record;
-use crate::state::producer_buffer::{Ending, Outlet};
+use crate::state::producer_buffer::{Ending, ProducerBuffer};
 use crate::state::shared::{KeepAlive, Shared};
 use crate::task::context::Context;
 use serde::Serialize;
@@ -91,7 +91,7 @@ tasklane_core::opaque_debug!(Writer<S>);
 
 struct Inner<S> {
     shared: Arc<Shared>,
-    outlets: Vec<Arc<Outlet>>,
+    buffers: Vec<Arc<ProducerBuffer>>,
     /// With several aggregators, what picks one. Or why no record can be sent.
     router: Option<Result<(S, Context), String>>,
     _keep_alive: Option<Arc<KeepAlive>>,
@@ -118,30 +118,30 @@ impl<S: Sink> Writer<S> {
         shared: &Arc<Shared>,
         keep_alive: Option<Arc<KeepAlive>>,
     ) -> Self {
-        let outlets: Vec<_> =
-            id.tasks.iter().map(|task| Outlet::to(*task, id.tasks.len(), shared)).collect();
+        let buffers: Vec<_> =
+            id.tasks.iter().map(|task| ProducerBuffer::to(*task, id.tasks.len(), shared)).collect();
         let sink = || decoder::<S>(shared.limits.depth).decode("the sink", &id.sink);
         let ((name, version), (own, own_version)) = (&id.made_for, (S::NAME, S::VERSION));
         let router = match (name.as_str(), *version) == (own, own_version) {
-            true => (outlets.len() != 1)
+            true => (buffers.len() != 1)
                 .then(|| sink().map(|sink| (sink, Context::outside(shared.clone())))),
             false => Some(Err(format!(
                 "records for version {own_version} of the sink {own:?}, as the aggregator writes \
                  to version {version} of {name:?}"
             ))),
         };
-        Self(Arc::new(Inner { shared: shared.clone(), outlets, router, _keep_alive: keep_alive }))
+        Self(Arc::new(Inner { shared: shared.clone(), buffers, router, _keep_alive: keep_alive }))
     }
 
     #[inline]
-    fn outlet(&self, key: &S::Key) -> Result<&Arc<Outlet>, Cause> {
-        let Inner { outlets, router, .. } = &*self.0;
+    fn buffer(&self, key: &S::Key) -> Result<&Arc<ProducerBuffer>, Cause> {
+        let Inner { buffers, router, .. } = &*self.0;
         let place = match router {
             None => 0,
-            Some(Ok((sink, cx))) => sink.partition(key, cx) as usize % outlets.len().max(1),
+            Some(Ok((sink, cx))) => sink.partition(key, cx) as usize % buffers.len().max(1),
             Some(Err(problem)) => return Err(Cause::Undecodable(problem.clone())),
         };
-        outlets.get(place).ok_or(Cause::Closed)
+        buffers.get(place).ok_or(Cause::Closed)
     }
 
     /// Takes a record, waiting while this node's buffer is full. The record then goes to the sink
@@ -159,8 +159,8 @@ impl<S: Sink> Writer<S> {
     ) -> Result<Ack<S::Error>, WriteError<S::Error>> {
         thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         let (shared, mut record) = (&*self.0.shared, SCRATCH.take());
-        let (outlet, depth) =
-            (self.outlet(&key).map_err(WriteError::refusal)?, shared.limits.depth);
+        let (buffer, depth) =
+            (self.buffer(&key).map_err(WriteError::refusal)?, shared.limits.depth);
         let limits = Limits { bytes: shared.limits.bytes.min(MAX_RECORD), depth };
         record.clear();
         put_record(&key, &value, limits, &mut record).map_err(WriteError::refusal)?;
@@ -177,15 +177,15 @@ impl<S: Sink> Writer<S> {
             + ROUTE
             + heap
             + record.len();
-        let number = match outlet.put(&record, weight, None, shared) {
+        let number = match buffer.put(&record, weight, None, shared) {
             Poll::Ready(number) => number,
-            Poll::Pending => outlet.put_later(&record, weight, shared).await,
+            Poll::Pending => buffer.put_later(&record, weight, shared).await,
         };
         record.shrink_to(64 << 10);
         SCRATCH.set(record);
         let decoder = decoder::<S>(depth);
         let number = number.map_err(|ending| WriteError::of(ending, u64::MAX, decoder))?;
-        Ok(Ack { outlet: outlet.clone(), number, decoder, polled: false, error: PhantomData })
+        Ok(Ack { buffer: buffer.clone(), number, decoder, polled: false, error: PhantomData })
     }
 
     /// Has all that this node has sent written now, in batches however small, and waits until it is
@@ -195,10 +195,10 @@ impl<S: Sink> Writer<S> {
     /// Why some of it is not, or that the aggregator had ended before this writer was made. Only the
     /// records' own [`Ack`]s say which were not written.
     pub async fn flush(&self) -> Result<(), WriteError<S::Error>> {
-        let Inner { shared, outlets, .. } = &*self.0;
-        let counts: Vec<_> = outlets.iter().map(|outlet| outlet.urge(shared)).collect();
-        for (outlet, count) in outlets.iter().zip(counts) {
-            let acked = outlet.until(|| outlet.poll_acked(count, None)).await;
+        let Inner { shared, buffers, .. } = &*self.0;
+        let counts: Vec<_> = buffers.iter().map(|buffer| buffer.request_flush(shared)).collect();
+        for (buffer, count) in buffers.iter().zip(counts) {
+            let acked = buffer.until(|| buffer.poll_acked(count, None)).await;
             // Of so many records, some may always have been written.
             let error = |ending| WriteError {
                 may_be_written: true,
@@ -213,7 +213,7 @@ impl<S: Sink> Writer<S> {
 /// The future of one record's acknowledgement: it was in a batch that the sink accepted, and counts
 /// exactly once in the summary. Dropping it cancels nothing.
 pub struct Ack<E> {
-    outlet: Arc<Outlet>,
+    buffer: Arc<ProducerBuffer>,
     number: u64,
     decoder: Decoder,
     polled: bool,
@@ -225,7 +225,7 @@ impl<E: Serialize + DeserializeOwned> Future for Ack<E> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         self.polled = true;
-        let acked = ready!(self.outlet.poll_acked(self.number + 1, Some(cx.waker())));
+        let acked = ready!(self.buffer.poll_acked(self.number + 1, Some(cx.waker())));
         self.polled = false;
         Poll::Ready(acked.map_err(|ending| WriteError::of(ending, self.number, self.decoder)))
     }
@@ -234,13 +234,13 @@ impl<E: Serialize + DeserializeOwned> Future for Ack<E> {
 impl<E> Drop for Ack<E> {
     fn drop(&mut self) {
         if self.polled {
-            self.outlet.forget_waiter(self.number + 1);
+            self.buffer.forget_waiter(self.number + 1);
         }
     }
 }
 
 impl<E> fmt::Debug for Ack<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Ack(record {} to {})", self.number, self.outlet.aggregator)
+        write!(f, "Ack(record {} to {})", self.number, self.buffer.aggregator)
     }
 }

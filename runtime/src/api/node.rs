@@ -91,7 +91,7 @@ impl Node {
     /// The node's counters. They include every outcome that a handle has given.
     pub fn stats(&self) -> Stats {
         let mut stats = self.shared().inbox.lock().stats;
-        self.shared().store.count(&mut stats);
+        self.shared().spill_store.count(&mut stats);
         stats
     }
 

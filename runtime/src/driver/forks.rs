@@ -1,7 +1,7 @@
 //! Forks that the core has asked for, from their deque to a task and back to their join.
 
 use crate::state::attempt::Attempt;
-use crate::state::family::{Child, Settled, discard};
+use crate::state::fork_table::{Child, Settled, discard};
 use crate::state::shared::Shared;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,8 +27,9 @@ fn suits(child: &dyn Child, thief: Option<&Member>) -> bool {
 impl Forks<'_> {
     pub fn survey(self, run: RunId, thief: Option<&Member>, age: Duration) {
         let attempt = self.shared.slots.lock().attempt(run);
-        let survey = attempt
-            .map(|it| it.family.lock().deque.survey(self.now, age, |child| suits(&**child, thief)));
+        let survey = attempt.map(|it| {
+            it.fork_table.lock().deque.survey(self.now, age, |child| suits(&**child, thief))
+        });
         self.core
             .handle(self.now, Input::Run(run, Report::Surveyed(survey.unwrap_or(Survey::Empty))));
     }
@@ -36,12 +37,13 @@ impl Forks<'_> {
     pub fn give(mut self, run: RunId, thief: Option<&Member>, count: usize) {
         let Some(attempt) = self.shared.slots.lock().attempt(run) else { return };
         for _ in 0..count {
-            let mut family = attempt.family.lock();
-            let Some((serial, child)) = family.deque.steal(|child| suits(&**child, thief)) else {
+            let mut fork_table = attempt.fork_table.lock();
+            let Some((serial, child)) = fork_table.deque.steal(|child| suits(&**child, thief))
+            else {
                 return;
             };
-            family.taken.entry(serial).or_default().child = Some(child);
-            drop(family);
+            fork_table.taken.entry(serial).or_default().child = Some(child);
+            drop(fork_table);
             self.promote(&attempt, serial, thief);
         }
     }
@@ -49,7 +51,7 @@ impl Forks<'_> {
     /// A fork with a key goes there. Any other is encoded only if it has a thief.
     pub fn promote(&mut self, attempt: &Arc<Attempt>, serial: u64, thief: Option<&Member>) {
         let taken = attempt
-            .family
+            .fork_table
             .lock()
             .taken
             .get_mut(&serial)
@@ -76,11 +78,11 @@ impl Forks<'_> {
             }
         };
         self.shared.promoted.lock().insert(task.serial(), (attempt.clone(), serial));
-        let mut family = attempt.family.lock();
-        match family.taken.get_mut(&serial) {
+        let mut fork_table = attempt.fork_table.lock();
+        match fork_table.taken.get_mut(&serial) {
             Some(taken) => (taken.child, taken.task) = (Some(child), Some(task)),
             None => {
-                drop(family);
+                drop(fork_table);
                 discard(child);
                 self.core.handle(self.now, Input::Cancel(task));
             }
@@ -91,7 +93,8 @@ impl Forks<'_> {
         let Some((attempt, serial)) = self.shared.promoted.lock().remove(&task.serial()) else {
             return;
         };
-        let is_keyed = attempt.family.lock().taken.get(&serial).is_some_and(|it| it.key.is_some());
+        let is_keyed =
+            attempt.fork_table.lock().taken.get(&serial).is_some_and(|it| it.key.is_some());
         match joined {
             Joined::Ended(result) => return attempt.settle(serial, Settled::Encoded(result)),
             Joined::Lost => attempt.note_lost(serial),

@@ -11,34 +11,35 @@ pub(super) struct Meters {
     pub task_seconds: Histogram,
     pub peers_lost: Counter,
     pub connections_dropped: Counter,
-    told: Stats,
+    published: Stats,
 }
 
 impl Meters {
     pub fn new(node: &str, slots: usize) -> Self {
-        let (labels, told) = ([("node", node.to_owned())], Stats::default());
+        let (labels, published) = ([("node", node.to_owned())], Stats::default());
         let count = |name: &str| counter!(format!("tasklane_{name}_total"), &labels);
         let level = |name: &str| gauge!(format!("tasklane_{name}"), &labels);
         level("slots").set(slots as f64);
         Self {
-            counters: told.counters().map(|(name, _)| count(name)).collect(),
-            gauges: told.gauges().map(|(name, _)| level(name)).collect(),
+            counters: published.counters().map(|(name, _)| count(name)).collect(),
+            gauges: published.gauges().map(|(name, _)| level(name)).collect(),
             task_seconds: histogram!("tasklane_task_seconds", &labels),
             peers_lost: count("peers_lost"),
             connections_dropped: count("connections_dropped"),
-            told,
+            published,
         }
     }
 
     /// Counters go up by differences, so that a node's successor in one process adds to them.
-    pub fn tell(&mut self, stats: Stats) {
-        let told = std::mem::replace(&mut self.told, stats);
-        for ((new, old), counter) in stats.counters().zip(told.counters()).zip(&self.counters) {
+    pub fn publish(&mut self, stats: Stats) {
+        let published = std::mem::replace(&mut self.published, stats);
+        for ((new, old), counter) in stats.counters().zip(published.counters()).zip(&self.counters)
+        {
             if new.1 > old.1 {
                 counter.increment(new.1 - old.1);
             }
         }
-        for ((new, old), gauge) in stats.gauges().zip(told.gauges()).zip(&self.gauges) {
+        for ((new, old), gauge) in stats.gauges().zip(published.gauges()).zip(&self.gauges) {
             if new.1 != old.1 {
                 gauge.set(new.1 as f64);
             }

@@ -14,13 +14,13 @@ mod waiters;
 
 use crate::slots;
 use crate::state::alarm::Alarm;
-use crate::state::producer_buffer::Outlet;
+use crate::state::producer_buffer::ProducerBuffer;
 use crate::state::shared::{Command, Shared};
 use crate::transport::Transport;
 use forks::Forks;
 use meters::Meters;
 use sockets::Sockets;
-use spin::Lingering;
+use spin::Spinner;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
@@ -66,7 +66,7 @@ struct Driver<T: Transport> {
     reports: Vec<(RunId, Report)>,
     offers: Vec<Ready>,
     alarm: Alarm,
-    lingering: Lingering,
+    spinner: Spinner,
 }
 
 impl<T: Transport> Driver<T> {
@@ -82,7 +82,7 @@ impl<T: Transport> Driver<T> {
             reports: Vec::new(),
             offers: Vec::new(),
             alarm: Alarm::new(),
-            lingering: Lingering::default(),
+            spinner: Spinner::default(),
         }
     }
 
@@ -102,21 +102,21 @@ impl<T: Transport> Driver<T> {
         if now >= self.core.next_deadline() {
             self.core.handle(now, Input::DeadlineReached);
         }
-        let left = self.carry_out(now);
+        let left = self.apply_outputs(now);
         let mut stats = self.core.stats();
-        self.shared.store.count(&mut stats);
-        self.meters.tell(stats);
+        self.shared.spill_store.count(&mut stats);
+        self.meters.publish(stats);
         self.waiters.deliver(stats);
         if left {
             return Poll::Ready(());
         }
-        let (deadline, awaited) = (self.core.next_deadline(), self.lingering.awaited(stats));
+        let (deadline, awaited) = (self.core.next_deadline(), self.spinner.awaited(stats));
         self.shared.slots.lock().expect_driver(deadline);
         if self.alarm.poll(deadline, &self.shared, cx).is_ready() || !self.commands.is_empty() {
             cx.waker().wake_by_ref();
-        } else if let Some(patience) = awaited {
+        } else if let Some(backoff) = awaited {
             let Shared { host, driver, .. } = &*self.shared;
-            patience.try_lingering(|| host.linger(&|| driver.has_rung()));
+            backoff.try_spinning(|| host.spin(&|| driver.was_woken()));
         }
         Poll::Pending
     }
@@ -143,7 +143,7 @@ impl<T: Transport> Driver<T> {
                     self.forks(now).promote(&attempt, serial, Some(&me));
                 }
                 Command::CancelFork(task) => self.core.handle(now, Input::Cancel(task)),
-                Command::Outlet(outlet) => self.empty(&outlet, now),
+                Command::ProducerBuffer(buffer) => self.drain_producer_buffer(&buffer, now),
                 Command::Close(mailbox) => {
                     let live: Vec<_> = mailbox.lock().live.iter().map(|(_, key)| *key).collect();
                     live.into_iter().for_each(|task| self.core.handle(now, Input::Close(task)));
@@ -171,8 +171,8 @@ impl<T: Transport> Driver<T> {
     }
 
     /// Returns whether the node has left.
-    fn carry_out(&mut self, now: Time) -> bool {
-        let (mut left, mut restaff) = (false, false);
+    fn apply_outputs(&mut self, now: Time) -> bool {
+        let (mut left, mut took_back) = (false, false);
         while let Some(output) = self.core.poll() {
             match output {
                 Output::Dial(conn, address) => self.sockets.dial(conn, address),
@@ -184,7 +184,7 @@ impl<T: Transport> Driver<T> {
                         Some(place) => (self.offers.remove(place), Report::Returned).1,
                         None => self.shared.slots.lock().take_back(run),
                     };
-                    restaff = true;
+                    took_back = true;
                     self.core.handle(now, Input::Run(run, answer));
                 }
                 Output::Stop(run) => {
@@ -225,7 +225,9 @@ impl<T: Transport> Driver<T> {
                     let attempt = self.shared.slots.lock().attempt(run);
                     attempt.inspect(|attempt| attempt.feed(*feed));
                 }
-                Output::Stream(aggregator, news) => self.tell_outlet(aggregator, *news, now),
+                Output::Stream(aggregator, news) => {
+                    self.update_producer_buffer(aggregator, *news, now)
+                }
                 Output::Resolved(task, resolution) => self.waiters.resolve(task, resolution, now),
                 Output::Event(event) => {
                     if let Event::LinkUp(peer) = &*event
@@ -238,31 +240,31 @@ impl<T: Transport> Driver<T> {
                 Output::Left => left = true,
             }
         }
-        if restaff || !self.offers.is_empty() {
+        if took_back || !self.offers.is_empty() {
             slots::offer(&self.shared, self.offers.drain(..));
         }
         left
     }
 
-    fn empty(&mut self, outlet: &Outlet, now: Time) {
-        for input in outlet.take() {
-            self.core.handle(now, Input::Stream(outlet.aggregator, input));
+    fn drain_producer_buffer(&mut self, buffer: &ProducerBuffer, now: Time) {
+        for input in buffer.take() {
+            self.core.handle(now, Input::Stream(buffer.aggregator, input));
         }
     }
 
-    fn tell_outlet(&mut self, aggregator: TaskId, news: StreamNews, now: Time) {
-        let mut outlets = self.shared.outlets.lock();
-        let outlet = match news {
-            StreamNews::Ended { .. } => outlets.remove(&aggregator),
-            _ => outlets.get(&aggregator).cloned(),
+    fn update_producer_buffer(&mut self, aggregator: TaskId, news: StreamNews, now: Time) {
+        let mut buffers = self.shared.producer_buffers.lock();
+        let buffer = match news {
+            StreamNews::Ended { .. } => buffers.remove(&aggregator),
+            _ => buffers.get(&aggregator).cloned(),
         };
-        drop(outlets);
-        let (Some(outlet), is_closing) = (outlet, matches!(news, StreamNews::Closing)) else {
+        drop(buffers);
+        let (Some(buffer), is_closing) = (buffer, matches!(news, StreamNews::Closing)) else {
             return;
         };
-        outlet.hear(news);
+        buffer.apply(news);
         if is_closing {
-            self.empty(&outlet, now);
+            self.drain_producer_buffer(&buffer, now);
             self.core.handle(now, Input::Stream(aggregator, StreamInput::Sealed));
         }
     }

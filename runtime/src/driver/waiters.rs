@@ -207,8 +207,8 @@ impl Drop for Waiters {
         self.shared.outputs.lock().clear();
         let promoted = std::mem::take(&mut *self.shared.promoted.lock());
         drop(promoted);
-        let outlets = std::mem::take(&mut *self.shared.outlets.lock());
-        outlets.values().for_each(|outlet| outlet.abandon());
+        let buffers = std::mem::take(&mut *self.shared.producer_buffers.lock());
+        buffers.values().for_each(|buffer| buffer.abandon());
         let now = self.shared.now();
         let live = self.table.values().chain(self.displaced.values()).map(|waiter| waiter.task);
         for task in live.collect::<Vec<_>>() {

@@ -3,7 +3,7 @@
 use crate::codec::Limits;
 use crate::codec::encoding::encode;
 use crate::state::attempt::Attempt;
-use crate::state::family::{Child, Encoded};
+use crate::state::fork_table::{Child, EncodedOutcome};
 use crate::task::context::Context;
 use crate::task::error::{Error, outcome};
 use crate::task::{NoError, Task, kind};
@@ -25,7 +25,7 @@ pub(super) trait Forkable: Send + Sized + 'static {
     fn place(&self) -> Place;
     fn place_mut(&mut self) -> &mut Place;
     fn start(self, cx: Context) -> Body<Self::Output, Self::Error>;
-    fn decode(result: Encoded, depth: usize) -> Result<Self::Output, Error<Self::Error>>;
+    fn decode(result: EncodedOutcome, depth: usize) -> Result<Self::Output, Error<Self::Error>>;
 
     fn kind() -> Option<&'static Kind> {
         None
@@ -59,7 +59,7 @@ impl<T: Task> Forkable for Typed<T> {
         }
     }
 
-    fn decode(result: Encoded, depth: usize) -> Result<T::Output, Error<T::Error>> {
+    fn decode(result: EncodedOutcome, depth: usize) -> Result<T::Output, Error<T::Error>> {
         outcome::<T>(result, depth)
     }
 
@@ -91,7 +91,7 @@ impl<F: Future<Output: Send> + Send + 'static> Forkable for Local<F> {
     }
 
     /// Its value never comes encoded.
-    fn decode(result: Encoded, _: usize) -> Result<F::Output, Error<NoError>> {
+    fn decode(result: EncodedOutcome, _: usize) -> Result<F::Output, Error<NoError>> {
         Err(Error::of(result.err().unwrap_or_else(|| Failed::new(Cause::Cancelled, Started::Yes))))
     }
 }

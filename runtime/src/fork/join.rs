@@ -2,7 +2,7 @@
 
 use super::child::{Body, Forkable, Typed, caught, panicked};
 use crate::state::attempt::{Attempt, Wait};
-use crate::state::family::{Child, Encoded, Settled, Taken};
+use crate::state::fork_table::{Child, EncodedOutcome, Settled, Taken};
 use crate::state::shared::Command;
 use crate::task::Task;
 use crate::task::context::Context;
@@ -32,9 +32,9 @@ thread_local! {
 type Start<O, E> = fn(Box<dyn Child>, Arc<Attempt>) -> Body<O, E>;
 
 /// What is needed of the child's type, once that is erased.
-struct Knack<O, E> {
+struct Vtable<O, E> {
     start: Start<O, E>,
-    decode: fn(Encoded, usize) -> Result<O, Error<E>>,
+    decode: fn(EncodedOutcome, usize) -> Result<O, Error<E>>,
 }
 
 #[inline]
@@ -46,7 +46,7 @@ fn start<F: Forkable>(child: Box<dyn Child>, attempt: Arc<Attempt>) -> Body<F::O
 
 enum State<O, E> {
     /// On the deque, or taken from it.
-    Queued(Arc<Attempt>, u64, Knack<O, E>, Option<Wait>),
+    Queued(Arc<Attempt>, u64, Vtable<O, E>, Option<Wait>),
     /// To run in the first poll.
     Inline(Arc<Attempt>, Body<O, E>),
     Running(Body<O, E>),
@@ -103,26 +103,26 @@ impl<O: Send + 'static, E: Send + 'static> Fork<O, E> {
         let (attempt, shared) = (&cx.attempt, &cx.attempt.shared);
         let travels =
             key.is_some() || (shared.recording && F::kind().is_some() && shared.host.promotes());
-        let mut family = attempt.family.lock();
-        if family.deque.len() + family.taken.len() >= shared.settings.max_tasks {
-            drop(family);
+        let mut fork_table = attempt.fork_table.lock();
+        if fork_table.deque.len() + fork_table.taken.len() >= shared.settings.max_tasks {
+            drop(fork_table);
             return Self::refused(Cause::LimitReached(Limit::Tasks(shared.settings.max_tasks)));
         }
-        let serial = family.deque.next_serial();
+        let serial = fork_table.deque.next_serial();
         if travels && !attempt.is_standalone() {
             let mut taken = Taken::default();
             (taken.child, taken.key) = (Some(child), key);
-            family.taken.insert(serial, taken);
-            drop(family);
+            fork_table.taken.insert(serial, taken);
+            drop(fork_table);
             shared.command(Command::Promote(attempt.clone(), serial));
-        } else if family.deque.push(serial, child) {
-            drop(family);
+        } else if fork_table.deque.push(serial, child) {
+            drop(fork_table);
             attempt.note_forked();
         }
         Self(State::Queued(
             attempt.clone(),
             serial,
-            Knack { start: start::<F>, decode: F::decode },
+            Vtable { start: start::<F>, decode: F::decode },
             None,
         ))
     }
@@ -134,11 +134,11 @@ impl<O: Send + 'static, E: Send + 'static> Fork<O, E> {
         serial: u64,
         cx: &task::Context<'_>,
     ) -> Result<Box<dyn Child>, Poll<Option<Settled>>> {
-        let mut family = attempt.family.lock();
-        if let Some(child) = family.deque.take(serial) {
+        let mut fork_table = attempt.fork_table.lock();
+        if let Some(child) = fork_table.deque.take(serial) {
             return Ok(child);
         }
-        Err(match family.taken.get_mut(&serial) {
+        Err(match fork_table.taken.get_mut(&serial) {
             Some(Taken { settled: None, waker, .. }) => {
                 *waker = Some(cx.waker().clone());
                 Poll::Pending
@@ -163,7 +163,7 @@ impl<O: Send + 'static, E: Send + 'static> Fork<O, E> {
         let ((sender, result), (abort, registration)) =
             (oneshot::channel(), AbortHandle::new_pair());
         let strand = Abortable::new(body.map(|it| drop(sender.send(it))), registration);
-        attempt.seat().add_strand(Box::pin(strand.map(drop)));
+        attempt.slot_holder().add_strand(Box::pin(strand.map(drop)));
         State::Strand(result, abort)
     }
 }
@@ -178,33 +178,33 @@ impl<O: Send + 'static, E: Send + 'static> Future for Fork<O, E> {
             if attempt.is_stopped() {
                 return Poll::Ready(cancelled(Started::Maybe));
             } else if attempt.count_join() {
-                attempt.seat().keep_slot();
+                attempt.slot_holder().keep_slot();
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
         }
         let nested = NESTED.get();
         let mut body = match std::mem::replace(&mut self.0, State::Done) {
-            State::Queued(attempt, serial, knack, wait) => {
+            State::Queued(attempt, serial, vtable, wait) => {
                 match Self::claim(&attempt, serial, cx) {
-                    Ok(child) if nested < MAX_NESTED => (knack.start)(child, attempt),
+                    Ok(child) if nested < MAX_NESTED => (vtable.start)(child, attempt),
                     Ok(child) => {
-                        self.0 = Self::strand(&attempt, (knack.start)(child, attempt.clone()));
+                        self.0 = Self::strand(&attempt, (vtable.start)(child, attempt.clone()));
                         return self.poll(cx);
                     }
                     Err(Poll::Pending) => {
                         let wait = wait.unwrap_or_else(|| attempt.begin_wait());
-                        self.0 = State::Queued(attempt, serial, knack, Some(wait));
+                        self.0 = State::Queued(attempt, serial, vtable, Some(wait));
                         return Poll::Pending;
                     }
                     Err(Poll::Ready(settled)) => {
-                        attempt.disown(serial);
+                        attempt.abandon_fork(serial);
                         return Poll::Ready(match settled {
                             Some(Settled::Here(result)) => {
                                 *result.downcast().expect("a serial names one fork")
                             }
                             Some(Settled::Encoded(result)) => {
-                                (knack.decode)(result, attempt.limits().depth)
+                                (vtable.decode)(result, attempt.limits().depth)
                             }
                             None => cancelled(Started::Maybe),
                         });
@@ -245,7 +245,7 @@ impl<O, E> Drop for Fork<O, E> {
     #[inline]
     fn drop(&mut self) {
         match &self.0 {
-            State::Queued(attempt, serial, ..) => attempt.disown(*serial),
+            State::Queued(attempt, serial, ..) => attempt.abandon_fork(*serial),
             State::Strand(_, abort) => abort.abort(),
             State::Inline(..) | State::Running(_) | State::Refused(_) | State::Done => {}
         }

@@ -16,7 +16,7 @@ use tasklane_core::internals::{Bug, Event};
 use tokio::runtime::{Builder, Handle};
 
 /// A few times what it takes to wake a thread on a virtual machine.
-const LINGER: Duration = Duration::from_micros(100);
+const SPIN: Duration = Duration::from_micros(100);
 
 /// A future for a [`Host`] to run to its end.
 pub type Work = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -30,7 +30,7 @@ pub trait Host: Send + Sync + 'static {
     fn drive(&self, driver: Work) -> io::Result<()>;
 
     /// Keeps the driver's thread awake for a moment, or until `answered`. Returns whether that came.
-    fn linger(&self, answered: &dyn Fn() -> bool) -> bool {
+    fn spin(&self, answered: &dyn Fn() -> bool) -> bool {
         answered()
     }
 
@@ -172,8 +172,8 @@ impl Host for System {
         Ok(())
     }
 
-    fn linger(&self, answered: &dyn Fn() -> bool) -> bool {
-        let end = Instant::now() + LINGER;
+    fn spin(&self, answered: &dyn Fn() -> bool) -> bool {
+        let end = Instant::now() + SPIN;
         while !answered() && Instant::now() < end {
             // The thread that is to answer may be waiting for this core.
             std::thread::yield_now();

@@ -1,10 +1,10 @@
-//! A map: what it emits is combined, and sorted into runs on a tape that its worker then holds.
+//! A map: what it emits is combined, and sorted into runs on a spill buffer that its worker then holds.
 
 use super::{MapReduce, partition};
 use crate::codec::Limits;
 use crate::codec::record::{ALLOCATION, ends, put_record};
 use crate::state::attempt::Attempt;
-use crate::state::spill::Tape;
+use crate::state::spill::SpillBuffer;
 use crate::task::Halt;
 use crate::task::context::Context;
 use std::borrow::Borrow;
@@ -43,7 +43,7 @@ struct Sorter<J: MapReduce> {
     /// An estimate of the memory that those three take, and the most that they may.
     weight: usize,
     space: usize,
-    tape: Tape,
+    spill_buffer: SpillBuffer,
     mapped: Mapped,
     fault: Option<Fault>,
 }
@@ -156,16 +156,16 @@ impl<J: MapReduce> Sorter<J> {
             let record = &rest[..ends(rest).expect("it was put there whole").1];
             *digest = digest.wrapping_add(xxh3_64(record));
             lengths[first + partition as usize] += record.len() as u64;
-            self.tape.append(record)?;
+            self.spill_buffer.append(record)?;
         }
         self.records.clear();
         self.weight = 0;
         Ok(())
     }
 
-    fn finish(mut self) -> Result<(Tape, Mapped), Fault> {
+    fn finish(mut self) -> Result<(SpillBuffer, Mapped), Fault> {
         self.fault.take().map_or_else(|| self.flush(), Err)?;
-        Ok((self.tape.seal()?, self.mapped))
+        Ok((self.spill_buffer.seal()?, self.mapped))
     }
 }
 
@@ -196,8 +196,8 @@ pub(super) async fn map<J: MapReduce>(
         entries: Vec::new(),
         records: Vec::new(),
         weight: 0,
-        space: shared.store.work_space(),
-        tape: Tape::new(shared.store.clone()),
+        space: shared.spill_store.work_space(),
+        spill_buffer: SpillBuffer::new(shared.spill_store.clone()),
         mapped: Mapped::default(),
         fault: None,
     };
@@ -210,12 +210,12 @@ pub(super) async fn map<J: MapReduce>(
     let dropped =
         || Fault::Panicked("the mapper dropped `Emitter::blocking` before its end".into());
     let sorter = out.sorter.ok_or_else(dropped)?;
-    let (tape, mapped) = attempt.blocking(move || sorter.finish()).await?;
+    let (spill_buffer, mapped) = attempt.blocking(move || sorter.finish()).await?;
     // A mapper that saw the order to stop may have returned early.
     if attempt.is_stopped() {
         return Err(Halt::Stopped);
     }
-    shared.outputs.lock().insert(attempt.assignment.attempt, Arc::new(tape));
+    shared.outputs.lock().insert(attempt.assignment.attempt, Arc::new(spill_buffer));
     shared.report(attempt.run, Report::Holds);
     Ok(mapped.encode())
 }

@@ -2,7 +2,7 @@
 
 use crate::codec::encoding::Decoder;
 use crate::codec::record::{HEADER, ends};
-use crate::state::spill::{BLOCK, Tape};
+use crate::state::spill::{BLOCK, SpillBuffer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cmp::Reverse;
@@ -13,15 +13,15 @@ use tasklane_core::internals::Fault;
 /// Reads one run.
 pub(super) struct Cursor<'a> {
     /// What is not in the buffer yet.
-    unread: Option<(&'a Tape, Range<u64>)>,
+    unread: Option<(&'a SpillBuffer, Range<u64>)>,
     buffer: Vec<u8>,
     record: Range<usize>,
     key_len: usize,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn on_tape(tape: &'a Tape, run: Range<u64>) -> Self {
-        Self { unread: Some((tape, run)), ..Self::on_bytes(Vec::new()) }
+    pub fn on_spill_buffer(spill: &'a SpillBuffer, run: Range<u64>) -> Self {
+        Self { unread: Some((spill, run)), ..Self::on_bytes(Vec::new()) }
     }
 
     pub fn on_bytes(buffer: Vec<u8>) -> Self {
@@ -32,13 +32,14 @@ impl<'a> Cursor<'a> {
     #[inline]
     fn fill(&mut self, len: usize) -> Result<bool, Fault> {
         while self.buffer.len() - self.record.start < len {
-            let Some((tape, unread)) = self.unread.as_mut().filter(|(_, it)| !it.is_empty()) else {
+            let Some((spill, unread)) = self.unread.as_mut().filter(|(_, it)| !it.is_empty())
+            else {
                 return Ok(false);
             };
             self.buffer.drain(..self.record.start);
             self.record = 0..self.record.len();
             let end = (unread.start + 1).next_multiple_of(BLOCK as u64).min(unread.end);
-            tape.read(std::mem::replace(&mut unread.start, end)..end, &mut self.buffer)?;
+            spill.read(std::mem::replace(&mut unread.start, end)..end, &mut self.buffer)?;
         }
         Ok(true)
     }

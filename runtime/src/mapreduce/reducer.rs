@@ -1,9 +1,9 @@
-//! A reduce: it fetches its partition's runs onto a tape, merges them, and reduces key by key.
+//! A reduce: it fetches its partition's runs onto a spill buffer, merges them, and reduces key by key.
 
 use super::merge::{Cursor, Merge};
 use super::{MapReduce, Partition, decoder, partition};
 use crate::codec::record::put_record;
-use crate::state::spill::{BLOCK, Tape};
+use crate::state::spill::{BLOCK, SpillBuffer};
 use crate::task::Halt;
 use crate::task::context::Context;
 use futures_util::{StreamExt, stream};
@@ -12,10 +12,10 @@ use std::sync::Arc;
 use tasklane_core::internals::{Fault, Payload, Reduced, Segment};
 
 const FETCHES_AT_ONCE: usize = 16;
-/// Fetched bytes go to the tape, which may block, when there are this many.
+/// Fetched bytes go to the spill buffer, which may block, when there are this many.
 const BATCH: usize = 1 << 20;
 
-/// Where each sorted run lies on a tape.
+/// Where each sorted run lies on a spill buffer.
 type Runs = Vec<Range<u64>>;
 
 pub(super) async fn reduce<J: MapReduce>(
@@ -25,7 +25,7 @@ pub(super) async fn reduce<J: MapReduce>(
     segments: Vec<Segment>,
     cx: &Context,
 ) -> Result<Payload, Halt<J::Error>> {
-    let mut tape = Tape::new(cx.attempt.shared.store.clone());
+    let mut spill_buffer = SpillBuffer::new(cx.attempt.shared.spill_store.clone());
     let (mut batch, mut batched) = (Vec::new(), 0);
     let chunks = stream::iter(segments.clone().into_iter().flat_map(Segment::chunks));
     let fetch = |chunk: Segment| async move { cx.attempt.fetch(chunk).await.ok_or(chunk.output) };
@@ -39,60 +39,61 @@ pub(super) async fn reduce<J: MapReduce>(
         batch.push(chunk);
         if batched >= BATCH {
             let full = std::mem::take(&mut batch);
-            (tape, batched) = (cx.blocking(move || append(tape, full)).await?, 0);
+            (spill_buffer, batched) = (cx.blocking(move || append(spill_buffer, full)).await?, 0);
         }
     }
     drop(fetched);
     let lent = cx.clone();
     let reduce = move || {
         let runs = segments.iter().scan(0, |end, it| Some(*end..(*end += it.len, *end).1));
-        let (tape, runs) = narrow::<J>(append(tape, batch)?.seal()?, runs.collect(), &lent)?;
-        fold(&*job, merge::<J>(&tape, &runs, &lent)?, partition, writes, &lent)
+        let (spill_buffer, runs) =
+            narrow::<J>(append(spill_buffer, batch)?.seal()?, runs.collect(), &lent)?;
+        fold(&*job, merge::<J>(&spill_buffer, &runs, &lent)?, partition, writes, &lent)
     };
     Ok(Reduced::Done(cx.blocking(reduce).await?).encode())
 }
 
-fn append(mut tape: Tape, chunks: Vec<Payload>) -> Result<Tape, Fault> {
-    chunks.iter().try_for_each(|chunk| tape.append(chunk))?;
-    Ok(tape)
+fn append(mut spill_buffer: SpillBuffer, chunks: Vec<Payload>) -> Result<SpillBuffer, Fault> {
+    chunks.iter().try_for_each(|chunk| spill_buffer.append(chunk))?;
+    Ok(spill_buffer)
 }
 
 fn merge<'a, J: MapReduce>(
-    tape: &'a Tape,
+    spill_buffer: &'a SpillBuffer,
     runs: &[Range<u64>],
     cx: &Context,
 ) -> Result<Merge<'a, J::Key>, Fault> {
-    let cursors = runs.iter().map(|run| Cursor::on_tape(tape, run.clone()));
+    let cursors = runs.iter().map(|run| Cursor::on_spill_buffer(spill_buffer, run.clone()));
     Merge::new(cursors, decoder::<J>(cx.limits().depth))
 }
 
 /// Merges runs into longer ones until the attempt's memory has a buffer for each.
 fn narrow<J: MapReduce>(
-    mut tape: Tape,
+    mut spill_buffer: SpillBuffer,
     mut runs: Runs,
     cx: &Context,
-) -> Result<(Tape, Runs), Halt<J::Error>> {
-    let store = &cx.attempt.shared.store;
+) -> Result<(SpillBuffer, Runs), Halt<J::Error>> {
+    let store = &cx.attempt.shared.spill_store;
     let (space, fan_in) = (store.work_space(), (store.work_space() / (2 * BLOCK)).max(4));
     let buffer = |run: &Range<u64>| (run.end - run.start).min(2 * BLOCK as u64) as usize + 128;
     while runs.len() > fan_in && runs.iter().map(buffer).sum::<usize>() > space {
-        let (mut next, mut longer) = (Tape::new(store.clone()), Vec::new());
+        let (mut next, mut longer) = (SpillBuffer::new(store.clone()), Vec::new());
         for group in runs.chunks(fan_in) {
-            let (start, mut merge) = (next.len(), merge::<J>(&tape, group, cx)?);
+            let (start, mut merge) = (next.len(), merge::<J>(&spill_buffer, group, cx)?);
             while let Some(key) = merge.next_key() {
                 while let Some(cursor) = merge.next_record(&key)? {
                     next.append(cursor.record())?;
-                    go_on(cx)?;
+                    check_cancelled(cx)?;
                 }
             }
             longer.push(start..next.len());
         }
-        (tape, runs) = (next.seal()?, longer);
+        (spill_buffer, runs) = (next.seal()?, longer);
     }
-    Ok((tape, runs))
+    Ok((spill_buffer, runs))
 }
 
-fn go_on<E>(cx: &Context) -> Result<(), Halt<E>> {
+fn check_cancelled<E>(cx: &Context) -> Result<(), Halt<E>> {
     if cx.is_cancelled() { Err(Halt::Stopped) } else { Ok(()) }
 }
 
@@ -110,7 +111,7 @@ fn fold<J: MapReduce>(
     while let Some(key) = merge.next_key() {
         partition::check(&key, partition, J::NAME)?;
         let mut next = || -> Result<Option<J::Value>, Halt<J::Error>> {
-            go_on(cx)?;
+            check_cancelled(cx)?;
             let value = merge.next_record(&key)?.map(|it| decoder.decode("a value", it.value()));
             Ok(value.transpose().map_err(Fault::Undecodable)?)
         };
@@ -120,7 +121,7 @@ fn fold<J: MapReduce>(
         halt.map_or(Ok(()), Err)?;
         let output = output.map_err(Halt::Error)?;
         while merge.next_record(&key)?.is_some() {}
-        go_on(cx)?;
+        check_cancelled(cx)?;
         match &mut writer {
             Some(writer) => writer.write(key, output).map_err(Halt::Error)?,
             None => _ = put_record(&key, &output, limits, &mut results)?,

@@ -8,7 +8,7 @@ mod strands;
 
 use crate::state::attempt::Attempt;
 use crate::state::shared::Shared;
-use crate::state::slot_pool::{Seat, Slots};
+use crate::state::slot_pool::{Permit, Slots};
 use parking_lot::MutexGuard;
 use std::sync::Arc;
 use tasklane_core::internals::{Event, Ready};
@@ -17,19 +17,19 @@ use tasklane_core::internals::{Event, Ready};
 pub(crate) fn offer(shared: &Arc<Shared>, offers: impl Iterator<Item = Ready>) {
     let mut slots = shared.slots.lock();
     offers.for_each(|ready| slots.ready.offer(ready));
-    staff(shared, slots);
+    spawn_runners(shared, slots);
 }
 
 /// Starts an attempt that takes no slot.
 pub(crate) fn launch(shared: &Arc<Shared>, Ready { run, assignment, .. }: Ready) {
     shared.record(|| Event::Pulled(assignment.attempt));
     let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
-    shared.slots.lock().pulled.insert(run.index(), (attempt.clone(), Seat::Needless));
+    shared.slots.lock().pulled.insert(run.index(), (attempt.clone(), Permit::Slotless));
     shared.host.spawn(runner::new(shared.clone(), Some(attempt)));
 }
 
 /// Spawns a runner for each free slot that would find work.
-fn staff(shared: &Arc<Shared>, mut slots: MutexGuard<'_, Slots>) {
+fn spawn_runners(shared: &Arc<Shared>, mut slots: MutexGuard<'_, Slots>) {
     let unclaimed = slots.ready.available().saturating_sub(slots.starting);
     let count = unclaimed.min(shared.me.slots() - slots.held);
     slots.held += count;

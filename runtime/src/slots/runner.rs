@@ -1,13 +1,13 @@
 //! The future that holds a slot: it pulls an attempt, runs it to its end, and pulls again.
 
-use super::staff;
+use super::spawn_runners;
 use super::strands::{Strands, in_turn};
 use crate::host::Work;
 use crate::state::attempt::Attempt;
-use crate::state::family::Settled;
+use crate::state::fork_table::Settled;
 use crate::state::registration::Body;
 use crate::state::shared::{Command, Shared};
-use crate::state::slot_pool::Seat;
+use crate::state::slot_pool::Permit;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
@@ -72,7 +72,7 @@ impl Runner {
         let (mut seated, mut resumed) = (true, None);
         let ended = ended.map(|(attempt, exit)| {
             let entry = slots.pulled.remove(attempt.run.index());
-            seated = entry.is_some_and(|(_, seat)| seat == Seat::Held);
+            seated = entry.is_some_and(|(_, permit)| permit == Permit::Held);
             shared.record(|| Event::Exited(attempt.assignment.attempt, exit.clone()));
             slots.report(attempt.run, Report::Exited(exit));
             attempt
@@ -86,14 +86,14 @@ impl Runner {
                 Pull::Start(Ready { run, assignment, .. }) => {
                     shared.record(|| Event::Pulled(assignment.attempt));
                     let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
-                    slots.pulled.insert(run.index(), (attempt.clone(), Seat::Held));
+                    slots.pulled.insert(run.index(), (attempt.clone(), Permit::Held));
                     next = Some(attempt);
                 }
                 Pull::Resume(run) => {
                     // The slot passes to the runner that has the attempt, unless it has ended.
-                    let Some((attempt, seat)) = slots.find(run) else { continue };
+                    let Some((attempt, permit)) = slots.find(run) else { continue };
                     shared.record(|| Event::Resumed(attempt.assignment.attempt));
-                    (*seat, seated, resumed) = (Seat::Held, false, Some(attempt.clone()));
+                    (*permit, seated, resumed) = (Permit::Held, false, Some(attempt.clone()));
                     slots.report(run, Report::Resumed);
                 }
                 Pull::Stale(run) => slots.report(run, Report::Stale),
@@ -102,7 +102,7 @@ impl Runner {
         }
         match next {
             Some(_) if slots.is_driver_due() => drop(slots),
-            Some(_) | None => shared.announce(slots),
+            Some(_) | None => shared.wake_driver(slots),
         }
         resumed.inspect(|attempt| attempt.wake());
         // A context that outlives its body must see that the attempt is over.
@@ -121,7 +121,7 @@ struct Running {
     body: Body,
     strands: Strands,
     /// It runs a fork of another attempt on this node.
-    is_guest: bool,
+    is_resident: bool,
 }
 
 impl Running {
@@ -142,7 +142,7 @@ fn resident(attempt: Arc<Attempt>) -> Result<Body, Fault> {
     let (parent, serial) = parent.filter(|_| task.owner() == shared.me.id()).ok_or_else(gone)?;
     Ok(Box::pin(async move {
         let child =
-            parent.family.lock().taken.get_mut(&serial).and_then(|taken| taken.child.take());
+            parent.fork_table.lock().taken.get_mut(&serial).and_then(|taken| taken.child.take());
         if let Some(child) = child {
             let place = attempt.place();
             parent.settle(serial, Settled::Here(child.run(attempt, place).await));
@@ -154,17 +154,17 @@ fn resident(attempt: Arc<Attempt>) -> Result<Body, Fault> {
 async fn run(attempt: &Arc<Attempt>) -> Exit {
     let Attempt { shared, assignment, .. } = &**attempt;
     let prepare = shared.tasks[assignment.kind as usize].prepare;
-    let is_guest =
+    let is_resident =
         attempt.extras().and_then(|extras| extras.fork).is_some_and(|fork| fork.resident);
     let prepare = || {
-        if is_guest {
+        if is_resident {
             resident(attempt.clone())
         } else {
             prepare(&assignment.payload, attempt.clone())
         }
     };
     let mut running = match guarded(prepare) {
-        Ok(Ok(body)) => Running { body, strands: Strands::default(), is_guest },
+        Ok(Ok(body)) => Running { body, strands: Strands::default(), is_resident },
         Ok(Err(fault)) => return Exit::Fault(Box::new(fault)),
         Err(panicked) => return panicked,
     };
@@ -183,7 +183,7 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
     if Arc::strong_count(attempt) > 2 {
         // Forks that were never joined may hold the attempt that holds them.
         let left = (
-            std::mem::take(&mut *attempt.family.lock()),
+            std::mem::take(&mut *attempt.fork_table.lock()),
             std::mem::take(&mut attempt.control.lock().new_strands),
         );
         let _ = guarded(|| drop(left));
@@ -218,60 +218,60 @@ fn poll_body(
         if attempt.is_stopped() {
             return Poll::Ready(Exit::Stopped);
         }
-        if parked && !regain_slot(attempt) {
+        if parked && !try_resume(attempt) {
             return Poll::Pending;
         }
     }
-    let is_guest = running.is_guest;
+    let is_resident = running.is_resident;
     let mut poll = || guarded(|| running.poll(attempt, cx)).unwrap_or_else(Poll::Ready);
-    if let Poll::Ready(exit) = if is_guest { attempt.as_seat(poll) } else { poll() } {
+    if let Poll::Ready(exit) = if is_resident { attempt.as_slot_holder(poll) } else { poll() } {
         return Poll::Ready(exit);
     }
     let mut control = attempt.control.lock();
     let yielded = std::mem::take(&mut control.yielded);
-    let park =
+    let parks =
         !yielded && control.waits > 0 && control.blocking == 0 && !attempt.assignment.is_slotless();
-    (control.waker, control.parked) = (Some(cx.waker().clone()), park);
+    (control.waker, control.parked) = (Some(cx.waker().clone()), parks);
     drop(control);
     if attempt.is_stopped() {
         return Poll::Ready(Exit::Stopped);
     }
-    if park {
-        give_up_slot(attempt);
+    if parks {
+        park(attempt);
     } else if yielded {
         cx.waker().wake_by_ref();
     }
     Poll::Pending
 }
 
-fn give_up_slot(attempt: &Attempt) {
+fn park(attempt: &Attempt) {
     let shared = &attempt.shared;
     let mut slots = shared.slots.lock();
-    let Some((_, seat)) = slots.find(attempt.run) else { return };
-    *seat = Seat::GivenUp;
+    let Some((_, permit)) = slots.find(attempt.run) else { return };
+    *permit = Permit::Released;
     slots.held -= 1;
     shared.record(|| Event::Parked(attempt.assignment.attempt));
     slots.report(attempt.run, Report::Parked);
-    staff(shared, slots);
+    spawn_runners(shared, slots);
     shared.driver.wake();
 }
 
 /// Returns whether the attempt has a slot again. If not, it is woken when it has.
-fn regain_slot(attempt: &Attempt) -> bool {
+fn try_resume(attempt: &Attempt) -> bool {
     let mut slots = attempt.shared.slots.lock();
     match slots.find(attempt.run) {
-        Some((_, Seat::Held)) => {
+        Some((_, Permit::Held)) => {
             drop(slots);
             let mut control = attempt.control.lock();
             (control.waker, control.parked) = (None, false);
             return true;
         }
-        Some((_, seat @ Seat::GivenUp)) => {
-            *seat = Seat::Wanted;
+        Some((_, permit @ Permit::Released)) => {
+            *permit = Permit::Requested;
             slots.ready.wake(attempt.run);
-            staff(&attempt.shared, slots);
+            spawn_runners(&attempt.shared, slots);
         }
-        Some((_, Seat::Wanted | Seat::Needless)) | None => {}
+        Some((_, Permit::Requested | Permit::Slotless)) | None => {}
     }
     false
 }

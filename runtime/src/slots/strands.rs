@@ -14,7 +14,7 @@ const JOINS_PER_YIELD: u32 = 256;
 
 thread_local! {
     /// Within a runner's poll: how many more joins are put off, because one has yielded.
-    static PUT_OFF: Cell<Option<u32>> = const { Cell::new(None) };
+    static DEFERRED_JOINS: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
 /// One poll by a runner. Once a join has yielded in it the others do too, or a combinator would go on
@@ -23,10 +23,10 @@ pub(super) fn in_turn<T>(poll: impl FnOnce() -> T) -> T {
     struct Turn(Option<u32>);
     impl Drop for Turn {
         fn drop(&mut self) {
-            PUT_OFF.set(self.0);
+            DEFERRED_JOINS.set(self.0);
         }
     }
-    let _turn = Turn(PUT_OFF.replace(Some(0)));
+    let _turn = Turn(DEFERRED_JOINS.replace(Some(0)));
     poll()
 }
 
@@ -34,16 +34,16 @@ impl Attempt {
     /// Returns whether it is time to yield. A count that is lost in a race does no harm.
     #[inline]
     pub fn count_join(&self) -> bool {
-        let put_off = PUT_OFF.get();
-        if let Some(left @ 1..) = put_off {
-            PUT_OFF.set(Some(left - 1));
+        let deferred = DEFERRED_JOINS.get();
+        if let Some(left @ 1..) = deferred {
+            DEFERRED_JOINS.set(Some(left - 1));
             return true;
         }
         let joins = self.joins.load(Relaxed).wrapping_add(1);
         self.joins.store(joins, Relaxed);
         let is_due = joins.is_multiple_of(JOINS_PER_YIELD);
         if is_due {
-            PUT_OFF.set(put_off.map(|_| 4 * JOINS_PER_YIELD));
+            DEFERRED_JOINS.set(deferred.map(|_| 4 * JOINS_PER_YIELD));
         }
         is_due
     }

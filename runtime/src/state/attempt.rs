@@ -1,7 +1,7 @@
 //! One pulled attempt: what its runner, its context and the driver share.
 
 use super::cancellation::Tokens;
-use super::family::Family;
+use super::fork_table::ForkTable;
 use super::shared::Shared;
 use crate::codec::Limits;
 use crate::host::Work;
@@ -21,14 +21,14 @@ use tokio_util::sync::CancellationToken;
 
 thread_local! {
     /// The attempt that is being polled, if it runs another attempt's fork.
-    static GUEST: RefCell<Option<Arc<Attempt>>> = const { RefCell::new(None) };
+    static SLOT_HOLDER: RefCell<Option<Arc<Attempt>>> = const { RefCell::new(None) };
 }
 
 pub(crate) struct Attempt {
     pub shared: Arc<Shared>,
     pub run: RunId,
     pub assignment: Assignment,
-    pub family: Mutex<Family>,
+    pub fork_table: Mutex<ForkTable>,
     /// Number the forks, and the generators, of a task that is no fork.
     pub forks: AtomicU64,
     pub generators: AtomicU64,
@@ -65,7 +65,7 @@ pub(crate) struct Control {
     fetches: BTreeMap<u64, oneshot::Sender<Option<Payload>>>,
     /// What an aggregator has yet to take, which its credit bounds, and who waits for that.
     feeds: VecDeque<Feed>,
-    hungry: Option<Waker>,
+    feed_waker: Option<Waker>,
     tokens: Tokens,
 }
 
@@ -89,7 +89,7 @@ impl Drop for Blocking {
 
 impl Attempt {
     pub fn new(shared: Arc<Shared>, run: RunId, assignment: Assignment, standalone: bool) -> Self {
-        let (family, generators, child_names, joins, stopped, control, changed) =
+        let (fork_table, generators, child_names, joins, stopped, control, changed) =
             Default::default();
         // An aggregator's successor goes on with other records, so its forks are other work.
         let first_fork = if assignment.is_slotless() { assignment.attempt.number() } else { 0 };
@@ -97,7 +97,7 @@ impl Attempt {
             shared,
             run,
             assignment,
-            family,
+            fork_table,
             forks: (u64::from(first_fork) << 40).into(),
             generators,
             child_names,
@@ -192,22 +192,22 @@ impl Attempt {
 
     /// The attempt whose slot the caller is in. A local fork takes its parent's context with it to
     /// whichever slot runs it.
-    pub fn seat(self: &Arc<Self>) -> Arc<Self> {
-        GUEST.with_borrow(|guest| guest.as_ref().unwrap_or(self).clone())
+    pub fn slot_holder(self: &Arc<Self>) -> Arc<Self> {
+        SLOT_HOLDER.with_borrow(|guest| guest.as_ref().unwrap_or(self).clone())
     }
 
     /// `poll` must not panic.
-    pub fn as_seat<T>(self: &Arc<Self>, poll: impl FnOnce() -> T) -> T {
-        let outer = GUEST.replace(Some(self.clone()));
+    pub fn as_slot_holder<T>(self: &Arc<Self>, poll: impl FnOnce() -> T) -> T {
+        let outer = SLOT_HOLDER.replace(Some(self.clone()));
         let result = poll();
-        GUEST.set(outer);
+        SLOT_HOLDER.set(outer);
         result
     }
 
     pub fn begin_wait(self: &Arc<Self>) -> Wait {
-        let seat = self.seat();
-        seat.update(|control| control.waits += 1);
-        Wait(seat)
+        let holder = self.slot_holder();
+        holder.update(|control| control.waits += 1);
+        Wait(holder)
     }
 
     pub async fn blocking<R: Send + 'static>(
@@ -215,7 +215,7 @@ impl Attempt {
         code: impl FnOnce() -> R + Send + 'static,
     ) -> R {
         let (sender, result) = oneshot::channel();
-        let slot = Blocking(self.seat());
+        let slot = Blocking(self.slot_holder());
         slot.0.update(|control| control.blocking += 1);
         let span = tracing::Span::current();
         self.shared.host.blocking(Box::new(move || {
@@ -252,7 +252,7 @@ impl Attempt {
     pub fn feed(&self, feed: Feed) {
         let mut control = self.control.lock();
         control.feeds.push_back(feed);
-        let waker = control.hungry.take();
+        let waker = control.feed_waker.take();
         drop(control);
         waker.into_iter().for_each(Waker::wake);
     }
@@ -264,7 +264,7 @@ impl Attempt {
     /// Has `waker` woken by the next feed. Returns false if one is there already.
     pub fn await_feed(&self, waker: &Waker) -> bool {
         let mut control = self.control.lock();
-        control.hungry = Some(waker.clone());
+        control.feed_waker = Some(waker.clone());
         control.feeds.is_empty()
     }
 

@@ -5,7 +5,7 @@
 pub(crate) mod alarm;
 pub(crate) mod attempt;
 mod cancellation;
-pub(crate) mod family;
+pub(crate) mod fork_table;
 pub(crate) mod mailbox;
 pub(crate) mod producer_buffer;
 pub(crate) mod registration;

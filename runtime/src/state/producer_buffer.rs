@@ -32,7 +32,7 @@ struct State {
     bytes: Vec<u8>,
     count: u32,
     chunk_weight: usize,
-    urge: bool,
+    flush_requested: bool,
     /// The driver has been told to look.
     notified: bool,
     /// Counts of records: taken, and acknowledged.
@@ -59,7 +59,7 @@ impl State {
     }
 }
 
-pub(crate) struct Outlet {
+pub(crate) struct ProducerBuffer {
     pub aggregator: TaskId,
     /// The most weight that it keeps, apart from a single heavier record.
     window: usize,
@@ -68,33 +68,33 @@ pub(crate) struct Outlet {
     changed: Notify,
 }
 
-/// A node's outlets that have not ended.
-pub(crate) type Outlets = Mutex<BTreeMap<TaskId, Arc<Outlet>>>;
+/// A node's producer buffers that have not ended.
+pub(crate) type ProducerBuffers = Mutex<BTreeMap<TaskId, Arc<ProducerBuffer>>>;
 
-impl Outlet {
-    /// The node's outlet to an aggregator, which is one of `siblings`.
+impl ProducerBuffer {
+    /// The node's producer buffer to an aggregator, which is one of `siblings`.
     pub fn to(aggregator: TaskId, siblings: usize, shared: &Shared) -> Arc<Self> {
         let window = shared.settings.aggregator_memory / 4 / siblings;
-        let mut outlets = shared.outlets.lock();
-        if let Some(outlet) = outlets.get(&aggregator) {
-            return outlet.clone();
+        let mut buffers = shared.producer_buffers.lock();
+        if let Some(buffer) = buffers.get(&aggregator) {
+            return buffer.clone();
         }
-        let outlet =
+        let buffer =
             Arc::new(Self { aggregator, window, state: Mutex::default(), changed: Notify::new() });
         if shared.inbox.lock().stopped {
-            outlet.end(Ending { cause: Cause::Leaving, error: Payload::EMPTY, sent: 0 });
+            buffer.end(Ending { cause: Cause::Leaving, error: Payload::EMPTY, sent: 0 });
         } else {
-            outlets.insert(aggregator, outlet.clone());
-            drop(outlets);
-            shared.command(Command::Outlet(outlet.clone()));
+            buffers.insert(aggregator, buffer.clone());
+            drop(buffers);
+            shared.command(Command::ProducerBuffer(buffer.clone()));
         }
-        outlet
+        buffer
     }
 
     fn notify(self: &Arc<Self>, mut state: parking_lot::MutexGuard<'_, State>, shared: &Shared) {
         if !std::mem::replace(&mut state.notified, true) {
             drop(state);
-            shared.command(Command::Outlet(self.clone()));
+            shared.command(Command::ProducerBuffer(self.clone()));
         }
     }
 
@@ -105,7 +105,7 @@ impl Outlet {
         weight: usize,
         shared: &Shared,
     ) -> Result<u64, Ending> {
-        struct Queued<'a>(&'a Outlet, u64);
+        struct Queued<'a>(&'a ProducerBuffer, u64);
         impl Drop for Queued<'_> {
             fn drop(&mut self) {
                 let mut state = self.0.state.lock();
@@ -136,14 +136,14 @@ impl Outlet {
     ) -> Poll<Result<u64, Ending>> {
         let mut state = self.state.lock();
         let first = state.queue.first_key_value().filter(|(first, _)| turn != Some(**first));
-        let spoken_for = state.weight + first.map_or(0, |(_, weight)| *weight);
+        let reserved = state.weight + first.map_or(0, |(_, weight)| *weight);
         if state.ending.is_some() || state.closing {
             let closed = Ending { cause: Cause::Closed, error: Payload::EMPTY, sent: 0 };
             return Poll::Ready(Err(state.ending.clone().unwrap_or(closed)));
         } else if !state.open {
             return Poll::Pending;
-        } else if spoken_for > 0 && spoken_for + weight > self.window {
-            state.urge = true;
+        } else if reserved > 0 && reserved + weight > self.window {
+            state.flush_requested = true;
             self.notify(state, shared);
             return Poll::Pending;
         }
@@ -159,9 +159,9 @@ impl Outlet {
     }
 
     /// Has what it holds written without delay. Returns how many records it has taken.
-    pub fn urge(self: &Arc<Self>, shared: &Shared) -> u64 {
+    pub fn request_flush(self: &Arc<Self>, shared: &Shared) -> u64 {
         let mut state = self.state.lock();
-        state.urge = true;
+        state.flush_requested = true;
         let taken = state.taken;
         self.notify(state, shared);
         taken
@@ -171,7 +171,7 @@ impl Outlet {
     pub fn poll_acked(&self, count: u64, waker: Option<&Waker>) -> Poll<Result<(), Ending>> {
         let mut state = self.state.lock();
         match &state.ending {
-            // An earlier outlet of this node may have lost records, if this one never opens.
+            // An earlier producer buffer of this node may have lost records, if this one never opens.
             _ if state.open && state.acked >= count => Poll::Ready(Ok(())),
             Some(ending) => Poll::Ready(Err(ending.clone())),
             None => {
@@ -198,13 +198,13 @@ impl Outlet {
         state.notified = false;
         let attach = (!std::mem::replace(&mut state.attached, true)).then_some(StreamInput::Attach);
         let records = std::mem::take(&mut state.full).into_iter().map(StreamInput::Records);
-        let urge = std::mem::take(&mut state.urge).then_some(StreamInput::Urge);
+        let flush = std::mem::take(&mut state.flush_requested).then_some(StreamInput::Urge);
         let is_live = state.ending.is_none();
-        attach.into_iter().chain(records).chain(urge).filter(|_| is_live).collect()
+        attach.into_iter().chain(records).chain(flush).filter(|_| is_live).collect()
     }
 
     /// For the driver.
-    pub fn hear(&self, news: StreamNews) {
+    pub fn apply(&self, news: StreamNews) {
         let mut state = self.state.lock();
         let mut woken = BTreeMap::new();
         match news {

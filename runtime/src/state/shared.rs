@@ -2,12 +2,12 @@
 
 use super::attempt::Attempt;
 use super::mailbox::{Encoded, Mailbox};
-use super::producer_buffer::{Outlet, Outlets};
+use super::producer_buffer::{ProducerBuffer, ProducerBuffers};
 use super::registration::Registration;
 use super::slot_pool::Slots;
-use super::spill::{Budget, Outputs, Store};
+use super::spill::{Budget, Outputs, SpillStore};
 use super::view::View;
-use super::waker::Bell;
+use super::waker::DriverWaker;
 use crate::codec::Limits;
 use crate::host::Host;
 use parking_lot::Mutex;
@@ -41,7 +41,7 @@ pub(crate) enum Command {
     Promote(Arc<Attempt>, u64),
     CancelFork(TaskKey),
     /// It is new, or has something for the core.
-    Outlet(Arc<Outlet>),
+    ProducerBuffer(Arc<ProducerBuffer>),
     /// The aggregator of this mailbox.
     Close(Arc<Mailbox>),
     Leave(Duration),
@@ -71,9 +71,9 @@ pub(crate) struct Shared {
     pub settings: Settings,
     /// For the serial of each task that is a fork: its parent, and its serial there.
     pub promoted: Mutex<BTreeMap<u64, (Arc<Attempt>, u64)>>,
-    pub store: Arc<Store>,
+    pub spill_store: Arc<SpillStore>,
     pub outputs: Outputs,
-    pub outlets: Outlets,
+    pub producer_buffers: ProducerBuffers,
     pub tasks: Vec<Registration>,
     pub states: States,
     pub options: Arc<Options>,
@@ -81,7 +81,7 @@ pub(crate) struct Shared {
     pub slots: Mutex<Slots>,
     pub view: Mutex<View>,
     pub view_changed: Notify,
-    pub driver: Bell,
+    pub driver: DriverWaker,
 }
 
 impl Shared {
@@ -101,9 +101,9 @@ impl Shared {
             bug: None,
             settings: settings.clone(),
             promoted: Mutex::default(),
-            store: Arc::new(Store::new(host.clone(), budget, me.slots())),
+            spill_store: Arc::new(SpillStore::new(host.clone(), budget, me.slots())),
             outputs: Outputs::default(),
-            outlets: Outlets::default(),
+            producer_buffers: ProducerBuffers::default(),
             host,
             limits: Limits { bytes: settings.max_payload, depth: max_value_depth },
             tasks,
@@ -120,7 +120,7 @@ impl Shared {
             slots: Mutex::default(),
             view: Mutex::new(View::alone(&me)),
             view_changed: Notify::new(),
-            driver: Bell::default(),
+            driver: DriverWaker::default(),
             me,
         }
     }

@@ -12,27 +12,27 @@ use tasklane_core::Time;
 use tasklane_core::internals::{ReadyList, Report, RunId, TICK, Table};
 
 /// The most reports that wait for the driver's tick.
-const UNANNOUNCED: usize = 256;
+const MAX_DEFERRED_REPORTS: usize = 256;
 
 /// Whether a pulled attempt has a slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Seat {
+pub(crate) enum Permit {
     Held,
     /// It waits for its children.
-    GivenUp,
+    Released,
     /// It is on the ready list to go on.
-    Wanted,
+    Requested,
     /// It is an aggregator, and never has one.
-    Needless,
+    Slotless,
 }
 
 #[derive(Default)]
 pub(crate) struct Slots {
     pub ready: ReadyList,
-    pub pulled: Table<(Arc<Attempt>, Seat)>,
+    pub pulled: Table<(Arc<Attempt>, Permit)>,
     reports: Vec<(RunId, Report)>,
     /// The driver has been woken for them.
-    announced: bool,
+    driver_woken: bool,
     /// When it will come for them unasked, if it has said.
     driver_due: Option<Time>,
     pub pulled_at: Time,
@@ -43,7 +43,7 @@ pub(crate) struct Slots {
 }
 
 impl Slots {
-    pub fn find(&mut self, run: RunId) -> Option<&mut (Arc<Attempt>, Seat)> {
+    pub fn find(&mut self, run: RunId) -> Option<&mut (Arc<Attempt>, Permit)> {
         self.pulled.get_mut(run.index()).filter(|(attempt, _)| attempt.run == run)
     }
 
@@ -59,7 +59,7 @@ impl Slots {
     /// Hands the driver all reports in exchange for an empty list.
     pub fn swap_reports(&mut self, empty: &mut Vec<(RunId, Report)>) {
         std::mem::swap(&mut self.reports, empty);
-        (self.announced, self.driver_due) = (false, None);
+        (self.driver_woken, self.driver_due) = (false, None);
     }
 
     /// The driver has ended its turn, and will take another by `time`.
@@ -80,7 +80,7 @@ impl Shared {
     pub fn report(&self, run: RunId, report: Report) {
         let mut slots = self.slots.lock();
         slots.report(run, report);
-        self.announce(slots);
+        self.wake_driver(slots);
     }
 
     /// Slots that have more to do leave the driver asleep, if it is about to look anyway.
@@ -89,15 +89,15 @@ impl Shared {
         slots.report(run, Report::Entered);
         if !slots.is_driver_due()
             || slots.ready.available() == 0
-            || slots.reports.len() >= UNANNOUNCED
+            || slots.reports.len() >= MAX_DEFERRED_REPORTS
         {
-            self.announce(slots);
+            self.wake_driver(slots);
         }
     }
 
     /// Wakes the driver, once for all the reports that it finds.
-    pub fn announce(&self, mut slots: MutexGuard<'_, Slots>) {
-        if !slots.reports.is_empty() && !std::mem::replace(&mut slots.announced, true) {
+    pub fn wake_driver(&self, mut slots: MutexGuard<'_, Slots>) {
+        if !slots.reports.is_empty() && !std::mem::replace(&mut slots.driver_woken, true) {
             drop(slots);
             self.driver.wake();
         }

@@ -41,7 +41,7 @@ struct Disk {
     free: Vec<u64>,
 }
 
-pub(crate) struct Store {
+pub(crate) struct SpillStore {
     host: Arc<dyn Host>,
     budget: Budget,
     slots: usize,
@@ -51,15 +51,15 @@ pub(crate) struct Store {
 }
 
 /// The outputs of finished maps.
-pub(crate) type Outputs = Mutex<BTreeMap<AttemptId, Arc<Tape>>>;
+pub(crate) type Outputs = Mutex<BTreeMap<AttemptId, Arc<SpillBuffer>>>;
 
-impl Store {
+impl SpillStore {
     pub fn new(host: Arc<dyn Host>, budget: Budget, slots: usize) -> Self {
         let (in_memory, on_disk, disk) = Default::default();
         Self { host, budget, slots, in_memory, on_disk, disk }
     }
 
-    /// What one attempt may sort or merge in. The other half of the budget is for tapes.
+    /// What one attempt may sort or merge in. The other half of the budget is for spill buffers.
     pub fn work_space(&self) -> usize {
         (self.budget.memory / 2 / self.slots.max(1)).min(1 << 30)
     }
@@ -125,16 +125,16 @@ enum Block {
 }
 
 /// Bytes that are appended, sealed, and then read in any order.
-pub(crate) struct Tape {
-    store: Arc<Store>,
+pub(crate) struct SpillBuffer {
+    store: Arc<SpillStore>,
     blocks: Vec<Block>,
     tail: Vec<u8>,
     len: u64,
     spilled: bool,
 }
 
-impl Tape {
-    pub fn new(store: Arc<Store>) -> Self {
+impl SpillBuffer {
+    pub fn new(store: Arc<SpillStore>) -> Self {
         Self { store, blocks: Vec::new(), tail: Vec::new(), len: 0, spilled: false }
     }
 
@@ -206,7 +206,7 @@ impl Tape {
     }
 }
 
-impl Drop for Tape {
+impl Drop for SpillBuffer {
     fn drop(&mut self) {
         self.blocks.drain(..).for_each(|block| self.store.free(block));
     }

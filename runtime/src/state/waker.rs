@@ -5,24 +5,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 
 #[derive(Default)]
-pub(crate) struct Bell {
+pub(crate) struct DriverWaker {
     waker: AtomicWaker,
-    rung: AtomicBool,
+    woken: AtomicBool,
 }
 
-impl Bell {
+impl DriverWaker {
     pub fn wake(&self) {
-        self.rung.store(true, Ordering::Relaxed);
+        self.woken.store(true, Ordering::Relaxed);
         self.waker.wake();
     }
 
     pub fn register(&self, waker: &Waker) {
-        self.rung.store(false, Ordering::Relaxed);
+        self.woken.store(false, Ordering::Relaxed);
         self.waker.register(waker);
     }
 
     /// A hint only: the waker is what never fails.
-    pub fn has_rung(&self) -> bool {
-        self.rung.load(Ordering::Relaxed)
+    pub fn was_woken(&self) -> bool {
+        self.woken.load(Ordering::Relaxed)
     }
 }

@@ -40,9 +40,9 @@ impl Host for WatchedHost {
     }
 
     /// The turn's decisions have all been made by now.
-    fn linger(&self, answered: &dyn Fn() -> bool) -> bool {
+    fn spin(&self, answered: &dyn Fn() -> bool) -> bool {
         self.outpost.is_in_turn.store(false, SeqCst);
-        self.real.linger(answered)
+        self.real.spin(answered)
     }
 
     fn spawn(&self, slot: Work) {

@@ -17,7 +17,7 @@ use tasklane_core::internals::{
 };
 
 /// The outcome of a fork that ran as a task.
-pub(crate) type Encoded = Result<Payload, Box<Failed>>;
+pub(crate) type EncodedOutcome = Result<Payload, Box<Failed>>;
 
 /// A fork as its deque and the driver have it.
 pub(crate) trait Child: Any + Send {
@@ -41,7 +41,7 @@ pub(crate) trait Child: Any + Send {
 /// How a fork ended that ran away from its join.
 pub(crate) enum Settled {
     Here(Box<dyn Any + Send>),
-    Encoded(Encoded),
+    Encoded(EncodedOutcome),
 }
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ pub(crate) struct Taken {
 
 /// Children are users' values, which may hold forks. So none is dropped under the lock.
 #[derive(Default)]
-pub(crate) struct Family {
+pub(crate) struct ForkTable {
     pub deque: ForkDeque<Box<dyn Child>>,
     pub taken: BTreeMap<u64, Taken>,
     reruns: Reruns,
@@ -68,17 +68,17 @@ pub(crate) struct Family {
 
 /// Drops a child without recursion, as it may hold a fork whose child holds another, and so on.
 pub(crate) fn discard(child: Box<dyn Child>) {
-    thread_local!(static PILE: RefCell<Option<Vec<Box<dyn Child>>>> = const { RefCell::new(None) });
-    let is_outermost = PILE.with_borrow_mut(|pile| {
-        let is_new = pile.is_none();
-        pile.get_or_insert_default().push(child);
+    thread_local!(static TO_DROP: RefCell<Option<Vec<Box<dyn Child>>>> = const { RefCell::new(None) });
+    let is_outermost = TO_DROP.with_borrow_mut(|to_drop| {
+        let is_new = to_drop.is_none();
+        to_drop.get_or_insert_default().push(child);
         is_new
     });
     if is_outermost {
-        while let Some(child) = PILE.with_borrow_mut(|pile| pile.as_mut()?.pop()) {
+        while let Some(child) = TO_DROP.with_borrow_mut(|to_drop| to_drop.as_mut()?.pop()) {
             let _ = catch_unwind(AssertUnwindSafe(|| drop(child)));
         }
-        PILE.set(None);
+        TO_DROP.set(None);
     }
 }
 
@@ -91,13 +91,14 @@ impl Attempt {
 
     /// The first word counts.
     pub fn settle(&self, serial: u64, settled: Settled) {
-        let mut family = self.family.lock();
-        let Some(taken) = family.taken.get_mut(&serial).filter(|it| it.settled.is_none()) else {
-            return drop(family);
+        let mut fork_table = self.fork_table.lock();
+        let Some(taken) = fork_table.taken.get_mut(&serial).filter(|it| it.settled.is_none())
+        else {
+            return drop(fork_table);
         };
         (taken.settled, taken.task) = (Some(settled), None);
         let waker = taken.waker.take();
-        drop(family);
+        drop(fork_table);
         waker.into_iter().for_each(Waker::wake);
     }
 
@@ -107,12 +108,12 @@ impl Attempt {
 
     /// What the fork at `place` adds to its root's fencing token.
     pub fn reruns(&self, place: Place) -> Vec<u32> {
-        self.family.lock().reruns.of(place, self.own_reruns()).to_vec()
+        self.fork_table.lock().reruns.of(place, self.own_reruns()).to_vec()
     }
 
     /// A fork was lost with its thief, so its next run needs a higher fencing token.
     pub fn note_lost(&self, serial: u64) {
-        let Family { taken, reruns, .. } = &mut *self.family.lock();
+        let ForkTable { taken, reruns, .. } = &mut *self.fork_table.lock();
         if let Some(child) = taken.get_mut(&serial).and_then(|taken| taken.child.as_mut()) {
             *child.place_mut() = reruns.lost(child.place(), self.own_reruns());
         }
@@ -120,24 +121,24 @@ impl Attempt {
 
     /// Puts a fork that has come home back on the deque.
     pub fn take_back(&self, serial: u64) {
-        let mut family = self.family.lock();
-        let Some(child) = family.taken.get_mut(&serial).and_then(|it| it.child.take()) else {
+        let mut fork_table = self.fork_table.lock();
+        let Some(child) = fork_table.taken.get_mut(&serial).and_then(|it| it.child.take()) else {
             return;
         };
-        let waker = family.taken.remove(&serial).and_then(|taken| taken.waker);
-        let is_news = family.deque.push(serial, child);
-        drop(family);
-        if is_news {
+        let waker = fork_table.taken.remove(&serial).and_then(|taken| taken.waker);
+        let needs_report = fork_table.deque.push(serial, child);
+        drop(fork_table);
+        if needs_report {
             self.note_forked();
         }
         waker.into_iter().for_each(Waker::wake);
     }
 
     /// Nobody will join this fork.
-    pub fn disown(&self, serial: u64) {
-        let mut family = self.family.lock();
-        let (waiting, taken) = (family.deque.take(serial), family.taken.remove(&serial));
-        drop(family);
+    pub fn abandon_fork(&self, serial: u64) {
+        let mut fork_table = self.fork_table.lock();
+        let (waiting, taken) = (fork_table.deque.take(serial), fork_table.taken.remove(&serial));
+        drop(fork_table);
         waiting.into_iter().for_each(discard);
         let Some(Taken { task, strand, child, .. }) = taken else { return };
         child.into_iter().for_each(discard);
@@ -147,15 +148,15 @@ impl Attempt {
 
     /// A strand that runs the newest fork, for a slot that would otherwise be given up.
     pub fn helper(self: &Arc<Self>) -> Option<Work> {
-        let mut family = self.family.lock();
-        let (serial, child) = if family.helping { None } else { family.deque.pop() }?;
+        let mut fork_table = self.fork_table.lock();
+        let (serial, child) = if fork_table.helping { None } else { fork_table.deque.pop() }?;
         let (strand, registration) = AbortHandle::new_pair();
-        family.taken.insert(serial, Taken { strand: Some(strand), ..Taken::default() });
-        family.helping = true;
+        fork_table.taken.insert(serial, Taken { strand: Some(strand), ..Taken::default() });
+        fork_table.helping = true;
         let (this, place) = (self.clone(), child.place());
         Some(Box::pin(async move {
             let result = Abortable::new(child.run(this.clone(), place), registration).await;
-            this.family.lock().helping = false;
+            this.fork_table.lock().helping = false;
             result.into_iter().for_each(|it| this.settle(serial, Settled::Here(it)));
         }))
     }
