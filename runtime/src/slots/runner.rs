@@ -7,7 +7,7 @@ use crate::state::attempt::Attempt;
 use crate::state::fork_table::Settled;
 use crate::state::registration::Body;
 use crate::state::shared::{Command, Shared};
-use crate::state::slot_pool::Permit;
+use crate::state::slot_pool::{Permit, Slots};
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
@@ -64,51 +64,87 @@ fn span_of(Attempt { shared, assignment, .. }: &Attempt) -> Span {
     )
 }
 
+/// What became of a runner's slot once the runner was free.
+enum SlotUse {
+    /// The runner keeps the slot, and runs this attempt in it.
+    Start(Arc<Attempt>),
+    /// The slot has passed to the runner of this parked attempt, which must be woken.
+    HandOver(Arc<Attempt>),
+    /// The runner has no slot: it found nothing ready, or its last attempt ended without one.
+    None,
+}
+
 impl Runner {
-    /// Reports the attempt that has `ended`, if this is not the first call, and pulls another.
+    /// Reports the attempt that has `ended`, if there is one, and pulls the next. Both happen under
+    /// one hold of the lock. Without a next attempt, the runner retires.
     fn next(&mut self, ended: Option<(Arc<Attempt>, Exit)>) -> Option<Arc<Attempt>> {
         let shared = &self.shared;
         let mut slots = shared.slots.lock();
-        let (mut seated, mut resumed) = (true, None);
-        let ended = ended.map(|(attempt, exit)| {
-            let entry = slots.pulled.remove(attempt.run.index());
-            seated = entry.is_some_and(|(_, permit)| permit == Permit::Held);
-            shared.record(|| Event::Exited(attempt.assignment.attempt, exit.clone()));
-            slots.report(attempt.run, Report::Exited(exit));
-            attempt
-        });
-        slots.starting -= usize::from(ended.is_none());
-        let mut next = None;
-        while seated && next.is_none() {
-            let now = shared.now();
-            slots.pulled_at = now;
-            match slots.ready.pull(now) {
-                Pull::Start(Ready { run, assignment, .. }) => {
-                    shared.record(|| Event::Pulled(assignment.attempt));
-                    let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
-                    slots.pulled.insert(run.index(), (attempt.clone(), Permit::Held));
-                    next = Some(attempt);
-                }
-                Pull::Resume(run) => {
-                    // The slot passes to the runner that has the attempt, unless it has ended.
-                    let Some((attempt, permit)) = slots.find(run) else { continue };
-                    shared.record(|| Event::Resumed(attempt.assignment.attempt));
-                    (*permit, seated, resumed) = (Permit::Held, false, Some(attempt.clone()));
-                    slots.report(run, Report::Resumed);
-                }
-                Pull::Stale(run) => slots.report(run, Report::Stale),
-                Pull::Empty => (slots.held, seated) = (slots.held - 1, false),
+        let (has_slot, ended) = match ended {
+            Some((attempt, exit)) => (report_exit(&mut slots, &attempt, exit), Some(attempt)),
+            None => {
+                slots.starting -= 1;
+                (true, None)
             }
+        };
+        let slot_use = if has_slot { pull(shared, &mut slots) } else { SlotUse::None };
+        // While the runner has work, its reports can wait for a driver that is about to take a turn.
+        if matches!(slot_use, SlotUse::Start(_)) && slots.is_driver_due() {
+            drop(slots);
+        } else {
+            shared.wake_driver(slots);
         }
-        match next {
-            Some(_) if slots.is_driver_due() => drop(slots),
-            Some(_) | None => shared.wake_driver(slots),
+        let next = match slot_use {
+            SlotUse::Start(attempt) => Some(attempt),
+            SlotUse::HandOver(parked) => {
+                parked.wake();
+                None
+            }
+            SlotUse::None => None,
+        };
+        if let Some(attempt) = ended {
+            attempt.finish();
         }
-        resumed.inspect(|attempt| attempt.wake());
-        // A context that outlives its body must see that the attempt is over.
-        ended.filter(|attempt| Arc::strong_count(attempt) > 1).inspect(|attempt| attempt.stop());
         self.retired = next.is_none();
         next
+    }
+}
+
+/// Removes an attempt that has ended from the pool. Returns whether it held a slot.
+fn report_exit(slots: &mut Slots, attempt: &Attempt, exit: Exit) -> bool {
+    let entry = slots.pulled.remove(attempt.run.index());
+    attempt.shared.record(|| Event::Exited(attempt.assignment.attempt, exit.clone()));
+    slots.report(attempt.run, Report::Exited(exit));
+    entry.is_some_and(|(_, permit)| permit == Permit::Held)
+}
+
+/// Gives a free slot to the first entry of the ready list that can use it, or else to the pool.
+fn pull(shared: &Arc<Shared>, slots: &mut Slots) -> SlotUse {
+    loop {
+        let now = shared.now();
+        slots.pulled_at = now;
+        match slots.ready.pull(now) {
+            Pull::Start(Ready { run, assignment, .. }) => {
+                shared.record(|| Event::Pulled(assignment.attempt));
+                let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
+                slots.pulled.insert(run.index(), (attempt.clone(), Permit::Held));
+                return SlotUse::Start(attempt);
+            }
+            Pull::Resume(run) => {
+                // The attempt may have ended while it waited for a slot.
+                let Some((attempt, permit)) = slots.find(run) else { continue };
+                shared.record(|| Event::Resumed(attempt.assignment.attempt));
+                *permit = Permit::Held;
+                let attempt = attempt.clone();
+                slots.report(run, Report::Resumed);
+                return SlotUse::HandOver(attempt);
+            }
+            Pull::Stale(run) => slots.report(run, Report::Stale),
+            Pull::Empty => {
+                slots.held -= 1;
+                return SlotUse::None;
+            }
+        }
     }
 }
 

@@ -176,6 +176,14 @@ impl Attempt {
         true
     }
 
+    /// Drops the runner's reference to an attempt that has ended. A context that outlives the body
+    /// must see it as cancelled. Usually none does, and then the locks of `stop` are saved.
+    pub fn finish(self: Arc<Self>) {
+        if Arc::strong_count(&self) > 1 {
+            self.stop();
+        }
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::SeqCst)
     }
