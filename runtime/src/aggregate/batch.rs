@@ -15,7 +15,7 @@ pub(super) type Entries<S> = Vec<Entry<(<S as Sink>::Key, <S as Sink>::Value)>>;
 /// It is lent: drop it before `write` returns, so that it can be split again if it has moved.
 pub struct Batch<S: Sink> {
     entries: Entries<S>,
-    /// The places of those that are not left out as duplicates.
+    /// The indices of the entries that are not left out as duplicates.
     kept: Vec<u32>,
     partition: u32,
     epoch: u32,
@@ -25,7 +25,8 @@ pub struct Batch<S: Sink> {
 tasklane_core::opaque_debug!(Batch<S: Sink>);
 
 impl<S: Sink> Batch<S> {
-    /// Also returns where its entries come back, duplicates included, when it is dropped.
+    /// Makes a batch, and a receiver that gets its entries back, duplicates included, when the
+    /// batch is dropped.
     pub(super) fn lend(
         sink: &S,
         mut entries: Entries<S>,
@@ -106,7 +107,7 @@ pub enum Written<T> {
 
 /// An open shard, which derefs to it.
 pub struct Held<T> {
-    /// Away while `blocking` runs.
+    /// `None` while `blocking` has moved the shard to another thread.
     pub(super) shard: Option<T>,
     pub(super) attempt: Arc<Attempt>,
 }

@@ -1,4 +1,5 @@
-//! A running aggregator: it decodes records for its batcher, and does the chores that that gives.
+//! A running aggregator. It decodes records for the core's `Batcher`, and carries out the batcher's
+//! *chores*: writing a batch, closing a shard, committing.
 
 use super::batch::Entries;
 use super::{Batch, Held, Sink, Written};
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use tasklane_core::internals::{Batcher, Batching, Chore, Decoded, Fault, Kind, Ledger, Payload};
 
-/// It lets its thread go after this many turns in a row.
+/// The aggregator yields its thread after this many turns in a row.
 const TURNS_PER_POLL: usize = 16;
 
 pub(super) fn kind<S: Sink>() -> &'static Kind {
@@ -70,7 +71,7 @@ struct Running<'a, S: Sink> {
     cx: &'a Context,
     batcher: Batcher<(S::Key, S::Value)>,
     summary: S::Summary,
-    /// Those that are open and not in use.
+    /// The shards that are open and not being written to.
     shards: BTreeMap<u32, Held<S::Shard>>,
     chores: FuturesUnordered<BoxFuture<'a, Outcome<Done<S>, S>>>,
     alarm: Alarm,
@@ -136,7 +137,7 @@ impl<S: Sink> Running<'_, S> {
         Poll::Pending
     }
 
-    /// Returns whether there was any.
+    /// Gives the batcher the next input from producers. Returns whether there was any.
     fn take_feed(&mut self) -> Result<bool, Fault> {
         let (sink, cx, depth) = (self.sink, self.cx, self.cx.limits().depth);
         let Some(feed) = cx.attempt.next_feed() else { return Ok(false) };

@@ -54,7 +54,7 @@ impl<E: Serialize + DeserializeOwned> WriteError<E> {
         Self { cause: Box::new(cause.into()), may_be_written: false, sink_error: None }
     }
 
-    /// For the record with this number.
+    /// The error of the record with this number, in a buffer that has ended.
     fn of(Ending { cause, error, sent }: Ending, number: u64, decoder: Decoder) -> Self {
         let decoded = (cause == Cause::Task).then(|| decoder.error(&error));
         let (cause, sink_error) = match decoded.transpose() {
@@ -92,7 +92,8 @@ tasklane_core::opaque_debug!(Writer<S>);
 struct Inner<S> {
     shared: Arc<Shared>,
     buffers: Vec<Arc<ProducerBuffer>>,
-    /// With several aggregators, what picks one. Or why no record can be sent.
+    /// With several aggregators, the sink whose `partition` picks one for each record. An error
+    /// says why no record can be sent at all.
     router: Option<Result<(S, Context), String>>,
     _keep_alive: Option<Arc<KeepAlive>>,
 }
@@ -199,7 +200,7 @@ impl<S: Sink> Writer<S> {
         let counts: Vec<_> = buffers.iter().map(|buffer| buffer.request_flush(shared)).collect();
         for (buffer, count) in buffers.iter().zip(counts) {
             let acked = buffer.until(|| buffer.poll_acked(count, None)).await;
-            // Of so many records, some may always have been written.
+            // A flush covers many records, so some of them may have been written.
             let error = |ending| WriteError {
                 may_be_written: true,
                 ..WriteError::of(ending, 0, decoder::<S>(shared.limits.depth))

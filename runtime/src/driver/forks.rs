@@ -17,7 +17,8 @@ pub(super) struct Forks<'a> {
     pub now: Time,
 }
 
-/// Any fork suits a slot of this node.
+/// Whether `thief` has registered the fork's type. No thief means a slot of this node, which can
+/// run any fork.
 fn suits(child: &dyn Child, thief: Option<&Member>) -> bool {
     thief.is_none_or(|thief| {
         child.kind().is_some_and(|it| thief.tasks().any(|task| task == (it.name, it.version)))
@@ -48,7 +49,8 @@ impl Forks<'_> {
         }
     }
 
-    /// A fork with a key goes there. Any other is encoded only if it has a thief.
+    /// Makes a task of a fork. One with a key goes to the key's node. Any other is encoded only if
+    /// a `thief` on another node takes it.
     pub fn promote(&mut self, attempt: &Arc<Attempt>, serial: u64, thief: Option<&Member>) {
         let taken = attempt
             .fork_table

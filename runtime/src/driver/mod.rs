@@ -153,7 +153,8 @@ impl<T: Transport> Driver<T> {
                 Command::Stop => return false,
             }
         }
-        // Commands that came while older ones were waiting here have used up their wake-up.
+        // Commands that arrived while older ones were queued here have already spent their wake-up,
+        // so fetch them now.
         if backlog > 0 && self.commands.is_empty() {
             self.commands = std::mem::take(&mut self.shared.inbox.lock().commands).into();
         }
@@ -275,7 +276,7 @@ impl<T: Transport> Driver<T> {
 }
 
 impl<T: Transport> Drop for Driver<T> {
-    /// Puts back what the core never saw, for `waiters` to refuse.
+    /// Puts the commands that the core never saw back in the inbox, for `waiters` to refuse.
     fn drop(&mut self) {
         self.shared.inbox.lock().commands.extend(self.commands.drain(..));
     }

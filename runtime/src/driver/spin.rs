@@ -1,12 +1,13 @@
-//! How other threads wake the driver, and when it is worth staying awake for them.
+//! When the driver spins, rather than sleeps, while it waits for another thread.
 
 use tasklane_core::Stats;
 
-/// After spinning in vain time after time, the driver tries once in this many chances.
+/// The most chances to spin that the driver skips after a run of spins that timed out.
 const MAX_SKIPS: u32 = 256;
 
-/// Waking a sleeping thread takes longer than a short task does. So a driver that has passed on its
-/// only piece of work spins for the answer, as long as answers of that kind have come in time.
+/// Waking a sleeping thread takes longer than a short task does. So a driver with only one task in
+/// hand spins until the next event: the task's start, its end, or the next submission. Each of
+/// these has a backoff of its own, which stops the spinning if that event tends to come late.
 #[derive(Default)]
 pub(super) struct Spinner {
     /// The counters after the last turn.
@@ -17,7 +18,7 @@ pub(super) struct Spinner {
 }
 
 impl Spinner {
-    /// What a turn that ended with these counters may spin for.
+    /// The backoff for the event that is expected after a turn with these counters, if one is.
     pub fn awaited(&mut self, stats: Stats) -> Option<&mut Backoff> {
         let before = std::mem::replace(&mut self.stats, stats);
         match (stats.queued, stats.running) {
@@ -32,13 +33,14 @@ impl Spinner {
 
 #[derive(Default)]
 pub(super) struct Backoff {
-    /// The chances to let pass now, and after the next miss.
+    /// How many chances to spin are still to be skipped, and how many will be after the next
+    /// timeout.
     skips: u32,
     penalty: u32,
 }
 
 impl Backoff {
-    /// `spin` returns whether the answer came.
+    /// Calls `spin`, unless this chance is skipped. `spin` returns whether the event came in time.
     pub fn try_spinning(&mut self, spin: impl FnOnce() -> bool) {
         if self.skips > 0 {
             self.skips -= 1;

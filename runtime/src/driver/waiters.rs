@@ -19,7 +19,7 @@ enum Bytes {
 struct Waiter {
     task: TaskKey,
     mailbox: Arc<Mailbox>,
-    /// Its place among the mailbox's live tasks, and in its order of submission.
+    /// The task's key in the mailbox's `live` slab, and its index in the order of submission.
     live: usize,
     index: usize,
     bytes: Bytes,
@@ -32,7 +32,8 @@ struct Waiter {
 pub(super) struct Waiters {
     shared: Arc<Shared>,
     table: Table<Waiter>,
-    /// The core reuses a task's index as soon as it ends, which is before we hear of that.
+    /// Waiters whose place in `table` was taken. The core reuses a task's index as soon as the task
+    /// ends, which is before the driver gets its outcome.
     displaced: BTreeMap<TaskKey, Waiter>,
     /// Empty between calls, and kept for its memory.
     admitted: Vec<(usize, Bytes, TaskKey)>,
@@ -99,7 +100,8 @@ impl Waiters {
         self.admitted = admitted;
     }
 
-    /// Returns whether the part is still wanted. A cancel reaches only the parts known by then.
+    /// Adds a waiter for a part that was split off `from`, and returns whether the part is still
+    /// wanted. An earlier cancel reached only the parts that existed then.
     pub fn split(&mut self, from: TaskKey, task: TaskKey) -> bool {
         let from = self.get(from);
         let bytes = match &from.bytes {

@@ -17,7 +17,7 @@ use tasklane_core::{Cause, Started};
 
 pub(super) type Body<O, E> = BoxFuture<'static, Result<O, E>>;
 
-/// A fork as its join has it.
+/// A fork with its type, as its join knows it.
 pub(super) trait Forkable: Send + Sized + 'static {
     type Output: Send + 'static;
     type Error: Send + 'static;
@@ -90,7 +90,7 @@ impl<F: Future<Output: Send> + Send + 'static> Forkable for Local<F> {
         Box::pin(self.0.map(Ok))
     }
 
-    /// Its value never comes encoded.
+    /// A local fork's value is never encoded, so only a failure can arrive here.
     fn decode(result: EncodedOutcome, _: usize) -> Result<F::Output, Error<NoError>> {
         Err(Error::of(result.err().unwrap_or_else(|| Failed::new(Cause::Cancelled, Started::Yes))))
     }
@@ -100,7 +100,7 @@ pub(super) fn panicked<E>(panic: Box<dyn Any + Send>) -> Error<E> {
     Error::new(Cause::Panicked(panic_message(&*panic)), Started::Yes)
 }
 
-/// Runs a body to its end, which a panic is too.
+/// Runs a body to its end, and turns a panic into an error.
 pub(super) async fn caught<O, E>(body: impl Future<Output = Result<O, E>>) -> Result<O, Error<E>> {
     AssertUnwindSafe(body).catch_unwind().await.map_err(panicked)?.map_err(Error::of_task)
 }

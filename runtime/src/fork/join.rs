@@ -19,7 +19,7 @@ use tasklane_core::internals::Place;
 use tasklane_core::{Cause, Keys, Limit, Started};
 use tokio::sync::oneshot;
 
-/// How many joins are polled within each other. A deeper child runs as a strand of its own, which
+/// The most joins that are polled within each other. A deeper child runs as a strand of its own, which
 /// the slot polls from the top of its stack.
 const MAX_NESTED: u32 = 32;
 
@@ -31,7 +31,7 @@ thread_local! {
 
 type Start<O, E> = fn(Box<dyn Child>, Arc<Attempt>) -> Body<O, E>;
 
-/// What is needed of the child's type, once that is erased.
+/// The functions that a join needs of its child's type, once that type is erased.
 struct Vtable<O, E> {
     start: Start<O, E>,
     decode: fn(EncodedOutcome, usize) -> Result<O, Error<E>>,
@@ -217,7 +217,8 @@ impl<O: Send + 'static, E: Send + 'static> Future for Fork<O, E> {
             }
             State::Inline(_, body) | State::Running(body) => body,
             State::Strand(mut result, abort) => {
-                // Out of tokio's budget, each of many siblings would wake their parent in vain.
+                // Once tokio's cooperative budget is spent, each of many siblings would wake the
+                // parent without making progress. So this poll is exempt from the budget.
                 let polled = tokio::task::unconstrained(&mut result)
                     .poll_unpin(cx)
                     .map(|it| it.unwrap_or_else(|_| cancelled(Started::Maybe)));

@@ -15,7 +15,7 @@ use tasklane_core::Member;
 use tasklane_core::internals::{Bug, Event};
 use tokio::runtime::{Builder, Handle};
 
-/// A few times what it takes to wake a thread on a virtual machine.
+/// The longest spin: a few times what it takes to wake a thread on a virtual machine.
 const SPIN: Duration = Duration::from_micros(100);
 
 /// A future for a [`Host`] to run to its end.
@@ -29,7 +29,8 @@ pub trait Host: Send + Sync + 'static {
     /// If there is no thread for it.
     fn drive(&self, driver: Work) -> io::Result<()>;
 
-    /// Keeps the driver's thread awake for a moment, or until `answered`. Returns whether that came.
+    /// Keeps the driver's thread awake until `answered` is true, but only for a moment. Returns
+    /// whether it became true.
     fn spin(&self, answered: &dyn Fn() -> bool) -> bool {
         answered()
     }

@@ -20,7 +20,8 @@ use xxhash_rust::xxh3::xxh3_64;
 /// then on all is dropped, and [`is_closed`](Self::is_closed) says so.
 pub struct Emitter<J: MapReduce> {
     attempt: Arc<Attempt>,
-    /// Away while `blocking` runs, and for good if that is dropped half-way.
+    /// `None` while `blocking` has moved the sorter to another thread, and for good if that call is
+    /// dropped half-way.
     sorter: Option<Box<Sorter<J>>>,
 }
 
@@ -40,7 +41,7 @@ struct Sorter<J: MapReduce> {
     table: foldhash::HashMap<J::Key, J::Value>,
     entries: Vec<Entry<J::Key>>,
     records: Vec<u8>,
-    /// An estimate of the memory that those three take, and the most that they may.
+    /// An estimate of the memory that `table`, `entries` and `records` take, and the limit on it.
     weight: usize,
     space: usize,
     spill_buffer: SpillBuffer,
@@ -102,11 +103,12 @@ impl<J: MapReduce> Sorter<J> {
             self.weight += self.enter(key.to_owned(), &value)?;
             return if self.weight > self.space { self.flush() } else { Ok(()) };
         };
-        // `emit` has looked for any other kind of value.
+        // For values that need no drop, `emit` has already looked the key up.
         if needs_drop::<J::Value>()
             && let Some(earlier) = self.table.get_mut(key)
         {
-            // As if the combiner kept all of it, until the table is weighed again.
+            // Assume that the combined value grows by the whole of this one, until the table is
+            // weighed again.
             self.weight += weigh(&(), &value, self.limits, &mut self.records)?;
             combine(&self.job, earlier, value);
         } else {

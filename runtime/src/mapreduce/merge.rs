@@ -12,7 +12,7 @@ use tasklane_core::internals::Fault;
 
 /// Reads one run.
 pub(super) struct Cursor<'a> {
-    /// What is not in the buffer yet.
+    /// The part of the run that has not been read into `buffer` yet.
     unread: Option<(&'a SpillBuffer, Range<u64>)>,
     buffer: Vec<u8>,
     record: Range<usize>,

@@ -22,7 +22,7 @@ pub struct JobBuilder<J> {
     submitter: Submitter,
     /// The encoded job and its plan, or why it will be refused.
     described: Result<(Payload, JobPlan), Cause>,
-    /// Of the job and its inputs, if a task submits it.
+    /// The digests of the job and of its inputs, which give it its id if a task submits it.
     digests: [u64; 2],
     job: PhantomData<fn() -> J>,
 }

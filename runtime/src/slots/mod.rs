@@ -20,7 +20,7 @@ pub(crate) fn offer(shared: &Arc<Shared>, offers: impl Iterator<Item = Ready>) {
     spawn_runners(shared, slots);
 }
 
-/// Starts an attempt that takes no slot.
+/// Starts an attempt that takes no slot, which is an aggregator.
 pub(crate) fn launch(shared: &Arc<Shared>, Ready { run, assignment, .. }: Ready) {
     shared.record(|| Event::Pulled(assignment.attempt));
     let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));

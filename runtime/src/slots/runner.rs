@@ -21,12 +21,13 @@ const RUNS_PER_YIELD: usize = 256;
 
 struct Runner {
     shared: Arc<Shared>,
-    /// It gave its slot back or passed it on.
+    /// The runner has ended in order: it gave its slot back, passed it on or never had one.
     retired: bool,
 }
 
 impl Drop for Runner {
-    /// The runtime that runs the node's tasks has shut down, so the node is as good as dead.
+    /// A runner is dropped early only when the runtime that runs the node's tasks shuts down. The
+    /// node can then run nothing, so it stops.
     fn drop(&mut self) {
         if !self.retired {
             self.shared.command(Command::Stop);
@@ -34,7 +35,7 @@ impl Drop for Runner {
     }
 }
 
-/// With `launched`, it has no slot and runs only that.
+/// Makes a runner. Given a `launched` attempt, the runner has no slot and runs only that attempt.
 pub(super) fn new(shared: Arc<Shared>, mut launched: Option<Arc<Attempt>>) -> Work {
     let mut runner = Runner { shared, retired: false };
     Box::pin(async move {
@@ -156,7 +157,7 @@ fn guarded<T>(code: impl FnOnce() -> T) -> Result<T, Exit> {
 struct Running {
     body: Body,
     strands: Strands,
-    /// It runs a fork of another attempt on this node.
+    /// The attempt runs a *resident* fork: one that this slot took from another on this node.
     is_resident: bool,
 }
 
@@ -170,7 +171,8 @@ impl Running {
     }
 }
 
-/// The body of a fork that has come, unencoded, from another slot. Its value goes straight back.
+/// The body of a resident fork. The fork is never encoded, and its value goes straight to its
+/// parent.
 fn resident(attempt: Arc<Attempt>) -> Result<Body, Fault> {
     let (task, shared) = (attempt.assignment.attempt.task(), &attempt.shared);
     let parent = shared.promoted.lock().get(&task.serial()).cloned();
@@ -217,7 +219,8 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
     // How the body ended matters more than a panic in its destructors.
     let _ = guarded(|| drop(running));
     if Arc::strong_count(attempt) > 2 {
-        // Forks that were never joined may hold the attempt that holds them.
+        // Beside the runner and the pool, a fork that was never joined may refer to the attempt
+        // that stores it. Dropping such forks breaks that cycle.
         let left = (
             std::mem::take(&mut *attempt.fork_table.lock()),
             std::mem::take(&mut attempt.control.lock().new_strands),
@@ -225,7 +228,7 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
         let _ = guarded(|| drop(left));
     }
     if attempt.control.lock().blocking > 0 {
-        // Code that the body left behind may run until it hears of the end.
+        // Blocking code that outlives the body may run until it sees the attempt cancelled.
         attempt.stop();
     }
     poll_fn(|cx| {
@@ -280,6 +283,7 @@ fn poll_body(
     Poll::Pending
 }
 
+/// Gives up the slot of an attempt that waits for its children.
 fn park(attempt: &Attempt) {
     let shared = &attempt.shared;
     let mut slots = shared.slots.lock();
@@ -292,7 +296,8 @@ fn park(attempt: &Attempt) {
     shared.driver.wake();
 }
 
-/// Returns whether the attempt has a slot again. If not, it is woken when it has.
+/// Asks for a slot for a parked attempt, and returns whether it has one. If not, the attempt is
+/// woken when it gets one.
 fn try_resume(attempt: &Attempt) -> bool {
     let mut slots = attempt.shared.slots.lock();
     match slots.find(attempt.run) {

@@ -13,12 +13,14 @@ use std::task::{Context, Poll};
 const JOINS_PER_YIELD: u32 = 256;
 
 thread_local! {
-    /// Within a runner's poll: how many more joins are put off, because one has yielded.
+    /// How many more joins must yield in the runner's current poll, because one has. It is `None`
+    /// outside such a poll.
     static DEFERRED_JOINS: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
-/// One poll by a runner. Once a join has yielded in it the others do too, or a combinator would go on
-/// to the siblings. That has an end, for code that polls a fork in a loop of its own.
+/// Wraps one poll by a runner. Once a join has yielded in that poll, the following joins yield too,
+/// or a combinator would go on to run the siblings. Their number is bounded, so that code which
+/// polls a fork in a loop of its own still makes progress.
 pub(super) fn in_turn<T>(poll: impl FnOnce() -> T) -> T {
     struct Turn(Option<u32>);
     impl Drop for Turn {
@@ -31,7 +33,8 @@ pub(super) fn in_turn<T>(poll: impl FnOnce() -> T) -> T {
 }
 
 impl Attempt {
-    /// Returns whether it is time to yield. A count that is lost in a race does no harm.
+    /// Counts a join, and returns whether that join must yield. The count is not atomic, as losing
+    /// one in a race does no harm.
     #[inline]
     pub fn count_join(&self) -> bool {
         let deferred = DEFERRED_JOINS.get();
@@ -48,12 +51,13 @@ impl Attempt {
         is_due
     }
 
-    /// The poll that is under way ends without a wait, and another is to follow.
+    /// Says that the current poll yields rather than waits. The attempt keeps its slot, and is
+    /// polled again.
     pub fn keep_slot(&self) {
         self.control.lock().yielded = true;
     }
 
-    /// The strand is dropped if the attempt has stopped.
+    /// Hands a strand to the attempt's runner, or drops it if the attempt has stopped.
     pub fn add_strand(&self, strand: Work) {
         if self.is_standalone() {
             return self.shared.host.spawn(strand);

@@ -20,7 +20,8 @@ impl Alarm {
         Self { timer: Box::pin(tokio::time::sleep(LONGEST_SLEEP)), armed: Time::NEVER }
     }
 
-    /// Rings by `deadline`, and maybe before: setting a timer costs more than a needless wake-up.
+    /// Is ready by `deadline`, and maybe earlier: setting a timer costs more than a needless
+    /// wake-up.
     pub fn poll(&mut self, deadline: Time, shared: &Shared, cx: &mut Context<'_>) -> Poll<()> {
         if deadline < self.armed || self.timer.is_elapsed() {
             let wait = deadline.since(shared.now()).min(LONGEST_SLEEP);

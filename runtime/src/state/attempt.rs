@@ -20,7 +20,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
 thread_local! {
-    /// The attempt that is being polled, if it runs another attempt's fork.
+    /// The attempt that this thread is polling, if that runs a fork of another attempt.
     static SLOT_HOLDER: RefCell<Option<Arc<Attempt>>> = const { RefCell::new(None) };
 }
 
@@ -29,29 +29,29 @@ pub(crate) struct Attempt {
     pub run: RunId,
     pub assignment: Assignment,
     pub fork_table: Mutex<ForkTable>,
-    /// Number the forks, and the generators, of a task that is no fork.
+    /// Counters that number the forks and the random generators of a tree's root.
     pub forks: AtomicU64,
     pub generators: AtomicU64,
     child_names: Mutex<Option<Box<ChildNames>>>,
     pub joins: AtomicU32,
-    /// Nobody keeps its checkpoints or reads its progress.
+    /// The attempt has no owner, so nobody keeps its checkpoints or reads its progress.
     standalone: bool,
     stopped: AtomicBool,
     pub control: Mutex<Control>,
-    /// It was stopped, or a checkpoint was confirmed.
+    /// Notified when the attempt is stopped, and when a checkpoint is confirmed.
     changed: Notify,
 }
 
 #[derive(Default)]
 pub(crate) struct Control {
-    /// The runner's, while it is not polling the body.
+    /// The runner's waker, while the runner is not polling the body.
     pub waker: Option<Waker>,
-    /// Handles of its children that are being awaited.
+    /// How many handles of the attempt's children are being awaited.
     pub waits: usize,
     /// Calls of `blocking` that have not returned.
     pub blocking: usize,
     pub parked: bool,
-    /// It has let its thread go, and waits for nothing.
+    /// The body returned `Pending` only to share its thread, so the attempt must not park.
     pub yielded: bool,
     /// Strands that the runner has not seen yet.
     pub new_strands: Vec<Work>,
@@ -60,10 +60,12 @@ pub(crate) struct Control {
     /// A checkpoint is on its way to the owner.
     saving: bool,
     saved: u64,
-    /// How many chunks it has asked for, and who waits for those that have not come.
+    /// How many chunks of map output a reduce has asked for, and the waiter for each that has not
+    /// come.
     fetched: u64,
     fetches: BTreeMap<u64, oneshot::Sender<Option<Payload>>>,
-    /// What an aggregator has yet to take, which its credit bounds, and who waits for that.
+    /// The input that an aggregator has yet to take, and the waker of its body. The credit that the
+    /// aggregator gives its producers bounds the queue.
     feeds: VecDeque<Feed>,
     feed_waker: Option<Waker>,
     tokens: Tokens,
@@ -122,13 +124,14 @@ impl Attempt {
         with(self.child_names.lock().get_or_insert_default())
     }
 
-    /// What both this node and the owner take.
+    /// The limits on encoded values that both this node and the task's owner accept.
     pub fn limits(&self) -> Limits {
         let own = self.shared.limits;
         Limits { bytes: own.bytes.min(self.assignment.max_payload), depth: own.depth }
     }
 
-    /// Changes what decides whether the runner keeps its slot, and has it look again.
+    /// Changes the counts that decide whether the attempt parks, and wakes the runner to decide
+    /// again.
     fn update(&self, change: impl FnOnce(&mut Control)) {
         let mut control = self.control.lock();
         change(&mut control);
@@ -198,13 +201,14 @@ impl Attempt {
         self.standalone
     }
 
-    /// The attempt whose slot the caller is in. A local fork takes its parent's context with it to
-    /// whichever slot runs it.
+    /// The attempt whose slot the caller runs in. That may not be `self`, because a local fork
+    /// takes its parent's context to whichever slot runs it.
     pub fn slot_holder(self: &Arc<Self>) -> Arc<Self> {
         SLOT_HOLDER.with_borrow(|guest| guest.as_ref().unwrap_or(self).clone())
     }
 
-    /// `poll` must not panic.
+    /// Calls `poll` with `self` as this thread's [`slot_holder`](Self::slot_holder). `poll` must
+    /// not panic.
     pub fn as_slot_holder<T>(self: &Arc<Self>, poll: impl FnOnce() -> T) -> T {
         let outer = SLOT_HOLDER.replace(Some(self.clone()));
         let result = poll();
@@ -276,7 +280,7 @@ impl Attempt {
         control.feeds.is_empty()
     }
 
-    /// Only the latest is kept, so that a tight loop cannot flood the driver.
+    /// Keeps only the latest progress, so that a tight loop cannot flood the driver.
     pub fn set_progress(&self, progress: Progress) {
         if self.control.lock().progress.replace(progress).is_none() && !self.standalone {
             self.shared.report(self.run, Report::Progress(progress));

@@ -1,4 +1,7 @@
 //! One attempt's forks: those that wait on its deque, and those that have been taken from it.
+//!
+//! A fork's *join* is the future that awaits it. A *strand* is a fork that the attempt's runner polls
+//! beside the body.
 
 use super::attempt::Attempt;
 use super::shared::Command;
@@ -19,18 +22,19 @@ use tasklane_core::internals::{
 /// The outcome of a fork that ran as a task.
 pub(crate) type EncodedOutcome = Result<Payload, Box<Failed>>;
 
-/// A fork as its deque and the driver have it.
+/// A fork with its type erased, as the deque and the driver hold it.
 pub(crate) trait Child: Any + Send {
     fn place(&self) -> Place;
 
     fn place_mut(&mut self) -> &mut Place;
 
-    /// Its type, if it can leave the node.
+    /// The fork's task type, or `None` for a local fork, which cannot leave the node.
     fn kind(&self) -> Option<&'static Kind>;
 
     fn encode(&self, limits: Limits) -> Result<Payload, Fault>;
 
-    /// Runs it away from its join, to which the box goes.
+    /// Runs the fork somewhere other than in its join. The boxed result is for the join to
+    /// downcast.
     fn run(
         self: Box<Self>,
         attempt: Arc<Attempt>,
@@ -38,25 +42,28 @@ pub(crate) trait Child: Any + Send {
     ) -> BoxFuture<'static, Box<dyn Any + Send>>;
 }
 
-/// How a fork ended that ran away from its join.
+/// The outcome of a fork that ran somewhere other than in its join.
 pub(crate) enum Settled {
     Here(Box<dyn Any + Send>),
     Encoded(EncodedOutcome),
 }
 
+/// A fork that has left the deque to run somewhere other than in its join.
 #[derive(Default)]
 pub(crate) struct Taken {
-    /// It is kept while it is on another node, since it may come home.
+    /// The fork itself. It is kept while another node runs it, as it may have to run here after
+    /// all.
     pub child: Option<Box<dyn Child>>,
     pub key: Option<Keys>,
-    /// How to stop it: as a task, or as a strand of this attempt.
+    /// What to stop if the fork is abandoned: the task or the strand that runs it.
     pub task: Option<TaskKey>,
     strand: Option<AbortHandle>,
     pub settled: Option<Settled>,
     pub waker: Option<Waker>,
 }
 
-/// Children are users' values, which may hold forks. So none is dropped under the lock.
+/// An attempt's forks. A fork is a user's value, whose destructor may drop further forks and so
+/// lock this table. So no fork is dropped under the lock.
 #[derive(Default)]
 pub(crate) struct ForkTable {
     pub deque: ForkDeque<Box<dyn Child>>,
@@ -89,7 +96,7 @@ impl Attempt {
         }
     }
 
-    /// The first word counts.
+    /// Stores a fork's outcome and wakes its join. Any later outcome is ignored.
     pub fn settle(&self, serial: u64, settled: Settled) {
         let mut fork_table = self.fork_table.lock();
         let Some(taken) = fork_table.taken.get_mut(&serial).filter(|it| it.settled.is_none())
@@ -111,7 +118,8 @@ impl Attempt {
         self.fork_table.lock().reruns.of(place, self.own_reruns()).to_vec()
     }
 
-    /// A fork was lost with its thief, so its next run needs a higher fencing token.
+    /// Notes that the node which stole a fork was lost, so the fork's next run needs a higher
+    /// fencing token.
     pub fn note_lost(&self, serial: u64) {
         let ForkTable { taken, reruns, .. } = &mut *self.fork_table.lock();
         if let Some(child) = taken.get_mut(&serial).and_then(|taken| taken.child.as_mut()) {
@@ -119,7 +127,7 @@ impl Attempt {
         }
     }
 
-    /// Puts a fork that has come home back on the deque.
+    /// Puts a fork back on the deque, after its thief returned it or was lost.
     pub fn take_back(&self, serial: u64) {
         let mut fork_table = self.fork_table.lock();
         let Some(child) = fork_table.taken.get_mut(&serial).and_then(|it| it.child.take()) else {
@@ -134,7 +142,7 @@ impl Attempt {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    /// Nobody will join this fork.
+    /// Forgets a fork that nobody will join, and stops it if it is running.
     pub fn abandon_fork(&self, serial: u64) {
         let mut fork_table = self.fork_table.lock();
         let (waiting, taken) = (fork_table.deque.take(serial), fork_table.taken.remove(&serial));

@@ -1,4 +1,6 @@
-//! Where all of a node's writers to one aggregator put their records, for the driver to take.
+//! The buffer in which all of a node's writers to one aggregator put their records, for the driver
+//! to take. It holds a bounded *weight*: an estimate of the memory that the records will take at
+//! the aggregator.
 
 use super::shared::{Command, Shared};
 use parking_lot::Mutex;
@@ -17,7 +19,7 @@ pub(crate) struct Ending {
     pub cause: Cause,
     /// The sink's encoded error.
     pub error: Payload,
-    /// The records from this one on never left the node.
+    /// How many records may have left the node. Those with this number or a higher one never did.
     pub sent: u64,
 }
 
@@ -27,22 +29,23 @@ struct State {
     open: bool,
     closing: bool,
     ending: Option<Ending>,
-    /// The chunks that the driver has not taken: the full ones, and the last.
+    /// The full chunks that the driver has not taken. The next three fields are the chunk being
+    /// filled.
     full: Vec<Chunk>,
     bytes: Vec<u8>,
     count: u32,
     chunk_weight: usize,
     flush_requested: bool,
-    /// The driver has been told to look.
+    /// A command that tells the driver to drain this buffer is on its way.
     notified: bool,
-    /// Counts of records: taken, and acknowledged.
+    /// How many records writers have put in, and how many of those are acknowledged.
     taken: u64,
     acked: u64,
-    /// The weight of those that are not let go.
+    /// The weight of the records that the core has not freed yet.
     weight: usize,
-    /// Who waits for each record.
+    /// For each count of acknowledged records, the `Ack` that waits for it.
     waiters: BTreeMap<u64, Waker>,
-    /// The weights of the records that wait for room, by their turns.
+    /// The weights of the records that wait for room, by their order of arrival.
     queue: BTreeMap<u64, usize>,
     turns: u64,
 }
@@ -61,10 +64,10 @@ impl State {
 
 pub(crate) struct ProducerBuffer {
     pub aggregator: TaskId,
-    /// The most weight that it keeps, apart from a single heavier record.
+    /// The most weight that the buffer holds, unless a single record is heavier.
     window: usize,
     state: Mutex<State>,
-    /// It has opened, made room, had records acknowledged, or ended.
+    /// Notified when the buffer opens, gains room, has records acknowledged, or ends.
     changed: Notify,
 }
 
@@ -98,7 +101,7 @@ impl ProducerBuffer {
         }
     }
 
-    /// Takes a record when it is open and has room.
+    /// Waits until the buffer is open and has room, then does as [`put`](Self::put).
     pub async fn put_later(
         self: &Arc<Self>,
         record: &[u8],
@@ -124,8 +127,8 @@ impl ProducerBuffer {
         self.until(|| self.put(record, weight, Some(queued.1), shared)).await
     }
 
-    /// Takes a record if it is open and has room, and returns its number. Room is kept for the
-    /// record that has waited longest, or small ones would starve a large one.
+    /// Takes a record if the buffer is open and has room, and returns the record's number. Room is
+    /// reserved for the record that has waited longest, or small ones would starve a large one.
     #[inline]
     pub fn put(
         self: &Arc<Self>,
@@ -158,7 +161,8 @@ impl ProducerBuffer {
         Poll::Ready(Ok(number))
     }
 
-    /// Has what it holds written without delay. Returns how many records it has taken.
+    /// Asks for the buffered records to be written without delay. Returns how many records the
+    /// buffer has taken so far.
     pub fn request_flush(self: &Arc<Self>, shared: &Shared) -> u64 {
         let mut state = self.state.lock();
         state.flush_requested = true;
@@ -167,11 +171,13 @@ impl ProducerBuffer {
         taken
     }
 
-    /// Whether the records below `count` are acknowledged. If that is still open, `waker` is woken.
+    /// Whether the records below `count` are acknowledged. While that is undecided, `waker` is
+    /// registered.
     pub fn poll_acked(&self, count: u64, waker: Option<&Waker>) -> Poll<Result<(), Ending>> {
         let mut state = self.state.lock();
         match &state.ending {
-            // An earlier producer buffer of this node may have lost records, if this one never opens.
+            // A buffer that never opened reports no success, even for zero records: an earlier
+            // buffer of this node may have lost some.
             _ if state.open && state.acked >= count => Poll::Ready(Ok(())),
             Some(ending) => Poll::Ready(Err(ending.clone())),
             None => {
@@ -191,7 +197,7 @@ impl ProducerBuffer {
         self.state.lock().waiters.remove(&count);
     }
 
-    /// For the driver: all that the core has yet to be given.
+    /// Takes all that the driver has yet to give to the core.
     pub fn take(&self) -> Vec<StreamInput> {
         let mut state = self.state.lock();
         state.seal_chunk();
@@ -203,7 +209,7 @@ impl ProducerBuffer {
         attach.into_iter().chain(records).chain(flush).filter(|_| is_live).collect()
     }
 
-    /// For the driver.
+    /// Applies what the core says about the stream to the aggregator.
     pub fn apply(&self, news: StreamNews) {
         let mut state = self.state.lock();
         let mut woken = BTreeMap::new();
@@ -231,7 +237,7 @@ impl ProducerBuffer {
         self.changed.notify_waiters();
     }
 
-    /// For the driver: the node has stopped.
+    /// Fails every record that is not acknowledged, because the node has stopped.
     pub fn abandon(&self) {
         self.end(Ending { cause: Cause::Leaving, error: Payload::EMPTY, sent: u64::MAX });
     }

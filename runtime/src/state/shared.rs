@@ -30,19 +30,19 @@ pub(crate) enum Command {
         mailbox: Arc<Mailbox>,
         template: Submission,
         tasks: Vec<Encoded>,
-        /// That of the submitter.
+        /// The submitter's span.
         span: tracing::Span,
     },
-    /// Every unresolved task of this mailbox.
+    /// Cancel every unresolved task of this mailbox.
     Cancel(Arc<Mailbox>),
     /// What the core asked to have read from a spilled output.
     Read(ReadId, Option<Payload>),
-    /// A fork that is to leave its deque at once.
+    /// *Promote* the fork with this serial at once: make it a task that the core places.
     Promote(Arc<Attempt>, u64),
     CancelFork(TaskKey),
-    /// It is new, or has something for the core.
+    /// This buffer is new, or has records or a request for the core.
     ProducerBuffer(Arc<ProducerBuffer>),
-    /// The aggregator of this mailbox.
+    /// Close the aggregator of this mailbox.
     Close(Arc<Mailbox>),
     Leave(Duration),
     HeedDrain,
@@ -50,7 +50,8 @@ pub(crate) enum Command {
     Stop,
 }
 
-/// Bounded by the quota, since each task brings at most one submit and one cancel.
+/// What other threads pass to the driver, and the counters that it publishes. The quota bounds
+/// `commands`, since each task brings at most one submit and one cancel.
 pub(crate) struct Inbox {
     pub commands: Vec<Command>,
     pub quota: Quota,
@@ -69,7 +70,8 @@ pub(crate) struct Shared {
     pub bug: Option<Bug>,
     pub limits: Limits,
     pub settings: Settings,
-    /// For the serial of each task that is a fork: its parent, and its serial there.
+    /// The forks that run as tasks. A task's serial maps to the parent attempt, and to the fork's
+    /// serial in that attempt.
     pub promoted: Mutex<BTreeMap<u64, (Arc<Attempt>, u64)>>,
     pub spill_store: Arc<SpillStore>,
     pub outputs: Outputs,

@@ -1,8 +1,7 @@
-//! The slots: a ready list that the core fills, and the runners that pull from it.
+//! The state of a node's slots: the ready list that the core fills, the attempts that runners have
+//! pulled from it, and their reports to the driver.
 //!
-//! A runner is a spawned future that holds one slot and runs attempts until none is ready. There
-//! are never more slot holders than slots. All of it sits under one lock, so that taking an entry
-//! back and pulling it cannot both succeed.
+//! All of it sits under one lock, so that taking an entry back and pulling it cannot both succeed.
 
 use super::attempt::Attempt;
 use super::shared::Shared;
@@ -11,18 +10,18 @@ use std::sync::Arc;
 use tasklane_core::Time;
 use tasklane_core::internals::{ReadyList, Report, RunId, TICK, Table};
 
-/// The most reports that wait for the driver's tick.
+/// With this many reports waiting, the driver is woken even if its next turn is near.
 const MAX_DEFERRED_REPORTS: usize = 256;
 
 /// Whether a pulled attempt has a slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Permit {
     Held,
-    /// It waits for its children.
+    /// The attempt is *parked*: it has given up its slot while it waits for its children.
     Released,
-    /// It is on the ready list to go on.
+    /// The attempt is parked, and is on the ready list to get a slot again.
     Requested,
-    /// It is an aggregator, and never has one.
+    /// The attempt is an aggregator, which never has a slot.
     Slotless,
 }
 
@@ -31,9 +30,9 @@ pub(crate) struct Slots {
     pub ready: ReadyList,
     pub pulled: Table<(Arc<Attempt>, Permit)>,
     reports: Vec<(RunId, Report)>,
-    /// The driver has been woken for them.
+    /// The driver has been woken to take `reports`.
     driver_woken: bool,
-    /// When it will come for them unasked, if it has said.
+    /// The latest time of the driver's next turn, unless a turn is under way.
     driver_due: Option<Time>,
     pub pulled_at: Time,
     /// The slots that runners hold.
@@ -83,7 +82,8 @@ impl Shared {
         self.wake_driver(slots);
     }
 
-    /// Slots that have more to do leave the driver asleep, if it is about to look anyway.
+    /// Reports that a body has begun. While more attempts are ready, this does not wake a driver
+    /// that is about to take a turn anyway.
     pub fn report_entry(&self, run: RunId) {
         let mut slots = self.slots.lock();
         slots.report(run, Report::Entered);

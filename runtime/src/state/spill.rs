@@ -59,7 +59,8 @@ impl SpillStore {
         Self { host, budget, slots, in_memory, on_disk, disk }
     }
 
-    /// What one attempt may sort or merge in. The other half of the budget is for spill buffers.
+    /// The memory in which one attempt may sort or merge. The slots share half of the budget for
+    /// that, and spill buffers have the other half.
     pub fn work_space(&self) -> usize {
         (self.budget.memory / 2 / self.slots.max(1)).min(1 << 30)
     }

@@ -7,7 +7,7 @@ use tasklane_core::{Member, NodeId};
 
 #[derive(Clone, Default)]
 pub(crate) struct View {
-    /// With whether each is draining.
+    /// Each member, and whether it is draining.
     pub members: BTreeMap<NodeId, (Member, bool)>,
     /// The node has finished looking for its cluster.
     pub discovered: bool,

@@ -21,7 +21,8 @@ impl DriverWaker {
         self.waker.register(waker);
     }
 
-    /// A hint only: the waker is what never fails.
+    /// Whether `wake` was called since `register`. It is only a hint to end a spin early: the waker
+    /// is what guarantees the next turn.
     pub fn was_woken(&self) -> bool {
         self.woken.load(Ordering::Relaxed)
     }

@@ -21,8 +21,8 @@ static STANDALONE: Kind = Kind { name: "test", version: 0, check_value: |_, _| O
 pub struct Context {
     pub(crate) attempt: Arc<Attempt>,
     place: Place,
-    /// Numbers a fork's own forks and generators. A counter shared with its clones would cost an
-    /// allocation, so each of those counts on from a number far from any other's.
+    /// In a fork, the counter that numbers its own forks and generators. Sharing it with clones of
+    /// this context would cost an allocation, so each clone starts its own far from the others'.
     ordinal: AtomicU64,
 }
 
@@ -49,7 +49,8 @@ impl Context {
         self.next_below(&self.attempt.forks)
     }
 
-    /// `of_root` counts if this is the context of a tree's root.
+    /// The next place below this one. A tree's root counts with `of_root`, and a fork with
+    /// `ordinal`.
     #[inline]
     fn next_below(&self, of_root: &AtomicU64) -> Place {
         let counter = if self.is_root() { of_root } else { &self.ordinal };
@@ -66,7 +67,8 @@ impl Context {
         self.attempt.limits()
     }
 
-    /// Whether it borrows its parent's attempt, whose keys are not its own.
+    /// Whether this is a fork that runs within its parent's attempt. That attempt's keys are not
+    /// the fork's.
     fn is_unpromoted_fork(&self) -> bool {
         self.place != self.attempt.place()
     }
@@ -76,7 +78,8 @@ impl Context {
         self.place.depth() == 0
     }
 
-    /// An aggregator's checkpoint is its ledger, and not its sink's to use.
+    /// Whether users' checkpoints are kept. An aggregator needs its checkpoint for its own ledger,
+    /// so its sink has none.
     fn has_checkpoints(&self) -> bool {
         self.is_root() && !self.attempt.assignment.is_slotless()
     }
@@ -267,7 +270,7 @@ impl Context {
         Origin::Within(Arc::new(Within { attempt, id: self.task_id(), reruns }))
     }
 
-    /// One for users' code that runs on a node, but in no task.
+    /// A context for users' code that runs on a node, but in no task.
     pub(crate) fn outside(shared: Arc<Shared>) -> Self {
         Self::unowned(shared, Extras::default())
     }

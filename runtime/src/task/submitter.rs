@@ -1,4 +1,4 @@
-//! The way of an encoded task, job or aggregator to the driver.
+//! Sends an encoded task, job or aggregator to the driver.
 
 use crate::state::mailbox::{Encoded, Origin, Receiver};
 use std::sync::Arc;
