@@ -19,8 +19,8 @@ use tasklane_core::internals::Place;
 use tasklane_core::{Cause, Keys, Limit, Started};
 use tokio::sync::oneshot;
 
-/// The most joins that are polled within each other. A deeper child runs as a strand of its own, which
-/// the slot polls from the top of its stack.
+/// The most joins that are polled within each other. A deeper child runs as a strand of its own,
+/// which the slot polls from the top of its stack.
 const MAX_NESTED: u32 = 32;
 
 thread_local! {

@@ -1,4 +1,4 @@
-//! A map: what it emits is combined, and sorted into runs on a spill buffer that its worker then holds.
+//! A map: its records are combined, and sorted into runs in a spill buffer that its worker keeps.
 
 use super::{MapReduce, partition};
 use crate::codec::Limits;

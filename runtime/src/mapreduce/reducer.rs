@@ -1,4 +1,4 @@
-//! A reduce: it fetches its partition's runs onto a spill buffer, merges them, and reduces key by key.
+//! A reduce: it fetches its partition's runs into a spill buffer, merges them and reduces each key.
 
 use super::merge::{Cursor, Merge};
 use super::{MapReduce, Partition, decoder, partition};

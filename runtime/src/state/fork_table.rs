@@ -1,7 +1,7 @@
 //! One attempt's forks: those that wait on its deque, and those that have been taken from it.
 //!
-//! A fork's *join* is the future that awaits it. A *strand* is a fork that the attempt's runner polls
-//! beside the body.
+//! A fork's *join* is the future that awaits it. A *strand* is a fork that the attempt's runner
+//! polls beside the body.
 
 use super::attempt::Attempt;
 use super::shared::Command;
