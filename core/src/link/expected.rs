@@ -26,8 +26,8 @@ pub(crate) struct Expected {
 pub(super) enum Answerer {
     Member,
     Stranger,
-    /// It is set up as the former member was, but its name is only its address, and it has not
-    /// shown that its own `peers` lead to no other cluster.
+    /// It is set up as the former member was, but has no name or no `peers` to compare, and it has
+    /// not shown that it belongs to no other cluster.
     Doubtful,
 }
 
@@ -62,9 +62,9 @@ impl Expected {
             former.name() == node.name() && former.introduction().peers == it.peers
         });
         match (is_set_up_alike, it.profile.is_named, it.peers) {
-            (true, true, _) => Answerer::Member,
-            (true, false, Some(_)) if is_alone => Answerer::Member,
-            (true, false, Some(_)) => Answerer::Doubtful,
+            (true, true, Some(_)) => Answerer::Member,
+            (true, true, None) | (true, false, Some(_)) if is_alone => Answerer::Member,
+            (true, true, None) | (true, false, Some(_)) => Answerer::Doubtful,
             // With no name and no peers, nothing tells a restart from a stranger.
             (true, false, None) | (false, ..) => Answerer::Stranger,
         }
@@ -94,6 +94,13 @@ mod tests {
         assert_eq!(judge(node(2, Some("a"), &["y", "x"])), Answerer::Member);
         assert_eq!(judge(node(2, Some("b"), &["x", "y"])), Answerer::Stranger);
         assert_eq!(judge(node(2, Some("a"), &["z"])), Answerer::Stranger);
+    }
+
+    #[test]
+    fn first_nodes_of_two_clusters_may_share_a_name() {
+        let expected = Expected::former(&node(1, Some("seed"), &[]));
+        assert_eq!(expected.judge(&node(2, Some("seed"), &[]), true), Answerer::Member);
+        assert_eq!(expected.judge(&node(2, Some("seed"), &[]), false), Answerer::Doubtful);
     }
 
     #[test]
