@@ -14,6 +14,7 @@ use serde::de::{
 
 use super::CodecError;
 use super::guard::{Fault, Guard, Guarded, Level, VariantsBy, items_fit};
+use super::json;
 use super::names::{Name, Names};
 use super::trace::{Collection, Kind};
 
@@ -106,7 +107,6 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guarded<'_, D> {
     nested! {
         deserialize_seq() Counted;
         deserialize_map() Counted;
-        deserialize_newtype_struct(name: Name);
         deserialize_tuple(len: usize);
         deserialize_tuple_struct(name: Name, len: usize);
     }
@@ -118,6 +118,18 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guarded<'_, D> {
         let value = u8::deserialize(self.inner)?;
         self.level.guard.trace.byte(value, self.level.in_collection);
         visitor.visit_u8(value)
+    }
+
+    #[inline]
+    fn deserialize_newtype_struct<V>(self, name: Name, visitor: V) -> Result<V::Value, D::Error>
+    where
+        V: Visitor<'de>,
+    {
+        if name == json::NAME {
+            self.level.guard.trace.primitive(Kind::Json);
+            return visitor.visit_newtype_struct(self);
+        }
+        self.inner.deserialize_newtype_struct(name, self.level.wrap(visitor))
     }
 
     #[inline]

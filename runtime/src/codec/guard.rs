@@ -91,7 +91,9 @@ pub(super) struct Guard {
     pub(super) is_json: bool,
     /// The encoder cuts any text that has more bytes than this.
     pub(super) longest_text: Option<usize>,
-    /// A hash of the bytes so far, if the encoder writes to [`Digesting`](super::ser::Digesting).
+    /// The encoder writes to [`Digesting`](super::ser::Digesting).
+    pub(super) is_digesting: bool,
+    /// If so, a hash of the bytes so far.
     pub(super) digest: Cell<u64>,
 }
 
@@ -105,7 +107,8 @@ impl Guard {
     #[inline]
     pub(super) fn wrap<T>(&self, inner: T, depth: usize) -> Guarded<'_, T> {
         let left = depth.try_into().unwrap_or(u32::MAX);
-        Level { guard: self, left, in_collection: false, in_some: false }.wrap(inner)
+        Level { guard: self, left, in_collection: false, in_some: false, is_json_text: false }
+            .wrap(inner)
     }
 
     #[inline]
@@ -141,6 +144,8 @@ pub(super) struct Level<'a> {
     pub(super) in_collection: bool,
     /// This value is all that a `Some` holds.
     pub(super) in_some: bool,
+    /// This value is the text of a [`Json`](super::Json).
+    pub(super) is_json_text: bool,
 }
 
 impl<'a> Level<'a> {

@@ -10,7 +10,9 @@ use serde_json::ser::Formatter;
 
 use super::guard::Guard;
 
-/// The name under which JSON text is written if it has a `Some` as `null`.
+/// The name under which JSON text is written and read, so that it is no string to the codec.
+pub(super) const NAME: &str = "$tasklane::Json";
+/// The name under which it is written if it has a `Some` as `null`.
 pub(super) const WITH_SOME_AS_NULL: &str = "$tasklane::Json::WithSomeAsNull";
 
 /// The most nested arrays and objects that serde_json will read back.
@@ -33,7 +35,8 @@ pub(super) const MAX_DEPTH: usize = 127;
 ///
 /// # Limits
 ///
-/// JSON's own rules apply inside. Map keys must be strings, numbers or the like. NaN and the
+/// JSON's own rules apply inside, in place of the check of shapes: fields are matched by name, and
+/// one that the reader lacks is dropped unless it has `deny_unknown_fields`. Map keys must be strings, numbers or the like. NaN and the
 /// infinities are refused, as is a `Some(None)` that would come back as `None`. Arrays and objects
 /// may nest 127 deep; a type that recurses through neither, such as `struct A(Option<Box<A>>)`,
 /// has no limit on its use of the stack and must not be wrapped.
@@ -88,11 +91,8 @@ impl<T: Serialize> Serialize for Json<T> {
         let written = guard.wrap(&self.0, usize::MAX).serialize(&mut json);
         guard.check(usize::MAX).map_err(|error| ser::Error::custom(within_json(&error)))?;
         written.map_err(|error| ser::Error::custom(within_json(&error)))?;
-        if guard.trace.has_some_as_null.get() {
-            serializer.serialize_newtype_struct(WITH_SOME_AS_NULL, &bytes::Bytes::from(text))
-        } else {
-            serializer.serialize_bytes(&text)
-        }
+        let name = if guard.trace.has_some_as_null.get() { WITH_SOME_AS_NULL } else { NAME };
+        serializer.serialize_newtype_struct(name, &bytes::Bytes::from(text))
     }
 }
 
@@ -101,9 +101,14 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Json<T> {
         if deserializer.is_human_readable() {
             T::deserialize(deserializer).map(Self)
         } else {
-            deserializer.deserialize_bytes(Text(PhantomData)).map(Self)
+            deserializer.deserialize_newtype_struct(NAME, Text(PhantomData)).map(Self)
         }
     }
+}
+
+/// A hash of JSON text in which the order of an object's entries does not count.
+pub(super) fn digest(text: &[u8]) -> Option<u64> {
+    super::digest(&serde_json::from_slice::<serde_json::Value>(text).ok()?, usize::MAX).ok()
 }
 
 fn within_json(error: &dyn fmt::Display) -> String {
@@ -113,11 +118,15 @@ fn within_json(error: &dyn fmt::Display) -> String {
 /// Parses JSON text where it lies in the input.
 struct Text<T>(PhantomData<T>);
 
-impl<T: DeserializeOwned> Visitor<'_> for Text<T> {
+impl<'de, T: DeserializeOwned> Visitor<'de> for Text<T> {
     type Value = T;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("JSON text")
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, text: D) -> Result<T, D::Error> {
+        text.deserialize_bytes(self)
     }
 
     fn visit_bytes<E: de::Error>(self, text: &[u8]) -> Result<T, E> {

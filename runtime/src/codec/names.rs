@@ -54,9 +54,9 @@ fn same_name(a: &str, b: &str) -> bool {
 }
 
 /// Whether the reader has the written fields in their order. Any others are taken for aliases.
-fn has_fields(read: &[Name], written: &[String]) -> bool {
+fn has_fields(read: &[Name], written: &[impl AsRef<str>]) -> bool {
     let mut read = read.iter();
-    written.iter().all(|name| read.any(|it| same_name(it, name)))
+    written.iter().all(|name| read.any(|it| same_name(it, name.as_ref())))
 }
 
 impl NameTable {
@@ -87,6 +87,21 @@ impl NameTable {
 
     fn structs(&self) -> impl Iterator<Item = (u32, &[Name])> {
         self.structs.iter().map(|(names, sum)| (*sum, &names[..names.len() - 1]))
+    }
+
+    /// The fields that this table, a writer's, has for a struct whose reader lists these.
+    #[cold]
+    pub fn fields_among(&self, type_name: Name, listed: Names) -> Option<&[Name]> {
+        let of_type = self.structs.keys().filter_map(|names| names.strip_suffix(&[type_name]));
+        of_type.filter(|fields| has_fields(listed, fields)).max_by_key(|fields| fields.len())
+    }
+
+    /// The name that this table, a writer's, has for a variant whose reader lists these.
+    #[cold]
+    pub fn variant_among(&self, type_name: Name, index: u32, listed: Names) -> Option<Name> {
+        let found =
+            self.variants.keys().filter(|it| (it.type_name, it.index) == (type_name, index));
+        found.map(|it| it.name).find(|name| has_fields(listed, &[name]))
     }
 
     /// This table as a writer's.

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::CodecError;
 use super::guard::{Fault, Guard, Guarded, Level, items_fit};
-use super::json::WITH_SOME_AS_NULL;
+use super::json;
 use super::names::Name;
 use super::trace::{Collection, Kind, mix};
 
@@ -32,7 +32,7 @@ pub(super) fn encode<T: Serialize + ?Sized>(
 
 /// A hash of the encoding of `value`, in which the order of a map's entries does not count.
 pub(super) fn digest<T: Serialize + ?Sized>(value: &T, depth: usize) -> Result<u64, CodecError> {
-    let guard = Guard::default();
+    let guard = Guard { is_digesting: true, ..Guard::default() };
     write(value, depth, &guard, Digesting(&guard))?;
     Ok(guard.digest.get())
 }
@@ -177,13 +177,22 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
         serialize_f32(f32) F32, is_finite;
         serialize_f64(f64) F64, is_finite;
         serialize_char(char) Char;
-        serialize_bytes(&[u8]) Collection;
     }
 
     #[inline]
     fn serialize_u8(self, value: u8) -> Result<S::Ok, S::Error> {
         self.level.guard.trace.byte(value, self.level.in_collection);
         self.inner.serialize_u8(value)
+    }
+
+    #[inline]
+    fn serialize_bytes(self, value: &[u8]) -> Result<S::Ok, S::Error> {
+        self.level.guard.trace.primitive(Kind::Collection);
+        let is_hashed = self.level.is_json_text && self.level.guard.is_digesting;
+        match is_hashed.then(|| json::digest(value)).flatten() {
+            Some(digest) => self.inner.serialize_u64(digest),
+            None => self.inner.serialize_bytes(value),
+        }
     }
 
     #[inline]
@@ -229,9 +238,13 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
     where
         T: Serialize + ?Sized,
     {
-        if name == WITH_SOME_AS_NULL {
-            self.level.guard.trace.has_some_as_null.set(true);
-            return value.serialize(self);
+        if name == json::NAME || name == json::WITH_SOME_AS_NULL {
+            let trace = &self.level.guard.trace;
+            trace.has_some_as_null.set(trace.has_some_as_null.get() || name != json::NAME);
+            trace.primitive(Kind::Json);
+            let mut level = self.level;
+            level.is_json_text = true;
+            return value.serialize(level.wrap(self.inner));
         }
         let mut level = self.level.descend(S::Error::custom)?;
         level.in_some = self.level.in_some;

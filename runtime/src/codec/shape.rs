@@ -122,8 +122,16 @@ where
     let guard = Guard { trace: Trace::with_table(), ..Guard::default() };
     let mut again = Vec::new();
     let is_rewritten = ser::encode(&value, usize::MAX, depth, &guard, &mut again).is_ok();
-    if !is_rewritten || guard.trace.checksum() != checksum {
+    if !is_rewritten {
         return Err(checksums_differ(read_checksum, checksum));
+    }
+    if guard.trace.checksum() != checksum {
+        // Tidying may have changed the value's shape, and aliases the reader's trace.
+        let trace = Trace::without_aliases(guard.trace.into_table());
+        let guard = Guard { trace, variants_by: VariantsBy::Index, ..Guard::for_input(bytes) };
+        let is_same =
+            de::decode::<T>(bytes, depth, &guard).is_ok() && guard.trace.checksum() == checksum;
+        return is_same.then_some(value).ok_or_else(|| checksums_differ(read_checksum, checksum));
     }
     // The shape is the writer's. But if the bytes are not, the reader has either tidied the value
     // or put it in fields that are never written.

@@ -168,7 +168,15 @@ fn a_reader_may_tidy_what_it_reads() {
     }
     assert_read(Plain { name: Some(" ".into()) }, Plain { name: None });
     assert_read(Aliased { name: Some(" a ".into()) }, Aliased { name: Some("a".into()) });
+    assert_read(Aliased { name: Some(" ".into()) }, Aliased { name: None });
     assert_read(vec![1u32, 1], HashSet::from([1u32]));
+    types! {
+        enum Kind { #[serde(alias = "Old")] First, Second }
+        struct Renamed { #[serde(alias = "z", deserialize_with = "trimmed")] title: Option<String> }
+    }
+    let named = |name: Option<&str>| (Kind::Second, Plain { name: name.map(Into::into) });
+    assert_read(named(Some(" ")), named(None));
+    assert_refused::<(Kind, Renamed)>(named(Some(" ")));
 }
 
 #[test]
@@ -272,6 +280,12 @@ fn json_refuses_what_would_not_come_back() {
 }
 
 #[test]
+fn json_text_is_no_string() {
+    assert_refused::<String>(Json("bob"));
+    assert_refused::<Json<Value>>("123");
+}
+
+#[test]
 fn json_takes_a_null_that_does_come_back_as_some() {
     fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Option<u8>>, D::Error> {
         Option::deserialize(from).map(Some)
@@ -297,4 +311,6 @@ fn a_digest_heeds_every_value_and_the_order_of_all_but_a_maps_entries() {
     assert_ne!(of((1, map(&many))), of((2, map(&many))));
     assert_ne!(of(map(&[(1, 2), (3, 4)])), of(map(&[(1, 4), (3, 2)])));
     assert_ne!(of(vec![1, 2]), of(vec![2, 1]));
+    assert_eq!(of(Json(map(&many))), of(Json(map(&many))));
+    assert_ne!(of(Json(map(&[(1, 2), (3, 4)]))), of(Json(map(&[(1, 4), (3, 2)]))));
 }

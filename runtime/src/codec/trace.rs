@@ -27,6 +27,8 @@ pub(super) enum Kind {
     Option,
     Collection,
     Variant,
+    /// Comes before the text of a [`Json`](super::Json).
+    Json,
 }
 
 /// bincode writes smaller integers as one byte, just as it writes a `u8`.
@@ -74,12 +76,19 @@ pub(super) struct Trace {
     pub has_some_as_null: Cell<bool>,
     /// The names themselves, if they are wanted.
     table: Option<RefCell<NameTable>>,
+    /// The names that the reader's own type writes, which stand in for its lists with aliases.
+    own: Option<NameTable>,
 }
 
 impl Trace {
     /// A trace that keeps the names as well as their sum.
     pub fn with_table() -> Self {
         Self { table: Some(RefCell::default()), ..Self::default() }
+    }
+
+    /// A reader's trace that leaves out aliases, as far as `own` shows which names are none.
+    pub fn without_aliases(own: NameTable) -> Self {
+        Self { own: Some(own), ..Self::default() }
     }
 
     #[inline]
@@ -139,6 +148,10 @@ impl Trace {
     /// A reader asks for a struct. It gives all the names at once, aliases among them.
     #[inline]
     pub fn read_struct(&self, type_name: Name, fields: Names) {
+        if let Some(own) = self.own.as_ref().and_then(|own| own.fields_among(type_name, fields)) {
+            let start = self.position();
+            return (0..).zip(own).for_each(|(index, name)| self.write_field(start, index, name));
+        }
         for (index, name) in fields.iter().enumerate() {
             self.write_field(self.position(), index, name);
         }
@@ -148,6 +161,8 @@ impl Trace {
     /// `listed` has all the variants that a reader knows. A writer has no such list.
     #[inline]
     pub fn variant(&self, type_name: Name, index: u32, name: Name, listed: Names) {
+        let own = self.own.as_ref().and_then(|own| own.variant_among(type_name, index, listed));
+        let name = own.unwrap_or(name);
         add(&self.names, mix(self.position() ^ hash_name(name, !u64::from(index))));
         if let Some(table) = &self.table {
             table.borrow_mut().add_variant(self.position(), type_name, (index, name), listed);
