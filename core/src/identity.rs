@@ -123,7 +123,12 @@ impl ChildNames {
         }
     }
 
-    /// The parent is done with this child.
+    /// Whether more than one child has had this digest.
+    pub fn has_equals(&self, digest: u64) -> bool {
+        self.given.get(&digest).is_some_and(|given| *given > 1)
+    }
+
+    /// The parent is done with this child, so an equal one after its next checkpoint is new work.
     pub fn finish(&mut self, branch: u64) {
         self.finished.push(branch);
     }

@@ -6,6 +6,7 @@ use crate::codec;
 use parking_lot::Mutex;
 use serde::Serialize;
 use slab::Slab;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -93,6 +94,13 @@ impl Origin {
     }
 }
 
+/// A task that an attempt has submitted.
+struct Child {
+    digest: u64,
+    branch: u64,
+    is_read: bool,
+}
+
 /// The reading end of a mailbox. Dropping it cancels what is unresolved.
 pub(crate) struct Receiver {
     pub origin: Origin,
@@ -101,8 +109,8 @@ pub(crate) struct Receiver {
     buffer: VecDeque<Delivery>,
     /// The attempt in `origin` waits for us.
     awaited: Option<Wait>,
-    /// The branches of the children that have not been read, by index.
-    unread: BTreeMap<usize, u64>,
+    /// The children that a checkpoint would not cover yet, by index.
+    open: BTreeMap<usize, Child>,
     pub detached: bool,
     /// The slots in view at the last submission.
     pub cluster_slots: usize,
@@ -112,8 +120,8 @@ impl Receiver {
     pub fn new(origin: Origin) -> Self {
         let (deliveries, live) = (VecDeque::with_capacity(1), Slab::with_capacity(1));
         let mailbox = Arc::new(Mutex::new(Mail { deliveries, live, ..Mail::default() }));
-        let (buffer, unread) = Default::default();
-        Self { origin, mailbox, buffer, unread, awaited: None, detached: false, cluster_slots: 0 }
+        let (buffer, open) = Default::default();
+        Self { origin, mailbox, buffer, open, awaited: None, detached: false, cluster_slots: 0 }
     }
 
     pub fn shared(&self) -> &Shared {
@@ -137,26 +145,29 @@ impl Receiver {
         let digest =
             xxh3_64_with_seed(parts.as_flattened(), xxh3_64(template.kind.name.as_bytes()));
         let branch = parent.attempt.child_names(|names| names.next(digest))?;
-        self.unread.insert(index, branch);
+        self.open.insert(index, Child { digest, branch, is_read: false });
         Some(branch)
     }
 
-    fn finish(&self, branches: impl IntoIterator<Item = u64>) {
-        if let Origin::Within(parent) = &self.origin {
-            parent
-                .attempt
-                .child_names(|names| branches.into_iter().for_each(|it| names.finish(it)));
-        }
-    }
-
-    /// A child has finished when the last of its parts has been read.
+    /// A child has finished when its last part has been read, and the children before it have too:
+    /// a parent may checkpoint only how far it has got without a gap, and submit the rest again.
+    /// Equal children are not told apart by their place, so each of those finishes by itself.
     fn note_read(&mut self, delivery: &Delivery) {
         let is_last = delivery.resolution.part.is_none() || {
             let mail = self.mailbox.lock();
             self.buffer.is_empty() && mail.deliveries.is_empty() && mail.unresolved == 0
         };
-        let branch = is_last.then(|| self.unread.remove(&delivery.index)).flatten();
-        self.finish(branch);
+        let (Origin::Within(parent), true) = (&self.origin, is_last) else { return };
+        let Entry::Occupied(mut child) = self.open.entry(delivery.index) else { return };
+        child.get_mut().is_read = true;
+        parent.attempt.child_names(|names| {
+            if names.has_equals(child.get().digest) {
+                names.finish(child.remove().branch);
+            }
+        });
+        while let Some(first) = self.open.first_entry().filter(|it| it.get().is_read) {
+            parent.attempt.child_names(|names| names.finish(first.remove().branch));
+        }
     }
 
     pub fn refuse(&mut self, index: usize, cause: Cause) {
@@ -240,7 +251,7 @@ impl Receiver {
             self.set_awaited(false);
         }
         let delivery = self.buffer.pop_front();
-        if let Some(delivery) = delivery.as_ref().filter(|_| !self.unread.is_empty()) {
+        if let Some(delivery) = delivery.as_ref().filter(|_| !self.open.is_empty()) {
             self.note_read(delivery);
         }
         Poll::Ready(delivery)
@@ -289,7 +300,16 @@ impl Drop for Receiver {
         if !self.detached {
             self.cancel();
         }
-        self.finish(self.unread.values().copied());
+        if let (Origin::Within(parent), false) = (&self.origin, self.open.is_empty()) {
+            parent.attempt.child_names(|names| {
+                // A retry is likely to submit again what was called off.
+                for child in self.open.values() {
+                    if self.detached || names.has_equals(child.digest) {
+                        names.finish(child.branch);
+                    }
+                }
+            });
+        }
         let mut mail = self.mailbox.lock();
         mail.closed = true;
         let unread = std::mem::take(&mut mail.deliveries);

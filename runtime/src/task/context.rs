@@ -102,9 +102,10 @@ impl Context {
     }
 
     /// As [`task_id`](Self::task_id), but shared by all the parts of one `submit_keys`, broadcast or
-    /// job. Together with a key it names that key's work, however the keys are shared out.
+    /// job, and by their forks. Together with a key it names that key's work, however the keys are
+    /// shared out.
     pub fn submission_id(&self) -> TaskId {
-        if self.is_root() { self.attempt.assignment.identity().submission } else { self.task_id() }
+        self.attempt.assignment.identity().submission
     }
 
     /// This attempt's number. It starts at 1, and also rises when an attempt is handed back

@@ -66,6 +66,32 @@ async fn a_parent_that_resumes_goes_on_with_the_ids_that_followed_its_checkpoint
 }
 
 #[tokio::test]
+async fn a_child_that_finished_beyond_a_gap_keeps_its_id_after_a_checkpoint() {
+    let mut cluster = Cluster::new();
+    let node = roomy_node(&mut cluster).await;
+    let _parent = node.executor().failover(RandomNode::times(1)).submit(Held(0));
+    let parent = cluster.next_run().await;
+    let executor = parent.cx.executor();
+    let mut outcomes = executor.map([Held(1), Held(2)]);
+    let finish_the_second = async {
+        let mut runs: [_; 2] = cluster.next_runs().await;
+        runs.sort_by_key(|run| run.tag);
+        let ids = runs.each_ref().map(|run| run.cx.task_id());
+        let [first, second] = runs;
+        second.succeed();
+        (ids, first)
+    };
+    let (read, (ids, _first)) = tokio::join!(outcomes.next().soon(), finish_the_second);
+    assert_eq!(read.unwrap().0, 1);
+    drop(outcomes);
+    parent.cx.checkpoint(&0u32).soon().await.unwrap();
+    parent.fail("again");
+    let parent = cluster.next_run().await;
+    assert_eq!(parent.cx.last_checkpoint(), Ok(Some(0u32)));
+    assert_eq!(children(&mut cluster, &parent.cx, &[1, 2]).await, ids);
+}
+
+#[tokio::test]
 async fn forks_after_a_checkpoint_do_not_take_the_ids_of_those_before_it() {
     let mut cluster = Cluster::new();
     let node = roomy_node(&mut cluster).await;
