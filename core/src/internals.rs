@@ -1,7 +1,7 @@
 //! What a driver or a simulator needs. Any release may change it.
 
-pub use crate::aggregation::{Batcher, Batching, Chore, Decoded, Entry, Feed, Ledger};
-pub use crate::aggregation::{StreamInput, StreamNews};
+pub use crate::aggregation::{BatchAction, Batcher, Batching, Decoded, Entry, Feed, Ledger};
+pub use crate::aggregation::{StreamEvent, StreamInput};
 pub use crate::bug::Bug;
 pub use crate::event::{DownReason, Event, Mark, Shared};
 pub use crate::forks::{ForkDeque, ForkOf, Joined, Place, Promotion, Reruns, Survey};

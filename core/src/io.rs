@@ -1,6 +1,6 @@
 //! What a driver tells the core, and what the core has it do.
 
-use crate::aggregation::{Feed, StreamInput, StreamNews};
+use crate::aggregation::{Feed, StreamEvent, StreamInput};
 use crate::event::Event;
 use crate::forks::{Joined, Survey};
 use crate::identity::Checkpoint;
@@ -140,7 +140,7 @@ pub enum Output {
     /// Give this to an aggregator that runs here.
     Feed(RunId, Box<Feed>),
     /// News of this node's stream to an aggregator.
-    Stream(TaskId, Box<StreamNews>),
+    Stream(TaskId, Box<StreamEvent>),
     /// A task has ended.
     Resolved(TaskKey, Resolution),
     /// Something to log or record.

@@ -2,8 +2,8 @@
 
 use crate::check::Rules;
 use crate::generate::{Dice, Targets};
-use crate::hosted::{self, Backstage, Cast, MIN_TIMEOUT, TICK, Test};
-use crate::stage::Stage;
+use crate::harness::Harness;
+use crate::hosted::{self, MIN_TIMEOUT, NodeState, Scenario, TICK, Test};
 use crate::{Failure, FaultPlan, Faults, History, Run, Violation, panics, shrink};
 use futures_util::FutureExt;
 use std::any::Any;
@@ -303,17 +303,18 @@ impl Sim {
     }
 
     fn once(&self, plan: &FaultPlan, test: &Test) -> Run {
-        let cast =
+        let scenario =
             Users { sim: self, worlds: self.worlds.iter().map(|make| make()).collect(), test };
         let rules = Rules { grain: 2 * TICK, retries: Box::new(|_| None), races_driver: false };
-        let stage = Stage::new(Arc::new(plan.clone()), self.count(), rules, Some(self.time_limit));
-        let Run { mut history, violation } = hosted::run(&cast, stage, None);
+        let harness =
+            Harness::new(Arc::new(plan.clone()), self.count(), rules, Some(self.time_limit));
+        let Run { mut history, violation } = hosted::run(&scenario, harness, None);
         let hasty = history.lives.iter().find(|life| life.failure_timeout < MIN_TIMEOUT);
         assert!(
             hasty.is_none(),
             "a simulated node's `failure_timeout` must be at least {MIN_TIMEOUT:?}"
         );
-        history.worlds = cast.worlds.into_iter().map(|(world, _)| world).collect();
+        history.worlds = scenario.worlds.into_iter().map(|(world, _)| world).collect();
         let violation = violation.or_else(|| {
             self.checks.iter().find_map(|(name, check)| {
                 let message = panics::catch(|| check(&history)).err()?;
@@ -332,8 +333,8 @@ struct Users<'a> {
     test: &'a Test,
 }
 
-impl Cast for Users<'_> {
-    fn describe(&self, node: usize, builder: NodeBuilder, _: &Backstage) -> (NodeBuilder, bool) {
+impl Scenario for Users<'_> {
+    fn describe(&self, node: usize, builder: NodeBuilder, _: &NodeState) -> (NodeBuilder, bool) {
         let builder = self.worlds.iter().fold(builder, |builder, (_, give)| give(builder));
         let mut all = self
             .sim

@@ -13,6 +13,7 @@ mod bare;
 mod check;
 mod failure;
 mod generate;
+mod harness;
 mod history;
 mod hosted;
 mod kit;
@@ -24,7 +25,6 @@ mod processes;
 mod script;
 mod shrink;
 mod simulator;
-mod stage;
 mod timeline;
 
 pub use check::{Promise, Violation};

@@ -66,7 +66,7 @@ pub struct Entry<R> {
 
 /// Something for the body to do. It says when it has, and goes on asking meanwhile.
 #[derive(Debug)]
-pub enum Chore<R> {
+pub enum BatchAction<R> {
     /// Write these, opening the partition's shard if need be. Then call
     /// [`written`](Batcher::written) or [`moved`](Batcher::moved).
     Write(u32, Vec<Entry<R>>),
@@ -286,17 +286,17 @@ impl<R> Batcher<R> {
         next.unwrap_or(Time::NEVER).min(self.next_commit())
     }
 
-    /// The next chore.
-    pub fn next(&mut self, now: Time) -> Option<Chore<R>> {
+    /// The next action.
+    pub fn next(&mut self, now: Time) -> Option<BatchAction<R>> {
         if let Some(marks) = self.committed.take() {
-            return Some(Chore::Report(Report::Committed(marks)));
+            return Some(BatchAction::Report(Report::Committed(marks)));
         } else if self.freed > 0 {
-            return Some(Chore::Report(Report::Freed(std::mem::take(&mut self.freed))));
+            return Some(BatchAction::Report(Report::Freed(std::mem::take(&mut self.freed))));
         } else if self.next_commit() <= now {
             self.uncommitted = false;
             self.commit_not_before = now + COMMIT_PACE * self.ledger.words() as u32;
             self.committing = Some(self.ledger.watermarks());
-            return Some(Chore::Commit);
+            return Some(BatchAction::Commit);
         } else if self.busy >= self.limits.concurrency {
             return None;
         }
@@ -304,7 +304,7 @@ impl<R> Batcher<R> {
         let is_ending = self.goal != Goal::Serve && write.is_none();
         let write = write.filter(|(at, _)| *at <= now).map(|(_, partition)| partition);
         if let Some(partition) = write.filter(|it| self.buffers[it].is_stale) {
-            return Some(Chore::Relocate(partition));
+            return Some(BatchAction::Relocate(partition));
         }
         let needs_room = write.is_some_and(|it| self.buffers[&it].used.is_none())
             && self.open >= self.limits.max_open;
@@ -312,11 +312,11 @@ impl<R> Batcher<R> {
             |(used, _): &&(Time, u32)| needs_room || is_ending || *used + self.limits.idle <= now;
         if let Some(&(_, partition)) = self.unused.first().filter(is_spent) {
             self.change(partition, |buffer| (buffer.busy, buffer.used) = (true, None));
-            return Some(Chore::Close(partition));
+            return Some(BatchAction::Close(partition));
         }
         if let Some(partition) = write {
             let size = self.limits.size;
-            return Some(Chore::Write(
+            return Some(BatchAction::Write(
                 partition,
                 self.change(partition, |buffer| {
                     (buffer.busy, buffer.used) = (true, Some(now));
@@ -325,7 +325,9 @@ impl<R> Batcher<R> {
             ));
         }
         let is_over = is_ending && self.busy == 0 && self.committing.is_none() && !self.uncommitted;
-        is_over.then(|| if self.goal == Goal::Finish { Chore::Finish } else { Chore::HandOver })
+        is_over.then(|| {
+            if self.goal == Goal::Finish { BatchAction::Finish } else { BatchAction::HandOver }
+        })
     }
 
     /// The sink has accepted a batch, and the summary counts it.
@@ -433,14 +435,14 @@ fn a_large_ledger_is_committed_less_often_but_before_the_end() {
     let mut saved = Vec::new();
     loop {
         match batcher.next(now) {
-            Some(Chore::Write(partition, batch)) => batcher.written(now, partition, &batch),
-            Some(Chore::Close(partition)) => batcher.closed(partition),
-            Some(Chore::Commit) => {
+            Some(BatchAction::Write(partition, batch)) => batcher.written(now, partition, &batch),
+            Some(BatchAction::Close(partition)) => batcher.closed(partition),
+            Some(BatchAction::Commit) => {
                 (commits, saved) = (commits + 1, batcher.ledger().watermarks());
                 batcher.committed();
             }
-            Some(Chore::Report(_) | Chore::Relocate(_)) => {}
-            Some(Chore::Finish | Chore::HandOver) => break,
+            Some(BatchAction::Report(_) | BatchAction::Relocate(_)) => {}
+            Some(BatchAction::Finish | BatchAction::HandOver) => break,
             None if now == Time::ZERO => now = batcher.next_deadline(),
             None => panic!("it waits twice"),
         }
@@ -463,8 +465,8 @@ fn a_keys_records_are_written_in_order_when_its_partition_changes() {
         };
         let next_write = |batcher: &mut Batcher<u64>| loop {
             match batcher.next(Time::ZERO)? {
-                Chore::Write(partition, batch) => return Some((partition, batch)),
-                Chore::Relocate(partition) => batcher.relocate(partition, |_| 1),
+                BatchAction::Write(partition, batch) => return Some((partition, batch)),
+                BatchAction::Relocate(partition) => batcher.relocate(partition, |_| 1),
                 _ => {}
             }
         };

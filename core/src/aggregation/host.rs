@@ -8,7 +8,7 @@ use crate::ids::{AttemptId, LinkId, RunId};
 use crate::io::Output;
 use crate::link::Io;
 use crate::payload::Payload;
-use crate::wire::{Chunk, Flow, Note, What};
+use crate::wire::{Chunk, Flow, StreamMessage, What};
 use std::collections::{BTreeMap, VecDeque};
 
 /// The most that one grant is for, apart from a single larger chunk.
@@ -136,7 +136,7 @@ impl Host {
             }
         }
         if is_first {
-            Note::Serving(attempt).tell(owner, io.links);
+            StreamMessage::Serving(attempt).tell(owner, io.links);
         }
     }
 

@@ -11,16 +11,16 @@ mod producer;
 mod routes;
 mod way;
 
-pub use batcher::{Batcher, Batching, Chore, Decoded, Entry};
+pub use batcher::{BatchAction, Batcher, Batching, Decoded, Entry};
 pub use host::Feed;
 pub use ledger::{Ledger, RecordId};
-pub use producer::{StreamInput, StreamNews};
+pub use producer::{StreamEvent, StreamInput};
 
 use crate::ids::LinkId;
 use crate::link::Io;
 use crate::payload::Payload;
 use crate::stats::Stats;
-use crate::wire::Note;
+use crate::wire::StreamMessage;
 
 #[derive(Default)]
 pub(crate) struct Aggregation {
@@ -30,25 +30,32 @@ pub(crate) struct Aggregation {
 
 impl Aggregation {
     /// A note that makes no sense may have been relayed, so it is dropped and nobody is blamed.
-    pub fn on_note(&mut self, link: LinkId, note: Note, payload: Payload, io: &mut Io) {
+    pub fn on_note(&mut self, link: LinkId, note: StreamMessage, payload: Payload, io: &mut Io) {
         let Self { host, producer } = self;
         match note {
             // These are for the owner, whose controller takes them.
-            Note::Attach { .. } | Note::Detach { .. } | Note::Serving(_) | Note::Relay(_) => {}
-            Note::Located { attempt, nonce, stream, host } => {
+            StreamMessage::Attach { .. }
+            | StreamMessage::Detach { .. }
+            | StreamMessage::Serving(_)
+            | StreamMessage::Relay(_) => {}
+            StreamMessage::Located { attempt, nonce, stream, host } => {
                 producer.on_located(link, (attempt, nonce), stream, host, io)
             }
-            Note::Closing { aggregator, nonce } => producer.on_closing(link, aggregator, nonce, io),
-            Note::Ended { aggregator, nonce, end } => {
+            StreamMessage::Closing { aggregator, nonce } => {
+                producer.on_closing(link, aggregator, nonce, io)
+            }
+            StreamMessage::Ended { aggregator, nonce, end } => {
                 producer.on_ended(link, (aggregator, nonce), end, payload, io)
             }
-            Note::Flow { flow, .. } if flow.what.is_answer() => producer.on_flow(flow, io),
-            Note::Flow { flow, relayed } => {
+            StreamMessage::Flow { flow, .. } if flow.what.is_answer() => producer.on_flow(flow, io),
+            StreamMessage::Flow { flow, relayed } => {
                 host.on_flow(way::Way { link, relayed }, flow, payload, io)
             }
-            Note::Roster { attempt, live, next } => host.on_roster(link, attempt, live, next, io),
-            Note::Finish(attempt) => host.pass_on(link, attempt, Feed::Finish, io),
-            Note::HandOver(attempt) => host.pass_on(link, attempt, Feed::HandOver, io),
+            StreamMessage::Roster { attempt, live, next } => {
+                host.on_roster(link, attempt, live, next, io)
+            }
+            StreamMessage::Finish(attempt) => host.pass_on(link, attempt, Feed::Finish, io),
+            StreamMessage::HandOver(attempt) => host.pass_on(link, attempt, Feed::HandOver, io),
         }
     }
 

@@ -11,25 +11,25 @@ use crate::io::Output;
 use crate::link::Io;
 use crate::payload::Payload;
 use crate::time::Time;
-use crate::wire::{Chunk, End, Flow, Note, What};
+use crate::wire::{Chunk, End, Flow, StreamMessage, What};
 use std::collections::{BTreeMap, VecDeque};
 
 /// What a driver has for the stream to one aggregator.
 #[derive(Debug)]
 pub enum StreamInput {
-    /// Open one. It has none, or has heard [`StreamNews::Ended`] of the last.
+    /// Open one. It has none, or has heard [`StreamEvent::Ended`] of the last.
     Attach,
-    /// The next records. None may come before [`StreamNews::Open`].
+    /// The next records. None may come before [`StreamEvent::Open`].
     Records(Chunk),
     /// Someone waits for all the records so far.
     Urge,
-    /// In answer to [`StreamNews::Closing`]: there are no more.
+    /// In answer to [`StreamEvent::Closing`]: there are no more.
     Sealed,
 }
 
 /// What a driver is told of the stream to one aggregator. Records are numbered from 0.
 #[derive(Debug)]
-pub enum StreamNews {
+pub enum StreamEvent {
     /// It takes records.
     Open,
     /// The records below `upto` are acknowledged, and chunks of this weight are let go.
@@ -141,7 +141,7 @@ impl Stream {
         let freed = self.chunks.drain(..done).map(|(_, chunk)| chunk.weight as usize).sum();
         self.sent = self.sent.saturating_sub(done);
         if is_news || done > 0 {
-            io.fx.push(Output::Stream(aggregator, Box::new(StreamNews::Acked { upto, freed })));
+            io.fx.push(Output::Stream(aggregator, Box::new(StreamEvent::Acked { upto, freed })));
         }
     }
 }
@@ -202,7 +202,7 @@ impl Producer {
         for (&aggregator, stream) in self.streams.iter_mut().filter(|(_, it)| it.owner.is_none()) {
             stream.owner = link_to(aggregator.owner, io);
             if let Some(link) = stream.owner {
-                Note::Attach { aggregator, nonce: stream.nonce }.tell(link, io.links);
+                StreamMessage::Attach { aggregator, nonce: stream.nonce }.tell(link, io.links);
             }
         }
         let now = io.fx.now;
@@ -222,7 +222,7 @@ impl Producer {
         io: &mut Io,
     ) {
         for (aggregator, stream) in self.streams.extract_if(.., |id, stream| test(*id, stream)) {
-            let news = StreamNews::Ended {
+            let news = StreamEvent::Ended {
                 end: end.clone(),
                 error: error.clone(),
                 sent: stream.ever_sent,
@@ -237,7 +237,7 @@ impl Producer {
             return;
         };
         if let Some((owner, target)) = it.owner.zip(it.target.as_ref()) {
-            Note::Detach { aggregator, stream: target.stream }.tell(owner, io.links);
+            StreamMessage::Detach { aggregator, stream: target.stream }.tell(owner, io.links);
             self.end_where(|id, _| id == aggregator, End::Closed, Payload::EMPTY, io);
         }
     }
@@ -259,7 +259,7 @@ impl Producer {
         let way = link_to(host, io)
             .map_or(Way { link, relayed: true }, |link| Way { link, relayed: false });
         if it.target.replace(Target { attempt, stream, way }).is_none() {
-            io.fx.push(Output::Stream(attempt.task, Box::new(StreamNews::Open)));
+            io.fx.push(Output::Stream(attempt.task, Box::new(StreamEvent::Open)));
         } else if io.fx.planted(Bug::ResendSkipped) {
             it.wanted = 0;
             it.acknowledge(attempt.task, it.ever_sent, io);
@@ -270,7 +270,7 @@ impl Producer {
 
     pub(super) fn on_closing(&mut self, link: LinkId, aggregator: TaskId, nonce: u64, io: &mut Io) {
         if self.addressed(link, aggregator, nonce).is_some() {
-            io.fx.push(Output::Stream(aggregator, Box::new(StreamNews::Closing)));
+            io.fx.push(Output::Stream(aggregator, Box::new(StreamEvent::Closing)));
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::ids::LinkId;
 use crate::link::Links;
 use crate::payload::Payload;
-use crate::wire::{Flow, Note};
+use crate::wire::{Flow, StreamMessage};
 
 /// The way to the other end of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +15,11 @@ pub(super) struct Way {
 
 impl Way {
     pub fn send(self, flow: Flow, payload: Payload, links: &mut Links) {
-        let note =
-            if self.relayed { Note::Relay(flow) } else { Note::Flow { flow, relayed: false } };
+        let note = if self.relayed {
+            StreamMessage::Relay(flow)
+        } else {
+            StreamMessage::Flow { flow, relayed: false }
+        };
         note.send(self.link, payload, links);
     }
 }

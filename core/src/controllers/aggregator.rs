@@ -9,7 +9,7 @@ use crate::io::Output;
 use crate::outcome::{Cause, Failed};
 use crate::owner::{Command, Demand, Happened, LiveAttempt, Owner, Spec, Target, TaskEvent};
 use crate::payload::Payload;
-use crate::wire::{End, Flow, MAX_RECORD, Note};
+use crate::wire::{End, Flow, MAX_RECORD, StreamMessage};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ impl Listing {
         let Some((at, attempt)) = self.host(cx.owner) else { return };
         let (host, (link, nonce)) =
             (cx.owner.member_at(at).expect("it has the attempt").id(), self.streams[&stream]);
-        Note::Located { attempt, nonce, stream, host }.tell(link, cx.io.links);
+        StreamMessage::Located { attempt, nonce, stream, host }.tell(link, cx.io.links);
     }
 
     /// Asks the aggregator off its node if that drains, and if it has another node to go to or is to
@@ -64,7 +64,7 @@ impl Listing {
         if will_return || cx.owner.has_open_candidate(self.key, cx.io.fx) {
             self.handing_over = Some(attempt);
             cx.command(Command::ExpectStop(self.key));
-            Note::HandOver(attempt).tell(link, cx.io.links);
+            StreamMessage::HandOver(attempt).tell(link, cx.io.links);
         }
     }
 
@@ -72,9 +72,9 @@ impl Listing {
     fn send_roster(&self, cx: &mut Cx) {
         let Some((link, attempt)) = self.host(cx.owner) else { return };
         let live = self.streams.keys().copied().collect();
-        Note::Roster { attempt, live, next: self.next_stream }.tell(link, cx.io.links);
+        StreamMessage::Roster { attempt, live, next: self.next_stream }.tell(link, cx.io.links);
         if self.closing && self.streams.is_empty() {
-            Note::Finish(attempt).tell(link, cx.io.links);
+            StreamMessage::Finish(attempt).tell(link, cx.io.links);
         }
     }
 }
@@ -109,7 +109,8 @@ impl Aggregators {
             !it.closing && it.next_stream < u32::MAX && own.count() < MAX_STREAMS_PER_NODE
         };
         let Some(listing) = self.listings.get_mut(&aggregator).filter(has_room) else {
-            return Note::Ended { aggregator, nonce, end: End::Closed }.tell(link, cx.io.links);
+            return StreamMessage::Ended { aggregator, nonce, end: End::Closed }
+                .tell(link, cx.io.links);
         };
         listing.streams.insert(listing.next_stream, (link, nonce));
         listing.next_stream += 1;
@@ -157,7 +158,7 @@ impl Aggregators {
         let (source, target) =
             if flow.what.is_answer() { (host, producer) } else { (producer, host) };
         if from == source {
-            Note::Flow { flow, relayed: true }.send(target, payload, cx.io.links);
+            StreamMessage::Flow { flow, relayed: true }.send(target, payload, cx.io.links);
         }
     }
 
@@ -168,7 +169,7 @@ impl Aggregators {
         };
         listing.closing = true;
         for &(link, nonce) in listing.streams.values() {
-            Note::Closing { aggregator, nonce }.tell(link, cx.io.links);
+            StreamMessage::Closing { aggregator, nonce }.tell(link, cx.io.links);
         }
         listing.send_roster(cx);
     }
@@ -186,7 +187,7 @@ impl Aggregators {
             }
         };
         for (link, nonce) in listing.streams.into_values() {
-            Note::Ended { aggregator, nonce, end: end.clone() }.send(
+            StreamMessage::Ended { aggregator, nonce, end: end.clone() }.send(
                 link,
                 error.clone(),
                 cx.io.links,

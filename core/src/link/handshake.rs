@@ -7,7 +7,7 @@
 
 use super::expected::{Answerer, Expected};
 use super::session::{Link, Numbers};
-use super::{Carrier, Links, News};
+use super::{Carrier, LinkEvent, Links};
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::event::{DownReason, Event, Mark};
@@ -124,7 +124,7 @@ impl Links {
     /// A dial has ended in a way that trying again at once would not change.
     pub(super) fn note_unanswered(&mut self, conn: ConnId) {
         let sought = self.handshakes.get(&conn).filter(|shake| shake.origin == Origin::Sought);
-        self.news.extend(sought.map(|shake| News::Unanswered(shake.address.clone())));
+        self.news.extend(sought.map(|shake| LinkEvent::Unanswered(shake.address.clone())));
     }
 
     /// The addresses that are being sought.
@@ -226,7 +226,8 @@ impl Links {
             }
             Answerer::Stranger => {
                 fx.mark(Mark::StrangerMet);
-                let news = (*origin == Origin::Sought).then(|| News::Stranger(address.clone()));
+                let news =
+                    (*origin == Origin::Sought).then(|| LinkEvent::Stranger(address.clone()));
                 self.news.extend(news);
                 let problem = format!(
                     "the address is no longer a member's, but that of {}; it is not in `peers`, so \
@@ -251,7 +252,7 @@ impl Links {
             Origin::Accepted => self.say_hello(conn, fx),
             Origin::Sought => {
                 let address = self.handshakes[&conn].address.clone();
-                self.news.push_back(News::Answered(address, peer.id()));
+                self.news.push_back(LinkEvent::Answered(address, peer.id()));
             }
             Origin::Redialled(_) => {}
         }

@@ -1,7 +1,7 @@
 //! When a link is doubted, redialled, and given up.
 
 use super::handshake::{Handshake, Origin, Step};
-use super::{Links, News};
+use super::{LinkEvent, Links};
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::event::{DownReason, Mark};
@@ -32,7 +32,7 @@ impl Links {
         let link = &mut self.links[id.index() - 1];
         if link.up && link.suspect != link.is_suspect(fx.now) {
             link.suspect = !link.suspect;
-            self.news.push_back(News::Healthy(id, !link.suspect));
+            self.news.push_back(LinkEvent::Healthy(id, !link.suspect));
             if !link.suspect {
                 self.call_off_redials(id, fx);
             }
@@ -46,7 +46,7 @@ impl Links {
             return;
         }
         let peer = link.peer.clone();
-        self.news.push_back(News::Up(id, peer.clone()));
+        self.news.push_back(LinkEvent::Up(id, peer.clone()));
         self.reassess(id, fx);
         self.claim(id, &peer, fx);
     }

@@ -1,6 +1,6 @@
 //! Links: at most one to each peer, each an ordered, loss-free stream that outlives connections.
 //!
-//! The machines above see only [`News`]. A link that has ended is never resumed, and nothing more
+//! The machines above see only [`LinkEvent`]. A link that has ended is never resumed, and nothing more
 //! is accepted from it.
 
 mod expected;
@@ -22,7 +22,7 @@ use crate::io::Output;
 use crate::member::Member;
 use crate::payload::Payload;
 use crate::time::Time;
-use crate::wire::{Deframer, Frame, Lane, Message, Note, Signal, TLS, Ticket, Violation};
+use crate::wire::{Deframer, Frame, Lane, Message, Signal, StreamMessage, TLS, Ticket, Violation};
 use handshake::Handshake;
 use session::Link;
 use slab::Slab;
@@ -30,7 +30,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 /// What the links tell the machines above.
-pub(crate) enum News {
+pub(crate) enum LinkEvent {
     Up(LinkId, Member),
     Message(LinkId, Message, Payload),
     /// Whether the link is fit to take new attempts.
@@ -54,7 +54,7 @@ pub(crate) struct Io<'a> {
 /// A connection that belongs to a link.
 struct Carrier {
     link: LinkId,
-    /// The number of the next chunk on it, once a pulse has said.
+    /// The number of the next chunk on it, once a heartbeat has said.
     next: Option<u64>,
 }
 
@@ -69,7 +69,7 @@ pub(crate) struct Links {
     deframers: BTreeMap<ConnId, Deframer>,
     /// The source of every id, link number and turn, so that each is higher than all before it.
     counter: u64,
-    news: VecDeque<News>,
+    news: VecDeque<LinkEvent>,
     dirty: Vec<LinkId>,
     next_beat: Time,
     next_sweep: Time,
@@ -104,7 +104,7 @@ impl Links {
         Some(link)
     }
 
-    pub fn pop_news(&mut self) -> Option<News> {
+    pub fn pop_news(&mut self) -> Option<LinkEvent> {
         self.news.pop_front()
     }
 
@@ -119,7 +119,7 @@ impl Links {
     /// Does nothing on a link that has ended, whose `Down` the caller is yet to hear.
     pub fn send(&mut self, id: LinkId, message: Message, payload: Payload) {
         if id == LinkId::LOCAL {
-            self.news.push_back(News::Message(id, message, payload));
+            self.news.push_back(LinkEvent::Message(id, message, payload));
         } else if let Some(link) = self.touch(id).filter(|link| !link.said_goodbye) {
             link.sender.send(&message, payload);
         }
@@ -197,10 +197,10 @@ impl Links {
         let id = carrier.link;
         let link = &mut self.links[id.index() - 1];
         match frame {
-            Frame::Signal(Signal::Pulse(pulse)) => {
-                link.on_pulse(pulse, fx)?;
-                // Answering a connection's first pulse renews the peer's lease without delay.
-                link.pulse_due |= carrier.next.replace(pulse.next).is_none();
+            Frame::Signal(Signal::Heartbeat(heartbeat)) => {
+                link.on_pulse(heartbeat, fx)?;
+                // Answering a connection's first heartbeat renews the peer's lease without delay.
+                link.pulse_due |= carrier.next.replace(heartbeat.next).is_none();
                 let is_contested = link.is_contested;
                 self.heard_on(conn, fx);
                 self.confirm(id, fx);
@@ -220,7 +220,7 @@ impl Links {
                 link.receiver.accept(lane, data, fx.settings.max_payload, |message, payload| {
                     goodbye |= matches!(message, Message::Goodbye);
                     if !goodbye {
-                        news.push_back(News::Message(id, message, payload));
+                        news.push_back(LinkEvent::Message(id, message, payload));
                     }
                 })?;
                 link.note_unacked(data.len(), goodbye || lane != Lane::Control);
@@ -261,7 +261,7 @@ impl Links {
         }
         if link.up {
             let unsent = link.sender.unsent().collect();
-            self.news.push_back(News::Down(id, link.peer, reason, unsent));
+            self.news.push_back(LinkEvent::Down(id, link.peer, reason, unsent));
         }
     }
 
@@ -313,7 +313,7 @@ impl Links {
     }
 }
 
-impl Note {
+impl StreamMessage {
     pub(crate) fn send(self, link: LinkId, payload: Payload, links: &mut Links) {
         links.send(link, Message::Aggregation(Box::new(self)), payload);
     }

@@ -6,7 +6,7 @@ use crate::ids::{ConnId, LinkId};
 use crate::io::Output;
 use crate::member::Member;
 use crate::time::Time;
-use crate::wire::{self, Pulse, Signal, Violation};
+use crate::wire::{self, Heartbeat, Signal, Violation};
 use std::time::Duration;
 
 /// Control data is acknowledged by whatever is sent next, or by itself after this many bytes.
@@ -127,9 +127,9 @@ impl Link {
         self.echo.map_or(Time::ZERO, |echo| echo + (timeout - timeout / 8))
     }
 
-    pub fn on_pulse(&mut self, pulse: Pulse, fx: &mut Effects) -> Result<(), Violation> {
-        let echo = pulse.echo.map(Time::from_stamp);
-        if echo > Some(fx.now) || pulse.next > self.receiver.received {
+    pub fn on_pulse(&mut self, heartbeat: Heartbeat, fx: &mut Effects) -> Result<(), Violation> {
+        let echo = heartbeat.echo.map(Time::from_stamp);
+        if echo > Some(fx.now) || heartbeat.next > self.receiver.received {
             return Err("a heartbeat from the future");
         }
         if let Some(fresh) = echo.filter(|_| echo > self.echo) {
@@ -137,9 +137,9 @@ impl Link {
             self.round_trip = Some(self.round_trip.map_or(sample, |least| least.min(sample)));
             self.echo = echo;
         }
-        self.stamp = self.stamp.max(Some(pulse.stamp));
+        self.stamp = self.stamp.max(Some(heartbeat.stamp));
         let prompt = self.round_trip.unwrap_or_default() * 2 + self.heartbeat / 4;
-        self.sender.acknowledge(pulse.ack, prompt, fx)
+        self.sender.acknowledge(heartbeat.ack, prompt, fx)
     }
 
     pub fn note_unacked(&mut self, bytes: usize, urgent: bool) {
@@ -157,7 +157,7 @@ impl Link {
         }
         let (ack, stamp, echo) = (self.receiver.received, fx.now.stamp(), self.stamp);
         let mut out = Vec::with_capacity(128);
-        wire::put_signal(&Signal::Pulse(Pulse { next, ack, stamp, echo }), &mut out);
+        wire::put_signal(&Signal::Heartbeat(Heartbeat { next, ack, stamp, echo }), &mut out);
         self.sender.write(&mut out);
         (self.pulsed_at, self.unacked_bytes) = (fx.now, 0);
         fx.push(Output::Transmit(conn, out));

@@ -8,10 +8,10 @@ use crate::identity::Checkpoint;
 use crate::ids::{LinkId, RunId};
 use crate::io::Report;
 use crate::link::Io;
-use crate::link::News;
+use crate::link::LinkEvent;
 use crate::member::Member;
 use crate::payload::Payload;
-use crate::wire::{self, Message, Note, Violation};
+use crate::wire::{self, Message, StreamMessage, Violation};
 
 impl Core {
     pub(super) fn on_report(&mut self, run: RunId, report: Report) {
@@ -120,17 +120,17 @@ impl Core {
             }
             let Some(news) = links.pop_news() else { return };
             match news {
-                News::Message(link, message, payload) => {
+                LinkEvent::Message(link, message, payload) => {
                     if let Err(violation) = self.route(link, message, payload) {
                         self.links.close_on_violation(link, violation, &mut self.fx);
                     }
                 }
-                News::Up(link, member) => {
+                LinkEvent::Up(link, member) => {
                     fx.announce(Event::LinkUp(member.clone()));
                     self.membership.up(link, &member, links, fx);
                     self.link_up(link, &member);
                 }
-                News::Down(link, member, reason, unsent) => {
+                LinkEvent::Down(link, member, reason, unsent) => {
                     fx.announce(Event::LinkDown(member.clone(), reason.clone()));
                     self.membership.down(&member, &reason, fx);
                     self.worker.down(link, links, fx);
@@ -140,29 +140,31 @@ impl Core {
                     self.aggregation.down(link, &mut Io { links, fx });
                     self.control(|it, cx| it.aggregators.down(link, cx));
                 }
-                News::Healthy(link, fit) => {
+                LinkEvent::Healthy(link, fit) => {
                     self.owner.set_healthy(link, fit);
                     self.stealing.thief.set_healthy(link, fit);
                 }
-                News::Answered(address, node) => self.membership.answered(address, node, links, fx),
-                News::Unanswered(address) => self.membership.unanswered(&address, fx),
-                News::Stranger(address) => self.membership.forget(&address),
+                LinkEvent::Answered(address, node) => {
+                    self.membership.answered(address, node, links, fx)
+                }
+                LinkEvent::Unanswered(address) => self.membership.unanswered(&address, fx),
+                LinkEvent::Stranger(address) => self.membership.forget(&address),
             }
         }
     }
 
-    fn route_note(&mut self, link: LinkId, note: Note, payload: Payload) {
+    fn route_note(&mut self, link: LinkId, note: StreamMessage, payload: Payload) {
         match note {
-            Note::Attach { aggregator, nonce } => {
+            StreamMessage::Attach { aggregator, nonce } => {
                 self.control(|it, cx| it.aggregators.on_attach(link, aggregator, nonce, cx))
             }
-            Note::Detach { aggregator, stream } => {
+            StreamMessage::Detach { aggregator, stream } => {
                 self.control(|it, cx| it.aggregators.on_detach(link, aggregator, stream, cx))
             }
-            Note::Serving(attempt) => {
+            StreamMessage::Serving(attempt) => {
                 self.control(|it, cx| it.aggregators.on_serving(link, attempt, cx))
             }
-            Note::Relay(flow) => {
+            StreamMessage::Relay(flow) => {
                 self.control(|it, cx| it.aggregators.relay(link, flow, payload, cx))
             }
             note => {

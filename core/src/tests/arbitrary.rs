@@ -17,7 +17,9 @@ use crate::rng::Rng;
 use crate::steps::{JobPlan, Mapped, Reduced, Segment};
 use crate::task::{Kind, Options, Spread, Submission};
 use crate::wire::{self, Ticket, What};
-use crate::wire::{Attempt, Chunk, End, Ending, Flow, Lane, Layout, Message, Note, Pulse, Signal};
+use crate::wire::{
+    Attempt, Chunk, End, Ending, Flow, Heartbeat, Lane, Layout, Message, Signal, StreamMessage,
+};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -100,17 +102,17 @@ pub fn note(attempt: AttemptId, rng: &mut Rng) -> Message {
             [rng.below(6)];
     let flow = Flow { attempt, stream, session: session as u32, what };
     Message::Aggregation(Box::new(match rng.below(20) {
-        0 | 1 => Note::Attach { aggregator, nonce },
-        2 => Note::Detach { aggregator, stream },
-        3 | 4 => Note::Serving(attempt),
-        5 => Note::Relay(flow),
-        6 | 7 => Note::Located { attempt, nonce, stream, host: aggregator.owner },
-        8 => Note::Closing { aggregator, nonce },
-        9 => Note::Ended { aggregator, nonce, end: End::Sink },
-        10 | 11 => Note::Roster { attempt, live: vec![a as u32], next: b as u32 },
-        12 => Note::Finish(attempt),
-        13 => Note::HandOver(attempt),
-        _ => Note::Flow { flow, relayed: rng.chance(0.1) },
+        0 | 1 => StreamMessage::Attach { aggregator, nonce },
+        2 => StreamMessage::Detach { aggregator, stream },
+        3 | 4 => StreamMessage::Serving(attempt),
+        5 => StreamMessage::Relay(flow),
+        6 | 7 => StreamMessage::Located { attempt, nonce, stream, host: aggregator.owner },
+        8 => StreamMessage::Closing { aggregator, nonce },
+        9 => StreamMessage::Ended { aggregator, nonce, end: End::Sink },
+        10 | 11 => StreamMessage::Roster { attempt, live: vec![a as u32], next: b as u32 },
+        12 => StreamMessage::Finish(attempt),
+        13 => StreamMessage::HandOver(attempt),
+        _ => StreamMessage::Flow { flow, relayed: rng.chance(0.1) },
     }))
 }
 
@@ -207,7 +209,7 @@ pub fn frame(rng: &mut Rng) -> Vec<u8> {
         1 => Signal::Refuse("é".repeat(300)),
         2 => Signal::Offer { number: a },
         3 => Signal::Choose { link: a, turn: b },
-        4 => Signal::Pulse(Pulse { next: a, ack: b, stamp: c, echo: maybe(rng, number) }),
+        4 => Signal::Heartbeat(Heartbeat { next: a, ack: b, stamp: c, echo: maybe(rng, number) }),
         _ => {
             let lane = Lane::from_repr(1 + rng.below(4) as u8).expect("there are four");
             wire::put_chunk(lane, &wire::encoded(&(message(9, rng), a)).into(), &mut out);

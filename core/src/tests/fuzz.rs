@@ -10,7 +10,7 @@ use super::world::{MISCHIEF, ROUTINE, World, recent};
 use crate::event::DownReason;
 use crate::ids::{ConnId, NodeId};
 use crate::io::{DialError, Input};
-use crate::link::News;
+use crate::link::LinkEvent;
 use crate::member::{Condition, Introduction, Profile};
 use crate::operator::{Inquiry, Question};
 use crate::outcome::Exit;
@@ -19,7 +19,7 @@ use crate::rng::Rng;
 use crate::settings::Settings;
 use crate::wire::{self, Violation};
 use crate::wire::{
-    Deframer, Ending, Frame, Lane, MAX_CHUNK, Message, PROTOCOL, Pulse, Signal, Tree,
+    Deframer, Ending, Frame, Heartbeat, Lane, MAX_CHUNK, Message, PROTOCOL, Signal, Tree,
 };
 use std::time::Duration;
 
@@ -97,11 +97,11 @@ fn receive(pieces: &[&[u8]]) -> Delivered {
     let mut delivered = Delivered::default();
     for news in net.left.news {
         match news {
-            News::Message(_, message, payload) => {
+            LinkEvent::Message(_, message, payload) => {
                 assert_eq!(delivered.1, None, "a message came after the link's end");
                 delivered.0.push((message, payload));
             }
-            News::Down(_, _, reason, _) => assert_eq!(delivered.1.replace(reason), None),
+            LinkEvent::Down(_, _, reason, _) => assert_eq!(delivered.1.replace(reason), None),
             _ => {}
         }
     }
@@ -150,8 +150,8 @@ fn traffic(tape: &mut Tape) -> Vec<u8> {
         }
         3 | 4 => {
             let [next, ack, stamp] = [3, 8, 256].map(|bound| tape.below(bound) as u64);
-            let pulse = Pulse { next, ack, stamp, echo: tape.pick([None, Some(0)]) };
-            signal(&Signal::Pulse(tape.vary(pulse)))
+            let heartbeat = Heartbeat { next, ack, stamp, echo: tape.pick([None, Some(0)]) };
+            signal(&Signal::Heartbeat(tape.vary(heartbeat)))
         }
         5 => chunk(Lane::BulkAbort, &[]),
         6 => chunk(Lane::BulkPiece, &vec![tape.byte(); size(tape)]),
@@ -242,7 +242,7 @@ fn next_signal(tape: &mut Tape) -> Signal {
         2 | 3 => Signal::Choose { link: a, turn: b },
         4 => Signal::Refuse(String::from_utf8_lossy(tape.bytes(16)).into()),
         5 => Signal::Answer { piece: tape.bytes(16).to_vec(), more: a == 0 },
-        _ => Signal::Pulse(Pulse { next: 0, ack: 0, stamp: a, echo: Some(0) }),
+        _ => Signal::Heartbeat(Heartbeat { next: 0, ack: 0, stamp: a, echo: Some(0) }),
     }
 }
 
@@ -271,7 +271,12 @@ fn opening(world: &World, tape: &mut Tape) -> Vec<u8> {
         let signals = [
             Signal::Hello { protocol: PROTOCOL, cluster: settings.cluster, introduction },
             if me < id { Signal::Offer { number: link } } else { Signal::Choose { link, turn } },
-            Signal::Pulse(Pulse { next: 0, ack: 0, stamp: 0, echo: Some(world.net.now.stamp()) }),
+            Signal::Heartbeat(Heartbeat {
+                next: 0,
+                ack: 0,
+                stamp: 0,
+                echo: Some(world.net.now.stamp()),
+            }),
         ];
         signals.iter().take(tape.pick([3, 3, 2, 1])).flat_map(signal).collect()
     };

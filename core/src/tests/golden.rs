@@ -13,7 +13,7 @@ use crate::steps::Segment;
 use crate::task::Options;
 use crate::wire::{self, Signal, What};
 use crate::wire::{
-    Attempt, Deframer, End, Ending, Flow, Frame, Lane, Layout, Message, Note, Pulse,
+    Attempt, Deframer, End, Ending, Flow, Frame, Heartbeat, Lane, Layout, Message, StreamMessage,
 };
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -52,7 +52,7 @@ fn messages_keep_their_bytes() {
     let output = TaskId::new(NodeId(7), 8).attempt(9);
     let (aggregator, note) = (output.task, |note| Message::Aggregation(Box::new(note)));
     let flow = |what| Flow { attempt: output, stream: 1, session: 2, what };
-    let ended = |end| note(Note::Ended { aggregator, nonce: 1, end });
+    let ended = |end| note(StreamMessage::Ended { aggregator, nonce: 1, end });
     let cases = [
         (Message::Attempt(plain), "000102fb2c0104050000"),
         (
@@ -96,29 +96,35 @@ fn messages_keep_their_bytes() {
         (Message::Tree(1, output), "160107080009"),
         (Message::ThiefLost(9, NodeId(7)), "170907"),
         (fault(Fault::KeptMoving(9)), "0501020609"),
-        (note(Note::Attach { aggregator, nonce: 1 }), "180007080001"),
-        (note(Note::Detach { aggregator, stream: 1 }), "180107080001"),
-        (note(Note::Serving(output)), "180207080009"),
-        (note(Note::Relay(flow(What::Want(3)))), "18030708000901020003"),
+        (note(StreamMessage::Attach { aggregator, nonce: 1 }), "180007080001"),
+        (note(StreamMessage::Detach { aggregator, stream: 1 }), "180107080001"),
+        (note(StreamMessage::Serving(output)), "180207080009"),
+        (note(StreamMessage::Relay(flow(What::Want(3)))), "18030708000901020003"),
         (
-            note(Note::Relay(flow(What::Records { first: 3, count: 4, weight: 5 }))),
+            note(StreamMessage::Relay(flow(What::Records { first: 3, count: 4, weight: 5 }))),
             "180307080009010201030405",
         ),
-        (note(Note::Relay(flow(What::Urge(3)))), "18030708000901020203"),
-        (note(Note::Relay(flow(What::Grant(3)))), "18030708000901020303"),
+        (note(StreamMessage::Relay(flow(What::Urge(3)))), "18030708000901020203"),
+        (note(StreamMessage::Relay(flow(What::Grant(3)))), "18030708000901020303"),
         (
-            note(Note::Located { attempt: output, nonce: 1, stream: 2, host: NodeId(3) }),
+            note(StreamMessage::Located { attempt: output, nonce: 1, stream: 2, host: NodeId(3) }),
             "180407080009010203",
         ),
-        (note(Note::Closing { aggregator, nonce: 1 }), "180507080001"),
+        (note(StreamMessage::Closing { aggregator, nonce: 1 }), "180507080001"),
         (ended(End::Closed), "18060708000100"),
         (ended(End::Sink), "18060708000101"),
         (ended(End::Failed("a".into())), "180607080001020161"),
         (ended(End::OwnerLost), "18060708000103"),
-        (note(Note::Flow { flow: flow(What::Ack(3)), relayed: true }), "1807070800090102040301"),
-        (note(Note::Roster { attempt: output, live: vec![1], next: 2 }), "180807080009010102"),
-        (note(Note::Finish(output)), "180907080009"),
-        (note(Note::HandOver(output)), "180a07080009"),
+        (
+            note(StreamMessage::Flow { flow: flow(What::Ack(3)), relayed: true }),
+            "1807070800090102040301",
+        ),
+        (
+            note(StreamMessage::Roster { attempt: output, live: vec![1], next: 2 }),
+            "180807080009010102",
+        ),
+        (note(StreamMessage::Finish(output)), "180907080009"),
+        (note(StreamMessage::HandOver(output)), "180a07080009"),
         (Message::Ask(9, Question::Status(1)), "19090001"),
         (Message::Ask(9, Question::Drain(Duration::new(1, 2))), "1909010102"),
         (Message::Answer(9), "1a09"),
@@ -148,7 +154,7 @@ fn frames_keep_their_bytes() {
         (Signal::Offer { number: 9 }, "02000000a70209"),
         (Signal::Choose { link: 8, turn: 9 }, "03000000a7030809"),
         (
-            Signal::Pulse(Pulse { next: 1, ack: 2, stamp: 3, echo: Some(4) }),
+            Signal::Heartbeat(Heartbeat { next: 1, ack: 2, stamp: 3, echo: Some(4) }),
             "06000000a7040102030104",
         ),
     ];

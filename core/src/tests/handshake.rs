@@ -7,7 +7,7 @@ use super::net::{Bare, End, Net, SIDES, anyone, profile};
 use super::{for_seeds, naming};
 use crate::event::{DownReason, Event, Mark};
 use crate::io::{Input, Output};
-use crate::link::News;
+use crate::link::LinkEvent;
 use crate::member::Condition;
 use crate::payload::Payload;
 use crate::rng::Rng;
@@ -85,12 +85,14 @@ impl Pair {
             let before = self.links[side].len();
             for news in std::mem::take(&mut self.side(side).news) {
                 match news {
-                    News::Up(..) => self.links[side].push(Tally::default()),
-                    News::Message(_, message, payload) => self.receive(side, &message, &payload),
-                    News::Down(_, _, DownReason::Violation(what), _) => {
+                    LinkEvent::Up(..) => self.links[side].push(Tally::default()),
+                    LinkEvent::Message(_, message, payload) => {
+                        self.receive(side, &message, &payload)
+                    }
+                    LinkEvent::Down(_, _, DownReason::Violation(what), _) => {
                         assert_eq!(what, "the test ended it");
                     }
-                    News::Down(_, _, reason, _) => self.assert_may_end(side, &reason),
+                    LinkEvent::Down(_, _, reason, _) => self.assert_may_end(side, &reason),
                     _ => {}
                 }
             }

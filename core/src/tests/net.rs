@@ -4,7 +4,7 @@ use crate::effects::Effects;
 use crate::event::{Event, Mark};
 use crate::ids::{ConnId, LinkId, NodeId};
 use crate::io::{DialError, Input, Output};
-use crate::link::{Expected, Links, News};
+use crate::link::{Expected, LinkEvent, Links};
 use crate::member::{Introduction, Member, Profile};
 use crate::payload::Payload;
 use crate::rng::Rng;
@@ -35,7 +35,7 @@ pub struct Bare {
     pub fx: Effects,
     pub link: Option<LinkId>,
     /// For the test to take.
-    pub news: Vec<News>,
+    pub news: Vec<LinkEvent>,
     pub marks: BTreeSet<Mark>,
 }
 
@@ -97,8 +97,8 @@ impl End for Bare {
     fn poll(&mut self) -> Option<Output> {
         while let Some(news) = self.links.pop_news() {
             match news {
-                News::Up(link, _) => self.link = Some(link),
-                News::Down(link, ..) => self.link = self.link.filter(|it| *it != link),
+                LinkEvent::Up(link, _) => self.link = Some(link),
+                LinkEvent::Down(link, ..) => self.link = self.link.filter(|it| *it != link),
                 _ => {}
             }
             self.news.push(news);

@@ -4,7 +4,7 @@ use super::arbitrary::{self, KIND};
 use super::driver::Driver;
 use super::net::{Bare, Net, SIDES, anyone, profile};
 use crate::io::{DialError, Input};
-use crate::link::News;
+use crate::link::LinkEvent;
 use crate::member::Profile;
 use crate::payload::Payload;
 use crate::rng::Rng;
@@ -189,13 +189,13 @@ impl World {
         self.net.collect();
         for news in std::mem::take(&mut self.net.right.news) {
             match news {
-                News::Message(_, message, payload) => {
+                LinkEvent::Message(_, message, payload) => {
                     if let Message::Attempt(attempt) = &message {
                         self.held.push(attempt.ticket);
                     }
                     self.heard.push((message, payload));
                 }
-                News::Down(..) => self.held.clear(),
+                LinkEvent::Down(..) => self.held.clear(),
                 _ => {}
             }
         }

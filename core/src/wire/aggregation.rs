@@ -32,7 +32,7 @@ pub enum End {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Note {
+pub(crate) enum StreamMessage {
     /// To the owner: give this node a stream. The owner's notes to it repeat the nonce.
     Attach { aggregator: TaskId, nonce: u64 },
     /// To the owner: the stream has nothing more, and all of it is acknowledged.

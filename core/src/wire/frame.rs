@@ -41,7 +41,7 @@ pub(crate) enum Signal {
     /// From the lower id: this connection now carries `link`. The latest `turn` wins.
     Choose { link: u64, turn: u64 },
     /// Leads every write on an established link, and is the heartbeat when it comes alone.
-    Pulse(Pulse),
+    Heartbeat(Heartbeat),
     /// From an operator, in place of a hello: whom the question is for, and the question.
     Ask { protocol: (u16, u16), cluster: String, question: Vec<u8> },
     /// To an operator: the next piece of the answer.
@@ -49,7 +49,7 @@ pub(crate) enum Signal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Pulse {
+pub(crate) struct Heartbeat {
     /// The number of the next chunk on this connection.
     pub next: u64,
     /// How many chunks the sender has received.

@@ -1,7 +1,7 @@
 //! What the machines above a link say to each other. Each message is followed by a payload, which
 //! is empty unless its variant says otherwise.
 
-use super::Note;
+use super::StreamMessage;
 use crate::forks::ForkOf;
 use crate::identity::Identity;
 use crate::ids::{AttemptId, NodeId};
@@ -76,7 +76,7 @@ pub(crate) enum Message {
     ThiefLost(Ticket, NodeId),
 
     /// Between an aggregator's owner, its host and its producers.
-    Aggregation(Box<Note>),
+    Aggregation(Box<StreamMessage>),
 
     /// An operator's question. Answered by `Answer` with the same number.
     Ask(u64, Question),

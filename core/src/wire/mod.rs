@@ -8,8 +8,8 @@ mod frame;
 mod message;
 
 pub use aggregation::{Chunk, End, MAX_RECORD};
-pub(crate) use aggregation::{Flow, Note, What};
-pub(crate) use frame::{Deframer, Frame, Lane, MAX_CHUNK, PROTOCOL, Pulse, Signal, TLS};
+pub(crate) use aggregation::{Flow, StreamMessage, What};
+pub(crate) use frame::{Deframer, Frame, Heartbeat, Lane, MAX_CHUNK, PROTOCOL, Signal, TLS};
 pub(crate) use frame::{put_chunk, put_signal};
 pub use message::Question;
 pub(crate) use message::{Attempt, Ending, Layout, Message, Ticket, Tree};

@@ -1,5 +1,5 @@
 //! A running aggregator. It decodes records for the core's `Batcher`, and carries out the batcher's
-//! *chores*: writing a batch, closing a shard, committing.
+//! *actions*: writing a batch, closing a shard, committing.
 
 use super::batch::Entries;
 use super::{Batch, Held, Sink, Written};
@@ -17,7 +17,9 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{self, Poll};
-use tasklane_core::internals::{Batcher, Batching, Chore, Decoded, Fault, Kind, Ledger, Payload};
+use tasklane_core::internals::{
+    BatchAction, Batcher, Batching, Decoded, Fault, Kind, Ledger, Payload,
+};
 
 /// The aggregator yields its thread after this many turns in a row.
 const TURNS_PER_POLL: usize = 16;
@@ -48,15 +50,22 @@ fn prepare<S: Sink>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> 
     let saved = saved.map_err(Fault::Undecodable)?;
     Ok(Box::pin(async move {
         let (summary, ledger) = saved.unwrap_or_default();
-        let (batcher, shards, chores) =
+        let (batcher, shards, actions) =
             (Batcher::new(batching, ledger), BTreeMap::new(), FuturesUnordered::new());
-        let mut running =
-            Running { sink: &sink, cx: &cx, batcher, summary, shards, chores, alarm: Alarm::new() };
+        let mut running = Running {
+            sink: &sink,
+            cx: &cx,
+            batcher,
+            summary,
+            shards,
+            actions,
+            alarm: Alarm::new(),
+        };
         Halt::exit(poll_fn(|cx| running.poll(cx)).await, limits)
     }))
 }
 
-/// A chore that has ended.
+/// An action that has ended.
 enum Done<S: Sink> {
     Written(u32, Held<S::Shard>, Entries<S>, S::Summary),
     Moved(u32, Entries<S>),
@@ -73,7 +82,7 @@ struct Running<'a, S: Sink> {
     summary: S::Summary,
     /// The shards that are open and not being written to.
     shards: BTreeMap<u32, Held<S::Shard>>,
-    chores: FuturesUnordered<BoxFuture<'a, Outcome<Done<S>, S>>>,
+    actions: FuturesUnordered<BoxFuture<'a, Outcome<Done<S>, S>>>,
     alarm: Alarm,
 }
 
@@ -117,12 +126,12 @@ impl<S: Sink> Running<'_, S> {
         let attempt = &cx.attempt;
         for _ in 0..TURNS_PER_POLL {
             let (now, mut changed) = (attempt.shared.now(), self.take_feed()?);
-            while let Some(chore) = self.batcher.next(now) {
-                if let Some(summary) = self.begin(chore)? {
+            while let Some(action) = self.batcher.next(now) {
+                if let Some(summary) = self.begin(action)? {
                     return Poll::Ready(Ok(summary));
                 }
             }
-            while let Poll::Ready(Some(done)) = self.chores.poll_next_unpin(task) {
+            while let Poll::Ready(Some(done)) = self.actions.poll_next_unpin(task) {
                 self.end(done?)?;
                 changed = true;
             }
@@ -150,35 +159,37 @@ impl<S: Sink> Running<'_, S> {
             .map(|()| true)
     }
 
-    /// Returns the encoded summary if this was the last chore.
-    fn begin(&mut self, chore: Chore<(S::Key, S::Value)>) -> Outcome<Option<Payload>, S> {
+    /// Returns the encoded summary if this was the last action.
+    fn begin(&mut self, action: BatchAction<(S::Key, S::Value)>) -> Outcome<Option<Payload>, S> {
         let (sink, cx) = (self.sink, self.cx);
-        match chore {
-            Chore::Write(partition, entries) => {
-                self.chores.push(
+        match action {
+            BatchAction::Write(partition, entries) => {
+                self.actions.push(
                     write(sink, partition, self.shards.remove(&partition), entries, cx).boxed(),
                 );
             }
-            Chore::Relocate(partition) => {
+            BatchAction::Relocate(partition) => {
                 self.batcher.relocate(partition, |(key, _)| sink.partition(key, cx));
             }
-            Chore::Close(partition) => {
+            BatchAction::Close(partition) => {
                 let closed = close(sink, self.shards.remove(&partition), cx);
-                self.chores
+                self.actions
                     .push(closed.map(move |it| it.map(|()| Done::Closed(partition))).boxed());
             }
-            Chore::Commit => {
+            BatchAction::Commit => {
                 let state =
                     encode("the summary", &(&self.summary, self.batcher.ledger()), cx.limits())?;
                 let saved = cx
                     .attempt
                     .save(|| state.into())
                     .map(|it| it.then_some(Done::Committed).ok_or(Halt::Stopped));
-                self.chores.push(saved.boxed());
+                self.actions.push(saved.boxed());
             }
-            Chore::Report(report) => cx.attempt.shared.report(cx.attempt.run, report),
-            Chore::Finish => return Ok(Some(encode("the summary", &self.summary, cx.limits())?)),
-            Chore::HandOver => return Err(Halt::Stopped),
+            BatchAction::Report(report) => cx.attempt.shared.report(cx.attempt.run, report),
+            BatchAction::Finish => {
+                return Ok(Some(encode("the summary", &self.summary, cx.limits())?));
+            }
+            BatchAction::HandOver => return Err(Halt::Stopped),
         }
         Ok(None)
     }

@@ -26,7 +26,7 @@ use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use tasklane_core::internals::{Core, Event, Input, Output, Ready, Report, RunId};
-use tasklane_core::internals::{StreamInput, StreamNews};
+use tasklane_core::internals::{StreamEvent, StreamInput};
 use tasklane_core::{TaskId, Time};
 use tokio::sync::oneshot;
 use waiters::Waiters;
@@ -253,14 +253,14 @@ impl<T: Transport> Driver<T> {
         }
     }
 
-    fn update_producer_buffer(&mut self, aggregator: TaskId, news: StreamNews, now: Time) {
+    fn update_producer_buffer(&mut self, aggregator: TaskId, news: StreamEvent, now: Time) {
         let mut buffers = self.shared.producer_buffers.lock();
         let buffer = match news {
-            StreamNews::Ended { .. } => buffers.remove(&aggregator),
+            StreamEvent::Ended { .. } => buffers.remove(&aggregator),
             _ => buffers.get(&aggregator).cloned(),
         };
         drop(buffers);
-        let (Some(buffer), is_closing) = (buffer, matches!(news, StreamNews::Closing)) else {
+        let (Some(buffer), is_closing) = (buffer, matches!(news, StreamEvent::Closing)) else {
             return;
         };
         buffer.apply(news);

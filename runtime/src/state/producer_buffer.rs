@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use tasklane_core::internals::{Chunk, End, Payload, StreamInput, StreamNews};
+use tasklane_core::internals::{Chunk, End, Payload, StreamEvent, StreamInput};
 use tasklane_core::{Cause, TaskId};
 use tokio::sync::Notify;
 
@@ -210,18 +210,18 @@ impl ProducerBuffer {
     }
 
     /// Applies what the core says about the stream to the aggregator.
-    pub fn apply(&self, news: StreamNews) {
+    pub fn apply(&self, news: StreamEvent) {
         let mut state = self.state.lock();
         let mut woken = BTreeMap::new();
         match news {
-            StreamNews::Open => state.open = true,
-            StreamNews::Closing => state.closing = true,
-            StreamNews::Acked { upto, freed } => {
+            StreamEvent::Open => state.open = true,
+            StreamEvent::Closing => state.closing = true,
+            StreamEvent::Acked { upto, freed } => {
                 (state.acked, state.weight) = (upto, state.weight - freed);
                 woken = state.waiters.split_off(&(upto + 1));
                 std::mem::swap(&mut woken, &mut state.waiters);
             }
-            StreamNews::Ended { end, error, sent } => {
+            StreamEvent::Ended { end, error, sent } => {
                 let cause = match end {
                     End::Closed => Cause::Closed,
                     End::Sink => Cause::Task,

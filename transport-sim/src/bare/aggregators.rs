@@ -1,18 +1,20 @@
-//! An aggregator on a simulated node: the real batcher, with a sink that writes to the stage's books.
+//! An aggregator on a simulated node: the real batcher, with a sink that writes to the oracle.
 
 use super::Outside;
 use super::machine::Machine;
 use super::timeline::{Due, Job};
+use crate::harness::Observation;
 use crate::plan::TaskSpec;
 use crate::script::sink::{Reception, Store, key_of};
 use crate::script::{encode, take};
-use crate::stage::Posting;
 use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use tasklane_core::Time;
 use tasklane_core::internals::RunId;
-use tasklane_core::internals::{Assignment, Batcher, Chore, Entry, Exit, Feed, Ledger, Report};
+use tasklane_core::internals::{
+    Assignment, BatchAction, Batcher, Entry, Exit, Feed, Ledger, Report,
+};
 use tasklane_core::internals::{Decoded, stable_hash};
 
 pub(super) struct AggregatorBody {
@@ -48,7 +50,7 @@ impl Machine {
         let (book, partitions) = (it.book, spec.aggregator.as_ref().map_or(1, |it| it.partitions));
         let decode = |bytes: &mut &[u8]| {
             let (number, _): (u64, Bytes) = take(bytes).ok_or("a chunk is cut short")?;
-            let partition = out.stage.books.partition(book, key_of(number), partitions);
+            let partition = out.harness.oracle.partition(book, key_of(number), partitions);
             Ok::<_, &str>(Decoded {
                 partition,
                 key: stable_hash(&[key_of(number)]),
@@ -73,14 +75,14 @@ impl Machine {
         match spec.receive(&mut out.time.rng) {
             Reception::Accepted => {
                 let numbers: Vec<_> = batch.iter().map(|entry| entry.record).collect();
-                out.stage.post(Posting::Accepted(task, numbers.clone()));
+                out.harness.observe(Observation::Accepted(task, numbers.clone()));
                 it.summary.extend(numbers);
                 it.batcher.written(now, partition, &batch);
             }
             Reception::Moved => {
-                out.stage.books.move_partitions(it.book);
+                out.harness.oracle.move_partitions(it.book);
                 let locate = |number: &u64| {
-                    out.stage.books.partition(it.book, key_of(*number), spec.partitions)
+                    out.harness.oracle.partition(it.book, key_of(*number), spec.partitions)
                 };
                 if let Err(fault) = it.batcher.moved(now, partition, batch, locate) {
                     return self.exit(run, Exit::Fault(Box::new(fault)), out);
@@ -95,32 +97,32 @@ impl Machine {
         let (now, boot) = (self.now(out), self.boot);
         while let Some((it, spec)) = self.aggregator(run) {
             let report = match it.batcher.next(now) {
-                Some(Chore::Write(partition, batch)) => {
+                Some(BatchAction::Write(partition, batch)) => {
                     it.writing.insert(partition, batch);
                     out.time
                         .at(out.time.now + spec.work, Due::On(boot, Job::Written(run, partition)));
                     continue;
                 }
-                Some(Chore::Relocate(partition)) => {
+                Some(BatchAction::Relocate(partition)) => {
                     let partitions = spec.aggregator.as_ref().map_or(1, |it| it.partitions);
-                    let (book, books) = (it.book, &out.stage.books);
+                    let (book, oracle) = (it.book, &out.harness.oracle);
                     it.batcher
-                        .relocate(partition, |it| books.partition(book, key_of(*it), partitions));
+                        .relocate(partition, |it| oracle.partition(book, key_of(*it), partitions));
                     continue;
                 }
-                Some(Chore::Close(partition)) => {
+                Some(BatchAction::Close(partition)) => {
                     it.batcher.closed(partition);
                     continue;
                 }
-                Some(Chore::Commit) => {
+                Some(BatchAction::Commit) => {
                     Report::Checkpoint(Box::new(encode(&(&it.summary, it.batcher.ledger())).into()))
                 }
-                Some(Chore::Report(report)) => report,
-                Some(Chore::Finish) => {
+                Some(BatchAction::Report(report)) => report,
+                Some(BatchAction::Finish) => {
                     let summary = encode(&it.summary);
                     return self.exit(run, Exit::Value(summary), out);
                 }
-                Some(Chore::HandOver) => return self.exit(run, Exit::Stopped, out),
+                Some(BatchAction::HandOver) => return self.exit(run, Exit::Stopped, out),
                 None => {
                     let deadline = it.batcher.next_deadline();
                     if deadline != Time::NEVER && (deadline < it.armed || it.armed <= now) {

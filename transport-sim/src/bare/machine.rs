@@ -6,13 +6,13 @@ use super::producers::Producers;
 use super::slots::Slots;
 use super::steps::{self, Outputs};
 use super::timeline::{Boot, Due, Job, Timeline};
+use crate::harness::Observation;
+use crate::harness::{Clock, Conditions, Order};
 use crate::plan::{Build, LABEL, TaskSpec};
 use crate::script::build::{Current, Next};
 use crate::script::sink::Store;
 use crate::script::tree::Branch;
 use crate::script::{self, Role, Script};
-use crate::stage::Posting;
-use crate::stage::{Clock, Order, Weather};
 use crate::{Promise, Who};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -61,7 +61,7 @@ pub(super) struct Machine {
 
 impl Machine {
     pub fn new(boot: Boot, out: &mut Outside) -> Self {
-        let (plan, node) = (&out.stage.plan, boot.0);
+        let (plan, node) = (&out.harness.plan, boot.0);
         let (spec, name) = (&plan.nodes[node], plan.name_of(node));
         let mut profile = Profile::default();
         profile.is_named = true;
@@ -92,14 +92,14 @@ impl Machine {
         if spec.aggregator_memory > 0 {
             config.settings.aggregator_memory = spec.aggregator_memory as usize;
         }
-        config.settings.peers = out.stage.peers_of(node);
+        config.settings.peers = out.harness.peers_of(node);
         config.settings.failure_timeout = plan.failure_timeout;
         config.settings.placement_timeout = plan.placement_timeout();
         config.settings.min_members = spec.min_members.max(1).into();
         (config.born, config.record, config.bug) = (out.time.now, true, out.simulator.bug);
         let mut clock =
             Clock::new(out.time.now, Duration::from_millis(out.time.rng.below(100_000) as u64));
-        clock.set_percent(out.time.now, out.stage.weather.clock_percent(node));
+        clock.set_percent(out.time.now, out.harness.conditions.clock_percent(node));
         let core = Core::new(config, Time::ZERO + clock.read(out.time.now));
         let (slots, deferred, ends, templates, waiters) = Default::default();
         let core = core.expect("a plan's settings are checked when it is made");
@@ -132,13 +132,13 @@ impl Machine {
     }
 
     pub fn record(&mut self, event: Event, out: &mut Outside) {
-        self.struck |= out.stage.record(self.boot.0, self.core.me(), event);
+        self.struck |= out.harness.record(self.boot.0, self.core.me(), event);
     }
 
-    /// The weather has changed. A node that goes on after a pause finds things in any order.
-    pub fn feel(&mut self, weather: &Weather, time: &mut Timeline) {
-        self.clock.set_percent(time.now, weather.clock_percent(self.boot.0));
-        if !weather.is_paused(self.boot.0) {
+    /// The conditions have changed. A node that goes on after a pause finds things in any order.
+    pub fn feel(&mut self, conditions: &Conditions, time: &mut Timeline) {
+        self.clock.set_percent(time.now, conditions.clock_percent(self.boot.0));
+        if !conditions.is_paused(self.boot.0) {
             self.deferred.drain(..).for_each(|job| match job {
                 Job::Order(_) => time.at(time.now, Due::On(self.boot, job)),
                 _ => time.soon(self.boot, job),
@@ -181,7 +181,7 @@ impl Machine {
 
     fn read(&mut self, id: EndId, out: &mut Outside) {
         let now = self.now(out);
-        while let Some(segment) = out.net.read(id, &out.stage.weather, &mut out.time) {
+        while let Some(segment) = out.net.read(id, &out.harness.conditions, &mut out.time) {
             let end = out.net.end(id).expect("it has just been read");
             if let Segment::Incoming(from) = segment {
                 let conn = self.core.accept(now, Who::Node(from).to_string());
@@ -206,7 +206,7 @@ impl Machine {
     }
 
     pub fn submit(&mut self, role: Role, waiter: Waiter, out: &mut Outside) {
-        let (spec, policies) = (role.spec(&out.stage.plan), &out.simulator.policies);
+        let (spec, policies) = (role.spec(&out.harness.plan), &out.simulator.policies);
         let template = self.templates.entry(role).or_insert_with(|| {
             let mut options = Options::new(
                 policies.mapping.as_ref().map_or_else(|| spec.mapping(), |make| make()),
@@ -217,7 +217,8 @@ impl Machine {
             (options.filter, options.priority) = (spec.filter(), spec.priority);
             options.stealable = spec.stealable;
             (options.timeout, options.attempt_timeout) = (spec.timeout, spec.attempt_timeout);
-            let (kind, payload) = match out.stage.plan.nodes[self.boot.0].build.submits_next(role) {
+            let (kind, payload) = match out.harness.plan.nodes[self.boot.0].build.submits_next(role)
+            {
                 true => (&NEXT, script::encode(&Script::<Next>::new(role, 0, &spec))),
                 false => (&KIND, script::encode(&Script::<Current>::new(role, 0, &spec))),
             };
@@ -233,10 +234,11 @@ impl Machine {
         let mut book = None;
         match waiter {
             _ if let Some(it) = &spec.aggregator => {
-                let store = Store { role, book: *book.insert(out.stage.books.open()) };
+                let store = Store { role, book: *book.insert(out.harness.oracle.open()) };
                 (submission.kind, submission.payload) = (&SINK, script::encode(&store));
-                submission.spread =
-                    Spread::Aggregator { pinned: it.pinned.then(|| out.stage.plan.pinned_wait()) };
+                submission.spread = Spread::Aggregator {
+                    pinned: it.pinned.then(|| out.harness.plan.pinned_wait()),
+                };
             }
             _ if let Some(job) = &spec.job => {
                 (submission.kind, submission.spread) = (&JOB, Spread::Job(steps::plan(job)));
@@ -285,9 +287,9 @@ impl Machine {
         // It takes time in proportion to the cluster, so from 32 nodes on it skips turns.
         self.unchecked_turns = self.unchecked_turns.checked_sub(1).unwrap_or_else(|| {
             self.core.validate();
-            (out.stage.plan.nodes.len() / 32).pow(3)
+            (out.harness.plan.nodes.len() / 32).pow(3)
         });
-        out.stage.counts.handles[self.boot.0] =
+        out.harness.counts.handles[self.boot.0] =
             self.waiters.len() + self.producers.unacknowledged();
         let deadline = self.core.next_deadline();
         if deadline != Time::NEVER {
@@ -310,10 +312,10 @@ impl Machine {
                 self.ends.insert(conn, out.net.dial(self.boot, conn, to, &mut out.time));
             }
             Output::Transmit(conn, bytes) => {
-                out.stage.counts.writes += 1;
-                out.stage.counts.bytes += bytes.len() as u64;
+                out.harness.counts.writes += 1;
+                out.harness.counts.bytes += bytes.len() as u64;
                 if let Some(end) = self.ends.get(&conn) {
-                    out.net.transmit(*end, bytes, &out.stage.weather, &mut out.time);
+                    out.net.transmit(*end, bytes, &out.harness.conditions, &mut out.time);
                 }
             }
             Output::Close(conn) => {
@@ -354,10 +356,12 @@ impl Machine {
                         .result
                         .ok()
                         .and_then(|it| script::take::<Vec<u64>>(&mut &it[..]));
-                    summary.into_iter().for_each(|it| out.stage.post(Posting::Summed(book, it)));
+                    summary
+                        .into_iter()
+                        .for_each(|it| out.harness.observe(Observation::Summed(book, it)));
                 }
                 Some(Waiter::Plan(group, _)) => {
-                    let TaskSpec { job, tree, .. } = &out.stage.plan.tasks[group];
+                    let TaskSpec { job, tree, .. } = &out.harness.plan.tasks[group];
                     let verdict = match (&resolution.result, job, tree) {
                         (Ok(_), Some(job), _) => job.verify(steps::notes(resolution)),
                         (Ok(total), _, Some(tree)) => {
@@ -365,9 +369,9 @@ impl Machine {
                         }
                         _ => Ok(()),
                     };
-                    out.stage.judge(group, verdict);
+                    out.harness.judge(group, verdict);
                 }
-                None => out.stage.violate(
+                None => out.harness.violate(
                     Promise::ResolvesOnce,
                     "a handle got a second outcome".into(),
                     None,

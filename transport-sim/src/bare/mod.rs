@@ -9,7 +9,7 @@ mod steps;
 mod timeline;
 mod trees;
 
-use crate::stage::{Order, Power, Stage};
+use crate::harness::{Harness, Order, Power};
 use crate::{FaultPlan, Promise, Run, Simulator, script};
 use machine::Machine;
 use net::Net;
@@ -20,7 +20,7 @@ use timeline::{Boot, Due, Job, Timeline};
 /// All that is not one machine's own.
 struct Outside<'a> {
     simulator: &'a Simulator,
-    stage: Stage,
+    harness: Harness,
     net: Net,
     time: Timeline,
 }
@@ -35,28 +35,28 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> Run {
     let (plan, nodes) = (Arc::new(plan.clone()), plan.nodes.len());
     let rules = script::rules(plan.clone(), Duration::ZERO, simulator.policies.failover.is_none());
     let (net, time) = (Net::new(plan.latency, plan.seed % 2 == 1), Timeline::new(plan.seed));
-    let mut stage = Stage::new(plan, nodes, rules, None);
-    stage.patience += simulator.policies.patience();
-    let outside = Outside { simulator, stage, net, time };
+    let mut harness = Harness::new(plan, nodes, rules, None);
+    harness.patience += simulator.policies.patience();
+    let outside = Outside { simulator, harness, net, time };
     let mut engine = Engine { machines: (0..nodes).map(|_| None).collect(), boots: 0, outside };
     if let Err(panic) = crate::panics::catch(|| engine.run()) {
-        engine.outside.stage.violate(
+        engine.outside.harness.violate(
             Promise::NodeSurvives,
             format!("a node panicked: {panic}"),
             None,
         );
     }
-    let Stage { history, violation, .. } = engine.outside.stage;
+    let Harness { history, violation, .. } = engine.outside.harness;
     Run { history, violation }
 }
 
 impl Engine<'_> {
     fn run(&mut self) {
         let mut orders = Vec::new();
-        while !self.outside.stage.is_over() {
-            let Outside { stage, net, time, .. } = &mut self.outside;
-            let due = time.next(stage.next_due());
-            stage.set_time(time.now);
+        while !self.outside.harness.is_over() {
+            let Outside { harness, net, time, .. } = &mut self.outside;
+            let due = time.next(harness.next_due());
+            harness.set_time(time.now);
             let machines = &self.machines;
             match due {
                 Some(Due::On(boot, job)) => self.work(boot, job),
@@ -71,13 +71,19 @@ impl Engine<'_> {
                     let listening = |node: usize| {
                         machines[node].as_ref().filter(|it| it.core.me().address().is_some())
                     };
-                    net.syn(end, |node| listening(node).map(|it| it.boot), &stage.weather, time);
+                    net.syn(
+                        end,
+                        |node| listening(node).map(|it| it.boot),
+                        &harness.conditions,
+                        time,
+                    );
                 }
                 None => {
-                    if stage.is_quiet() {
-                        stage.counts.connections = net.connections();
+                    if harness.is_quiet() {
+                        harness.counts.connections = net.connections();
                     }
-                    stage.advance(|node| machines[node].as_ref().map(|it| it.stats()), &mut orders);
+                    harness
+                        .advance(|node| machines[node].as_ref().map(|it| it.stats()), &mut orders);
                     orders.drain(..).for_each(|order| self.obey(order));
                 }
             }
@@ -88,7 +94,7 @@ impl Engine<'_> {
         let Some(machine) = self.machines[boot.0].as_mut().filter(|it| it.boot == boot) else {
             return;
         };
-        if self.outside.stage.weather.is_paused(boot.0) {
+        if self.outside.harness.conditions.is_paused(boot.0) {
             return machine.deferred.push(job);
         }
         machine.work(job, &mut self.outside);
@@ -98,14 +104,14 @@ impl Engine<'_> {
     }
 
     fn stop(&mut self, node: usize) {
-        let Outside { stage, net, time, .. } = &mut self.outside;
+        let Outside { harness, net, time, .. } = &mut self.outside;
         self.machines[node] = None;
-        stage.counts.handles[node] = 0;
-        net.close_all(node, stage.weather.power[node] != Power::Off, time);
+        harness.counts.handles[node] = 0;
+        net.close_all(node, harness.conditions.power[node] != Power::Off, time);
     }
 
     fn obey(&mut self, order: Order) {
-        let Outside { stage, net, time, .. } = &mut self.outside;
+        let Outside { harness, net, time, .. } = &mut self.outside;
         let node = match order {
             Order::Start(node) => {
                 self.boots += 1;
@@ -116,23 +122,23 @@ impl Engine<'_> {
             Order::Kill(node) => return self.stop(node),
             Order::Reset(a, b) => return net.reset(a, b, time),
             Order::Damage(node) => {
-                let spills = stage.plan.nodes[node].shuffle_memory > 0;
+                let spills = harness.plan.nodes[node].shuffle_memory > 0;
                 return self.machines[node]
                     .iter_mut()
                     .filter(|_| spills)
                     .for_each(|it| it.outputs.damage());
             }
-            Order::Weather => {
-                net.resend(&stage.weather, time);
+            Order::ConditionsChanged => {
+                net.resend(&harness.conditions, time);
                 return self
                     .machines
                     .iter_mut()
                     .flatten()
-                    .for_each(|it| it.feel(&stage.weather, time));
+                    .for_each(|it| it.feel(&harness.conditions, time));
             }
             Order::Leave(node, _) => node,
             Order::Submit { group, .. } | Order::Cancel { group, .. } => {
-                stage.plan.tasks[group].owner.0
+                harness.plan.tasks[group].owner.0
             }
         };
         if let Some(boot) = self.machines[node].as_ref().map(|machine| machine.boot) {

@@ -1,7 +1,7 @@
 //! TCP as far as a node can tell: ordered bytes that a cut delays and a reset loses.
 
 use super::timeline::{Boot, Due, Job, Timeline};
-use crate::stage::{Power, Weather};
+use crate::harness::{Conditions, Power};
 use slab::Slab;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -108,11 +108,11 @@ impl Net {
         &mut self,
         id: EndId,
         listener: impl Fn(usize) -> Option<Boot>,
-        weather: &Weather,
+        conditions: &Conditions,
         time: &mut Timeline,
     ) {
         let Some(&mut End { boot: Boot(from, _), remote, .. }) = self.end(id) else { return };
-        if !weather.answers(from, remote) {
+        if !conditions.answers(from, remote) {
             return match &mut self.held {
                 Some(held) => held.push(id),
                 None => time.at(time.now + SYN_RETRY, Due::Syn(id)),
@@ -131,7 +131,7 @@ impl Net {
         &mut self,
         id: EndId,
         mut bytes: Vec<u8>,
-        weather: &Weather,
+        conditions: &Conditions,
         time: &mut Timeline,
     ) {
         let Some(&mut End { boot: Boot(from, _), remote, other, .. }) = self.end(id) else {
@@ -139,12 +139,12 @@ impl Net {
         };
         let Some(other) = other else {
             // A machine that does not know the connection resets it.
-            if weather.power[remote] != Power::Off && !weather.is_cut(from, remote) {
+            if conditions.power[remote] != Power::Off && !conditions.is_cut(from, remote) {
                 self.push(id, Segment::Closed, Duration::ZERO, time);
             }
             return;
         };
-        if let Some(rate) = weather.rate(from, remote) {
+        if let Some(rate) = conditions.rate(from, remote) {
             for packet in bytes.chunks(PACKET.min(rate as usize / 100 + 1)) {
                 let transfer = Duration::from_secs(1) * packet.len() as u32 / rate;
                 self.push(other, Segment::Data(packet.to_vec()), transfer, time);
@@ -159,25 +159,32 @@ impl Net {
     }
 
     /// The next segment that has arrived. After `None` another read is arranged if need be.
-    pub fn read(&mut self, id: EndId, weather: &Weather, time: &mut Timeline) -> Option<Segment> {
+    pub fn read(
+        &mut self,
+        id: EndId,
+        conditions: &Conditions,
+        time: &mut Timeline,
+    ) -> Option<Segment> {
         let end = self.end(id)?;
         match end.inbox.front() {
             None => end.awaited = false,
             Some((at, _)) if *at > time.now => time.at(*at, Due::On(end.boot, Job::Read(id))),
-            Some(_) if weather.is_cut(end.remote, end.boot.0) => self.stalled.push((id, time.now)),
+            Some(_) if conditions.is_cut(end.remote, end.boot.0) => {
+                self.stalled.push((id, time.now))
+            }
             Some(_) => return end.inbox.pop_front().map(|(_, segment)| segment),
         }
         None
     }
 
     /// TCP doubles its wait at each resend, so after a cut it may stay silent for as long again.
-    pub fn resend(&mut self, weather: &Weather, time: &mut Timeline) {
+    pub fn resend(&mut self, conditions: &Conditions, time: &mut Timeline) {
         for id in self.held.iter_mut().flat_map(std::mem::take) {
             time.at(time.now, Due::Syn(id));
         }
         for (id, since) in std::mem::take(&mut self.stalled) {
             let Some(&mut End { boot, remote, .. }) = self.end(id) else { continue };
-            if weather.is_cut(remote, boot.0) {
+            if conditions.is_cut(remote, boot.0) {
                 self.stalled.push((id, since));
             } else {
                 let at = time.now + time.rng.between(Duration::ZERO, time.now - since);

@@ -3,12 +3,12 @@
 use super::Outside;
 use super::machine::Machine;
 use super::timeline::{Due, Job};
+use crate::harness::Observation;
 use crate::script::{encode, padding};
-use crate::stage::Posting;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tasklane_core::TaskId;
-use tasklane_core::internals::{Chunk, Input, StreamInput, StreamNews, TaskKey};
+use tasklane_core::internals::{Chunk, Input, StreamEvent, StreamInput, TaskKey};
 
 /// One producer, with the records that it has yet to send.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ pub(super) struct Production {
 #[derive(Default)]
 struct Outlet {
     open: bool,
-    /// The stream's records, by their numbers in the books.
+    /// The stream's records, by their numbers in the oracle.
     records: Vec<u64>,
     acked: usize,
 }
@@ -44,7 +44,7 @@ impl Producers {
 
 impl Machine {
     pub fn start_producers(&mut self, task: TaskKey, aggregator: TaskId, out: &mut Outside) {
-        let ((group, book), plan) = (self.producers.created[&task], &out.stage.plan);
+        let ((group, book), plan) = (self.producers.created[&task], &out.harness.plan);
         let (spec, now) = (&plan.tasks[group], out.time.now);
         let it = spec.aggregator.as_ref().expect("its group is of aggregators");
         for node in
@@ -61,7 +61,8 @@ impl Machine {
 
     pub fn produce(&mut self, mut production: Production, out: &mut Outside) {
         let (Production { aggregator, group, book, left }, now) = (production, self.now(out));
-        let (every, size) = (out.stage.plan.tasks[group].every, out.stage.plan.tasks[group].size);
+        let (every, size) =
+            (out.harness.plan.tasks[group].every, out.harness.plan.tasks[group].size);
         if left == 0 || self.producers.over.contains(&aggregator) {
             return;
         }
@@ -75,7 +76,7 @@ impl Machine {
             Some(outlet) if outlet.open => {
                 let (count, mut bytes) =
                     (1 + out.time.rng.below(left.min(3).into()) as u32, Vec::new());
-                for number in (0..count).map(|_| out.stage.books.issue(book)) {
+                for number in (0..count).map(|_| out.harness.oracle.issue(book)) {
                     outlet.records.push(number);
                     bytes.extend_from_slice(&encode(&(
                         number,
@@ -92,25 +93,25 @@ impl Machine {
         out.time.at(out.time.now + pause, Due::On(self.boot, Job::Produce(production)));
     }
 
-    pub fn hear(&mut self, aggregator: TaskId, news: StreamNews, out: &mut Outside) {
+    pub fn hear(&mut self, aggregator: TaskId, news: StreamEvent, out: &mut Outside) {
         let (now, outlet) =
             (self.now(out), self.producers.outlets.get_mut(&aggregator).expect("it attached"));
         match news {
-            StreamNews::Open => outlet.open = true,
-            StreamNews::Acked { upto, .. } => {
+            StreamEvent::Open => outlet.open = true,
+            StreamEvent::Acked { upto, .. } => {
                 let from = std::mem::replace(&mut outlet.acked, upto as usize);
                 outlet.records[from..upto as usize]
                     .iter()
-                    .for_each(|number| out.stage.post(Posting::Acked(*number)));
+                    .for_each(|number| out.harness.observe(Observation::Acked(*number)));
             }
-            StreamNews::Closing => {
+            StreamEvent::Closing => {
                 self.producers.over.insert(aggregator);
                 self.core.handle(now, Input::Stream(aggregator, StreamInput::Sealed));
             }
-            StreamNews::Ended { sent, .. } => {
+            StreamEvent::Ended { sent, .. } => {
                 outlet.records[sent as usize..]
                     .iter()
-                    .for_each(|number| out.stage.post(Posting::Refused(*number)));
+                    .for_each(|number| out.harness.observe(Observation::Refused(*number)));
                 self.producers.outlets.remove(&aggregator);
                 self.producers.over.insert(aggregator);
             }

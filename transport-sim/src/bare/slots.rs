@@ -6,9 +6,9 @@ use super::machine::{Machine, Waiter};
 use super::steps::StepBody;
 use super::timeline::{Due, Job};
 use super::trees::{Fork, TreeBody};
+use crate::harness::Observation;
 use crate::plan::{Ending, TaskSpec};
 use crate::script::{self, Role};
-use crate::stage::Posting;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use tasklane::{AttemptId, Progress};
@@ -108,7 +108,7 @@ impl Machine {
 
     pub fn start(&mut self, Ready { run, assignment, .. }: Ready, out: &mut Outside) {
         let role = Role::of(&assignment.payload).expect("the core delivers what was submitted");
-        let (attempt, mut spec) = (assignment.attempt, role.spec(&out.stage.plan));
+        let (attempt, mut spec) = (assignment.attempt, role.spec(&out.harness.plan));
         let step = assignment.extras.as_deref().and_then(|extras| StepBody::new(extras, &mut spec));
         let tree = spec.tree.is_some().then(|| TreeBody::new(&assignment));
         let (aggregator, seated) =
@@ -116,7 +116,7 @@ impl Machine {
         let is_script = step.is_none() && tree.is_none() && aggregator.is_none();
         let registered = self.core.me().tasks().nth(assignment.kind as usize).filter(|_| is_script);
         if let Some(Err(problem)) = registered.map(|it| script::verify(&assignment.payload, it.1)) {
-            out.stage.post(Posting::Untrue(problem));
+            out.harness.observe(Observation::Untrue(problem));
         }
         let (failures, ends) = (assignment.extras.map_or(0, |extras| extras.failures), spec.ends);
         let doing = if spec.checkpoint || spec.children > 0 || spec.blocking {
@@ -198,7 +198,7 @@ impl Machine {
                 body.doing = Doing::Hanging;
                 if ending == Ending::Crash {
                     self.struck = true;
-                    out.stage.crash_host(self.boot.0);
+                    out.harness.crash_host(self.boot.0);
                 }
                 return;
             }

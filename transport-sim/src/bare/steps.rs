@@ -109,7 +109,9 @@ impl Machine {
 
     pub fn finish_step(&mut self, run: RunId, out: &Outside) -> Exit {
         let (body, node) = (&self.slots.bodies[&run], self.boot.0);
-        if out.stage.plan.nodes[node].shuffle_memory > 0 && out.stage.weather.is_disk_full(node) {
+        if out.harness.plan.nodes[node].shuffle_memory > 0
+            && out.harness.conditions.is_disk_full(node)
+        {
             return Exit::Fault(Box::new(Fault::Spill("the disk is full".into())));
         }
         let (job, attempt) = (body.spec.job.as_ref().expect("a step has a job"), body.attempt);

@@ -2,7 +2,7 @@
 
 use super::net::EndId;
 use super::producers::Production;
-use crate::stage::Order;
+use crate::harness::Order;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;

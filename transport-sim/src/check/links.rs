@@ -10,10 +10,10 @@ pub(super) fn no_late_start(step: &Step) -> Verdict {
     if let Event::Pulled(id) = step.event
         && let Some((task, attempt)) = step.history.attempt(*id)
     {
-        let sight = step.history.sight(task.owner, attempt.life);
+        let view = step.history.peer_view(task.owner, attempt.life);
         // A real process may be stopped between taking an attempt and saying so.
-        let is_past = sight.ended_at.get(attempt.link).is_some_and(|at| *at <= step.history.now);
-        let end = sight.ends.get(attempt.link).filter(|_| is_past);
+        let is_past = view.ended_at.get(attempt.link).is_some_and(|at| *at <= step.history.now);
+        let end = view.ends.get(attempt.link).filter(|_| is_past);
         let name = || step.history.attempt_name(*id);
         ensure!(
             end != Some(&DownReason::Silent),
@@ -55,7 +55,7 @@ pub(super) fn blip_is_free(step: &Step) -> Verdict {
         DownReason::Silent => dead || had_outage(history, step.life, peer, 1.5),
         // The peer's own reason was checked, unless its link had never come up.
         DownReason::EndedByPeer => {
-            let ends = |from, of| history.sight(from, of).ends.len();
+            let ends = |from, of| history.peer_view(from, of).ends.len();
             ends(peer, step.life) > ends(step.life, peer)
                 || had_outage(history, step.life, peer, 3.0)
         }
@@ -76,7 +76,7 @@ pub(super) fn drain_is_free(step: &Step) -> Verdict {
         Event::AttemptFailed(id, cause @ (Cause::NodeLeft(_) | Cause::NodeLost(_))) => {
             let Some((task, attempt)) = history.attempt(*id) else { return Ok(()) };
             let worker = &history.lives[attempt.life];
-            let end = history.sight(task.owner, attempt.life).ends.get(attempt.link);
+            let end = history.peer_view(task.owner, attempt.life).ends.get(attempt.link);
             let slowed = || {
                 history.faults.iter().any(|it| {
                     it.fault.action.slows(worker.node, history.lives[task.owner].node).is_some()
@@ -101,7 +101,7 @@ pub(super) fn drain_is_free(step: &Step) -> Verdict {
         }
         Event::AttemptFailed(id, Cause::OutputLost(_)) => {
             let Some((task, attempt)) = history.attempt(*id) else { return Ok(()) };
-            let end = history.sight(task.owner, attempt.life).ends.get(attempt.link);
+            let end = history.peer_view(task.owner, attempt.life).ends.get(attempt.link);
             let holder = &history.lives[attempt.life];
             ensure!(
                 end != Some(&DownReason::Goodbye) || holder.grace_ended,

@@ -26,11 +26,11 @@ pub(super) fn view_is_whole(step: &Step) -> Verdict {
     for &(peer, known) in &me.known_at_start {
         let it = &history.lives[known].member;
         let is_sought = it.address().is_some() || (me.member.address().is_some() && it.slots() > 0);
-        let still_known = peer == known || history.sight(peer, known).linked;
+        let still_known = peer == known || history.peer_view(peer, known).linked;
         let pairs = [(life, peer), (life, known), (peer, known)];
         let is_calm = !pairs.into_iter().any(|pair| is_disturbed(history, pair, life));
         ensure!(
-            history.sight(life, known).linked || !(is_sought && still_known && is_calm),
+            history.peer_view(life, known).linked || !(is_sought && still_known && is_calm),
             "{} submitted without {} in its view, which its peer {} knew",
             history.life_name(life),
             history.life_name(known),

@@ -1,6 +1,6 @@
 //! The promises, each as a test of one event against the history before it.
 //!
-//! The parts of them that say what happens in the end are in the stage's review.
+//! The parts of them that say what happens in the end are in the harness's review.
 
 mod links;
 mod membership;

@@ -93,8 +93,8 @@ pub(super) fn honest_outcome(step: &Step) -> Verdict {
             let history = step.history;
             let Some((_, it)) = history.attempt(*id) else { return Ok(()) };
             let damage = Action::Damage(Who::Node(history.lives[it.life].node));
-            let is_lost = history.sight(task.owner, it.life).ends.len() > it.link
-                || history.sight(it.life, task.owner).ends.len() > it.link_at_worker
+            let is_lost = history.peer_view(task.owner, it.life).ends.len() > it.link
+                || history.peer_view(it.life, task.owner).ends.len() > it.link_at_worker
                 || history.faults.iter().any(|it| it.fault.action == damage);
             ensure!(is_lost, "the output of {} was given up while it was there", name());
         }
@@ -152,7 +152,7 @@ fn is_founded(step: &Step, task: &TaskRecord, failed: &Failed) -> bool {
         Cause::NodeLost(node) if task.lost_thieves.contains(&(node.clone(), false)) => true,
         Cause::NodeLost(node) => history
             .life_of(node.id())
-            .is_some_and(|life| !history.sight(task.owner, life).ends.is_empty()),
+            .is_some_and(|life| !history.peer_view(task.owner, life).ends.is_empty()),
         Cause::TimedOut => {
             task.options.timeout.is_some_and(|it| history.now - task.submitted >= step.leeway(it).0)
         }
@@ -194,7 +194,7 @@ pub(super) fn failover_succeeds(step: &Step) -> Verdict {
             if matches!(task.spread, Spread::One | Spread::Aggregator { pinned: None }) =>
         {
             let owner = &history.lives[task.owner];
-            let open = owner.peers.iter().filter(|(_, sight)| sight.linked && !sight.draining);
+            let open = owner.peers.iter().filter(|(_, view)| view.linked && !view.draining);
             let own = owner.leave_by.is_none().then_some(task.owner);
             for life in open.map(|(life, _)| *life).chain(own) {
                 let eligible = is_eligible(task, &owner.member, &history.lives[life].member);

@@ -4,7 +4,7 @@ mod records;
 pub(crate) mod story;
 
 pub use records::{AttemptRecord, FaultRecord, Footprint, Life, TaskRecord};
-pub(crate) use records::{Queued, Sight};
+pub(crate) use records::{PeerView, Queued};
 
 use crate::Fault;
 use std::any::{Any, type_name};
@@ -132,9 +132,9 @@ impl History {
         line.flat_map(|(task, attempts)| &task.attempts[..attempts])
     }
 
-    pub(crate) fn sight(&self, from: usize, of: usize) -> &Sight {
-        static NEVER_MET: Sight =
-            Sight { linked: false, draining: false, ends: Vec::new(), ended_at: Vec::new() };
+    pub(crate) fn peer_view(&self, from: usize, of: usize) -> &PeerView {
+        static NEVER_MET: PeerView =
+            PeerView { linked: false, draining: false, ends: Vec::new(), ended_at: Vec::new() };
         self.lives[from].peers.get(&of).unwrap_or(&NEVER_MET)
     }
 
@@ -186,7 +186,7 @@ impl History {
         });
     }
 
-    fn see(&mut self, life: usize, peer: &Member, change: impl FnOnce(&mut Sight)) {
+    fn see(&mut self, life: usize, peer: &Member, change: impl FnOnce(&mut PeerView)) {
         if let Some(peer) = self.life_of(peer.id()) {
             change(self.lives[life].peers.entry(peer).or_default());
         }
@@ -244,11 +244,11 @@ impl History {
             Event::LinkUp(peer) => {
                 self.see(life, peer, |it| (it.linked, it.draining) = (true, false))
             }
-            Event::Draining(peer) => self.see(life, peer, |sight| sight.draining = true),
-            Event::LinkDown(peer, reason) => self.see(life, peer, |sight| {
-                sight.linked = false;
-                sight.ends.push(reason.clone());
-                sight.ended_at.push(now);
+            Event::Draining(peer) => self.see(life, peer, |view| view.draining = true),
+            Event::LinkDown(peer, reason) => self.see(life, peer, |view| {
+                view.linked = false;
+                view.ends.push(reason.clone());
+                view.ended_at.push(now);
             }),
             Event::Mark(mark) => *self.marks.entry(*mark).or_default() += 1,
             _ => {}
@@ -318,7 +318,7 @@ impl History {
                     handed_over: false,
                     settled: None,
                     life: worker_life,
-                    link: self.sight(life, worker_life).ends.len(),
+                    link: self.peer_view(life, worker_life).ends.len(),
                     link_at_worker: 0,
                     exit: None,
                     start_heard: false,
@@ -333,7 +333,7 @@ impl History {
             }
             Event::Queued(id, _) => {
                 let owner = self.task(id.task()).map_or(life, |task| task.owner);
-                let ended = self.sight(life, owner).ends.len();
+                let ended = self.peer_view(life, owner).ends.len();
                 self.change(*id, |it| it.link_at_worker = ended);
             }
             Event::HandedOver(id) => {

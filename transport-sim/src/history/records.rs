@@ -38,7 +38,7 @@ pub struct Life {
     /// Its tasks' places in the history, by serial.
     pub(crate) tasks: Vec<usize>,
     /// What it has seen of other lives.
-    pub(crate) peers: BTreeMap<usize, Sight>,
+    pub(crate) peers: BTreeMap<usize, PeerView>,
     /// The attempts that wait on it, in order of arrival.
     pub(crate) waiting: Vec<Queued>,
     /// The attempts that hold its slots.
@@ -58,7 +58,7 @@ pub struct Footprint {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sight {
+pub(crate) struct PeerView {
     pub linked: bool,
     pub draining: bool,
     /// How each earlier link ended, and when.

@@ -1,18 +1,18 @@
 //! A spill file in memory, which faults can fill up or cut short.
 
-use super::Backstage;
+use super::NodeState;
 use parking_lot::Mutex;
 use std::io;
 use tasklane::host::SpillFile;
 
 pub(super) struct Disk {
-    backstage: Backstage,
+    node_state: NodeState,
     bytes: Mutex<Vec<u8>>,
 }
 
 impl Disk {
-    pub fn new(backstage: Backstage) -> Self {
-        Self { backstage, bytes: Mutex::default() }
+    pub fn new(node_state: NodeState) -> Self {
+        Self { node_state, bytes: Mutex::default() }
     }
 
     pub fn damage(&self) {
@@ -24,7 +24,7 @@ impl Disk {
 
 impl SpillFile for Disk {
     fn write_at(&self, offset: u64, new: &[u8]) -> io::Result<()> {
-        if self.backstage.lock().stage.weather.is_disk_full(self.backstage.node) {
+        if self.node_state.lock().harness.conditions.is_disk_full(self.node_state.node) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let (mut bytes, end) = (self.bytes.lock(), offset as usize + new.len());

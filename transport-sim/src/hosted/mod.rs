@@ -1,17 +1,17 @@
 //! The turmoil engine: the driver, framing and codec that ship, with real async tasks.
 
-mod backstage;
 mod disk;
+mod node_state;
 mod planned;
 mod transport;
 
-pub(crate) use backstage::Backstage;
+pub(crate) use node_state::NodeState;
 pub(crate) use planned::run as run_plan;
 
-use crate::stage::{Order, Power, Stage};
+use crate::harness::{Harness, Order, Power};
 use crate::{Promise, Run, Who};
-use backstage::Scene;
 use futures_util::future::LocalBoxFuture;
+use node_state::World;
 use parking_lot::{Mutex, MutexGuard};
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
@@ -34,13 +34,13 @@ pub(crate) const TEST: &str = "the test";
 pub(crate) type Test = Rc<dyn Fn(Node) -> LocalBoxFuture<'static, Result<(), String>>>;
 
 /// The nodes of a run and what they are given to do.
-pub(crate) trait Cast {
+pub(crate) trait Scenario {
     /// Describes a node, each time that it starts. Also says whether it listens.
     fn describe(
         &self,
         node: usize,
         builder: NodeBuilder,
-        backstage: &Backstage,
+        node_state: &NodeState,
     ) -> (NodeBuilder, bool);
 
     fn test(&self) -> Option<Test> {
@@ -56,49 +56,49 @@ pub(crate) trait Cast {
     }
 
     /// Reads the outcomes that have come, and counts the handles that have none yet.
-    fn review(&self, _scene: &Mutex<Scene>) {}
+    fn review(&self, _scene: &Mutex<World>) {}
 }
 
 type Nodes = Rc<RefCell<Vec<Option<Node>>>>;
 
 /// What runs on a host: a node, or after a kill nothing, so that dials are refused.
 async fn software(
-    backstage: Backstage,
+    node_state: NodeState,
     node: Option<(NodeBuilder, bool)>,
     nodes: Nodes,
     (test, user): (Option<Test>, LocalBoxFuture<'static, ()>),
 ) -> turmoil::Result {
     let Some((builder, listens)) = node else { return pending().await };
-    let transport = SimTransport::new(backstage.clone(), listens).await?;
+    let transport = SimTransport::new(node_state.clone(), listens).await?;
     let node = builder
         .start(transport)
         .await
-        .map_err(|error| format!("n{} did not start: {error}", backstage.node))?;
-    nodes.borrow_mut()[backstage.node] = Some(node.clone());
+        .map_err(|error| format!("n{} did not start: {error}", node_state.node))?;
+    nodes.borrow_mut()[node_state.node] = Some(node.clone());
     if let Some(test) = test {
         let begun = poll_fn(|cx| {
-            let mut scene = backstage.lock();
-            scene.sleepers.push(cx.waker().clone());
-            if scene.stage.has_begun() { Poll::Ready(()) } else { Poll::Pending }
+            let mut world = node_state.lock();
+            world.sleepers.push(cx.waker().clone());
+            if world.harness.has_begun() { Poll::Ready(()) } else { Poll::Pending }
         });
         let run = async {
             begun.await;
             let result = test(node).await;
-            let stage = &mut backstage.lock().stage;
-            stage.counts.test_runs = false;
+            let harness = &mut node_state.lock().harness;
+            harness.counts.test_runs = false;
             result.unwrap_or_else(|error| {
-                stage.violate(TEST, format!("it returned an error: {error}"), None)
+                harness.violate(TEST, format!("it returned an error: {error}"), None)
             });
         };
-        backstage.clone().gated(TEST, run).await;
+        node_state.clone().gated(TEST, run).await;
     }
-    backstage.gated(Promise::NodeSurvives.name(), user).await;
+    node_state.gated(Promise::NodeSurvives.name(), user).await;
     pending().await
 }
 
-pub(crate) fn run(cast: &dyn Cast, stage: Stage, bug: Option<Bug>) -> Run {
-    let (plan, count) = (stage.plan.clone(), stage.weather.power.len());
-    let scene = Arc::new(Mutex::new(Scene::new(stage, bug)));
+pub(crate) fn run(scenario: &dyn Scenario, harness: Harness, bug: Option<Bug>) -> Run {
+    let (plan, count) = (harness.plan.clone(), harness.conditions.power.len());
+    let world = Arc::new(Mutex::new(World::new(harness, bug)));
     let nodes: Nodes = Rc::new(RefCell::new(vec![None; count]));
     let mut sim = turmoil::Builder::new()
         .rng_seed(plan.seed)
@@ -113,58 +113,65 @@ pub(crate) fn run(cast: &dyn Cast, stage: Stage, bug: Option<Bug>) -> Run {
         .ephemeral_ports(8192..=u16::MAX)
         .build();
     for node in 0..count {
-        let (backstage, nodes) = (Backstage { scene: scene.clone(), node }, nodes.clone());
+        let (node_state, nodes) = (NodeState { world: world.clone(), node }, nodes.clone());
         sim.host(Who::Node(node).to_string(), move || {
-            let scene = backstage.lock();
-            let runs = scene.boots[node] > 0 && scene.stage.weather.power[node] == Power::Running;
-            let (name, peers) = (scene.stage.plan.name_of(node), scene.stage.peers_of(node));
-            drop(scene);
+            let world = node_state.lock();
+            let runs =
+                world.boots[node] > 0 && world.harness.conditions.power[node] == Power::Running;
+            let (name, peers) = (world.harness.plan.name_of(node), world.harness.peers_of(node));
+            drop(world);
             let builder = || Node::builder().name(name).peers(peers);
-            let described = runs.then(|| cast.describe(node, builder(), &backstage));
+            let described = runs.then(|| scenario.describe(node, builder(), &node_state));
             software(
-                backstage.clone(),
+                node_state.clone(),
                 described,
                 nodes.clone(),
-                (cast.test().filter(|_| node == 0), cast.user(node)),
+                (scenario.test().filter(|_| node == 0), scenario.user(node)),
             )
         });
     }
     let stepped = crate::panics::catch(|| {
-        while !scene.lock().stage.is_over() {
-            direct(&mut sim, &scene, &nodes, cast);
+        while !world.lock().harness.is_over() {
+            direct(&mut sim, &world, &nodes, scenario);
             sim.step().map_err(|error| error.to_string())?;
         }
         Ok(())
     });
-    let mut scene = scene.lock();
+    let mut world = world.lock();
     if let Err(problem) = stepped.flatten() {
-        scene.stage.violate(Promise::NodeSurvives, problem, None);
+        world.harness.violate(Promise::NodeSurvives, problem, None);
     }
     let run = Run {
-        history: std::mem::take(&mut scene.stage.history),
-        violation: scene.stage.violation.clone(),
+        history: std::mem::take(&mut world.harness.history),
+        violation: world.harness.violation.clone(),
     };
-    scene.stage.close();
-    drop(scene);
+    world.harness.close();
+    drop(world);
     nodes.take();
     run
 }
 
 /// Carries out all that is due before the next tick.
-fn direct(sim: &mut turmoil::Sim<'_>, scene: &Mutex<Scene>, nodes: &Nodes, cast: &dyn Cast) {
-    let mut guard = scene.lock();
-    guard.stage.set_time(sim.elapsed());
+fn direct(
+    sim: &mut turmoil::Sim<'_>,
+    world: &Mutex<World>,
+    nodes: &Nodes,
+    scenario: &dyn Scenario,
+) {
+    let mut guard = world.lock();
+    guard.harness.set_time(sim.elapsed());
     let (mut orders, mut changed) = (Vec::new(), !std::mem::take(&mut guard.frozen).is_empty());
-    if guard.stage.is_quiet() && guard.stage.next_due() <= sim.elapsed() {
-        MutexGuard::unlocked(&mut guard, || cast.review(scene));
+    if guard.harness.is_quiet() && guard.harness.next_due() <= sim.elapsed() {
+        MutexGuard::unlocked(&mut guard, || scenario.review(world));
     }
-    while guard.stage.advance(|node| nodes.borrow()[node].as_ref().map(Node::stats), &mut orders) {
+    while guard.harness.advance(|node| nodes.borrow()[node].as_ref().map(Node::stats), &mut orders)
+    {
         for order in orders.drain(..) {
-            MutexGuard::unlocked(&mut guard, || cast.obey(order, &nodes.borrow()));
+            MutexGuard::unlocked(&mut guard, || scenario.obey(order, &nodes.borrow()));
             match order {
                 Order::Start(node) | Order::Kill(node) => {
                     let boot = (node, guard.boots[node]);
-                    if guard.stage.weather.power[node] == Power::Off {
+                    if guard.harness.conditions.power[node] == Power::Off {
                         guard.dark.insert(boot);
                     }
                     guard.boots[node] += u32::from(matches!(order, Order::Start(_)));
@@ -182,7 +189,7 @@ fn direct(sim: &mut turmoil::Sim<'_>, scene: &Mutex<Scene>, nodes: &Nodes, cast:
                         .and_then(|disk| disk.upgrade())
                         .inspect(|it| it.damage());
                 }
-                Order::Weather => changed = true,
+                Order::ConditionsChanged => changed = true,
                 Order::Submit { .. } | Order::Cancel { .. } => {}
             }
         }

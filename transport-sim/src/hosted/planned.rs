@@ -1,9 +1,9 @@
 //! A plan's own nodes and tasks, under turmoil.
 
-use super::{Backstage, Cast, Scene, TICK};
+use super::{NodeState, Scenario, TICK, World};
+use crate::harness::{Harness, Order};
 use crate::script;
 use crate::script::user::{Outcome, aggregate, describe, submit};
-use crate::stage::{Order, Stage};
 use crate::{FaultPlan, Run, Simulator};
 use futures_util::future::{LocalBoxFuture, select};
 use futures_util::{FutureExt, StreamExt};
@@ -26,32 +26,32 @@ struct Planned {
     plan: Arc<FaultPlan>,
     held: RefCell<BTreeMap<usize, Held>>,
     /// For what has to run on a node, as it waits for that node's clock.
-    errands: RefCell<BTreeMap<usize, mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>>>,
+    local_tasks: RefCell<BTreeMap<usize, mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>>>,
 }
 
 pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> Run {
     let plan = Arc::new(plan.clone());
-    let stage = Stage::new(
+    let harness = Harness::new(
         plan.clone(),
         plan.nodes.len(),
         script::rules(plan.clone(), 2 * TICK, true),
         None,
     );
     super::run(
-        &Planned { plan, held: RefCell::default(), errands: RefCell::default() },
-        stage,
+        &Planned { plan, held: RefCell::default(), local_tasks: RefCell::default() },
+        harness,
         simulator.bug,
     )
 }
 
-impl Cast for Planned {
+impl Scenario for Planned {
     fn describe(
         &self,
         node: usize,
         builder: NodeBuilder,
-        backstage: &Backstage,
+        node_state: &NodeState,
     ) -> (NodeBuilder, bool) {
-        (describe(node, builder, Arc::new(backstage.clone())), !self.plan.nodes[node].dial_only)
+        (describe(node, builder, Arc::new(node_state.clone())), !self.plan.nodes[node].dial_only)
     }
 
     fn obey(&self, order: Order, nodes: &[Option<Node>]) {
@@ -76,26 +76,26 @@ impl Cast for Planned {
                 held.get_mut(&self.plan.tasks[group].owner.0)
                     .and_then(|held| held.handles.remove(&(group, nth)));
             }
-            Order::Leave(..) | Order::Reset(..) | Order::Damage(_) | Order::Weather => {}
+            Order::Leave(..) | Order::Reset(..) | Order::Damage(_) | Order::ConditionsChanged => {}
         }
     }
 
     fn user(&self, node: usize) -> LocalBoxFuture<'static, ()> {
-        let (sender, mut errands) = mpsc::unbounded_channel();
-        self.errands.borrow_mut().insert(node, sender);
-        let errands = futures_util::stream::poll_fn(move |cx| errands.poll_recv(cx));
-        errands.for_each_concurrent(None, |errand| errand).boxed_local()
+        let (sender, mut local_tasks) = mpsc::unbounded_channel();
+        self.local_tasks.borrow_mut().insert(node, sender);
+        let local_tasks = futures_util::stream::poll_fn(move |cx| local_tasks.poll_recv(cx));
+        local_tasks.for_each_concurrent(None, |local_task| local_task).boxed_local()
     }
 
-    fn review(&self, scene: &Mutex<Scene>) {
-        scene.lock().stage.counts.handles.fill(0);
+    fn review(&self, world: &Mutex<World>) {
+        world.lock().harness.counts.handles.fill(0);
         for (node, held) in &mut *self.held.borrow_mut() {
             held.handles.retain(|(group, _), outcome| {
                 let Some(checked) = outcome.now_or_never() else { return true };
-                scene.lock().stage.judge(*group, checked);
+                world.lock().harness.judge(*group, checked);
                 false
             });
-            scene.lock().stage.counts.handles[*node] = held.handles.len();
+            world.lock().harness.counts.handles[*node] = held.handles.len();
         }
     }
 }
@@ -103,12 +103,12 @@ impl Cast for Planned {
 impl Planned {
     fn aggregate(&self, (node, executor): (Node, Executor), group: usize) -> Outcome {
         let (mut ends, ended) = oneshot::channel::<()>();
-        let errands = &self.errands.borrow()[&self.plan.tasks[group].owner.0];
-        let errand = async move {
+        let local_tasks = &self.local_tasks.borrow()[&self.plan.tasks[group].owner.0];
+        let local_task = async move {
             select(pin!(aggregate(node, executor, group)), pin!(ends.closed())).await;
         };
         // A node that has just been killed takes none.
-        let _ = errands.send(errand.boxed_local());
+        let _ = local_tasks.send(local_task.boxed_local());
         ended.map(|_| Ok(())).boxed_local()
     }
 }

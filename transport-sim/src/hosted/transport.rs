@@ -1,11 +1,11 @@
 //! Turmoil's sockets, made to fail as TCP does.
 //!
 //! Turmoil's own partitions lose bytes in mid-stream and refuse dials at once, which would pass for
-//! a dead process. So its network is never cut: each stream holds back what the weather stops.
+//! a dead process. So its network is never cut: each stream holds back what the conditions stop.
 
-use super::backstage::{Backstage, SimHost};
+use super::node_state::{NodeState, SimHost};
 use crate::Who;
-use crate::stage::Power;
+use crate::harness::Power;
 use std::io;
 use std::net::Ipv4Addr;
 use std::pin::Pin;
@@ -22,20 +22,20 @@ const PORT: u16 = 7401;
 const SYN_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct SimTransport {
-    pub backstage: Backstage,
+    pub node_state: NodeState,
     /// Bound by the caller, since turmoil does that asynchronously.
     listener: Option<TcpListener>,
     listens: bool,
 }
 
 impl SimTransport {
-    pub async fn new(backstage: Backstage, listens: bool) -> io::Result<Self> {
+    pub async fn new(node_state: NodeState, listens: bool) -> io::Result<Self> {
         let listener = if listens {
             Some(TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await?)
         } else {
             None
         };
-        Ok(Self { backstage, listener, listens })
+        Ok(Self { node_state, listener, listens })
     }
 }
 
@@ -45,46 +45,46 @@ fn number(name: String) -> Option<usize> {
 
 impl Transport for SimTransport {
     type Stream = Stream;
-    type Listener = (TcpListener, Backstage);
+    type Listener = (TcpListener, NodeState);
 
     fn address(&self) -> Option<String> {
-        self.listens.then(|| self.backstage.lock().stage.plan.name_of(self.backstage.node))
+        self.listens.then(|| self.node_state.lock().harness.plan.name_of(self.node_state.node))
     }
 
     fn listen(&mut self) -> io::Result<Self::Listener> {
-        Ok((self.listener.take().ok_or(io::ErrorKind::NotConnected)?, self.backstage.clone()))
+        Ok((self.listener.take().ok_or(io::ErrorKind::NotConnected)?, self.node_state.clone()))
     }
 
-    async fn accept((listener, backstage): &mut Self::Listener) -> io::Result<(Stream, String)> {
+    async fn accept((listener, node_state): &mut Self::Listener) -> io::Result<(Stream, String)> {
         let (stream, from) = listener.accept().await?;
         let remote =
             turmoil::reverse_lookup(from.ip()).and_then(number).ok_or(io::ErrorKind::NotFound)?;
-        Ok((Stream::new(stream, backstage.clone(), remote), Who::Node(remote).to_string()))
+        Ok((Stream::new(stream, node_state.clone(), remote), Who::Node(remote).to_string()))
     }
 
     async fn dial(&self, address: &str) -> Result<Stream, DialError> {
         let remote =
-            number(address.into()).filter(|node| *node < self.backstage.lock().boots.len());
+            number(address.into()).filter(|node| *node < self.node_state.lock().boots.len());
         let remote =
             remote.ok_or_else(|| DialError::Unreachable("no such simulated node".into()))?;
-        while !self.backstage.lock().stage.weather.answers(self.backstage.node, remote) {
+        while !self.node_state.lock().harness.conditions.answers(self.node_state.node, remote) {
             sleep(SYN_RETRY).await;
         }
         let stream = TcpStream::connect((address, PORT)).await?;
-        Ok(Stream::new(stream, self.backstage.clone(), remote))
+        Ok(Stream::new(stream, self.node_state.clone(), remote))
     }
 
     fn host(&self) -> io::Result<Arc<dyn Host>> {
-        Ok(Arc::new(SimHost::new(self.backstage.clone())))
+        Ok(Arc::new(SimHost::new(self.node_state.clone())))
     }
 }
 
 pub(super) struct Stream {
     inner: TcpStream,
-    backstage: Backstage,
+    node_state: NodeState,
     /// The other node, and which of its starts this connection is to.
     remote: (usize, u32),
-    /// Its place among the scene's readers.
+    /// Its place among the world's readers.
     reader: usize,
     /// The pair's resets when it was opened, or `None` once it has been reset by itself.
     resets: Option<u32>,
@@ -94,22 +94,22 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    fn new(inner: TcpStream, backstage: Backstage, remote: usize) -> Self {
-        let mut scene = backstage.lock();
-        scene.stage.counts.connections += 1;
+    fn new(inner: TcpStream, node_state: NodeState, remote: usize) -> Self {
+        let mut world = node_state.lock();
+        world.harness.counts.connections += 1;
         let (reader, resets) =
-            (scene.readers.insert(None), Some(*scene.resets(backstage.node, remote)));
-        let remote = (remote, scene.boots[remote]);
-        drop(scene);
-        Self { inner, backstage, remote, reader, resets, cut_since: None, delay: None }
+            (world.readers.insert(None), Some(*world.resets(node_state.node, remote)));
+        let remote = (remote, world.boots[remote]);
+        drop(world);
+        Self { inner, node_state, remote, reader, resets, cut_since: None, delay: None }
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let mut scene = self.backstage.lock();
-        scene.stage.counts.connections -= 1;
-        scene.readers.remove(self.reader);
+        let mut world = self.node_state.lock();
+        world.harness.counts.connections -= 1;
+        world.readers.remove(self.reader);
     }
 }
 
@@ -120,20 +120,21 @@ impl AsyncRead for Stream {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        let (mut scene, node, remote) = (this.backstage.lock(), this.backstage.node, this.remote.0);
-        scene.readers[this.reader] = Some(cx.waker().clone());
-        if this.resets != Some(*scene.resets(node, remote)) {
+        let (mut world, node, remote) =
+            (this.node_state.lock(), this.node_state.node, this.remote.0);
+        world.readers[this.reader] = Some(cx.waker().clone());
+        if this.resets != Some(*world.resets(node, remote)) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
-        } else if scene.dark.contains(&this.remote) {
+        } else if world.dark.contains(&this.remote) {
             return Poll::Pending;
-        } else if scene.stage.weather.is_cut(remote, node) {
+        } else if world.harness.conditions.is_cut(remote, node) {
             this.cut_since.get_or_insert_with(Instant::now);
             return Poll::Pending;
         } else if let Some(since) = this.cut_since.take() {
-            this.delay = Some(Box::pin(sleep(scene.rng.between(Duration::ZERO, since.elapsed()))));
+            this.delay = Some(Box::pin(sleep(world.rng.between(Duration::ZERO, since.elapsed()))));
         }
-        let rate = scene.stage.weather.rate(node, remote);
-        drop(scene);
+        let rate = world.harness.conditions.rate(node, remote);
+        drop(world);
         if let Some(delay) = &mut this.delay {
             ready!(delay.as_mut().poll(cx));
             this.delay = None;
@@ -156,21 +157,22 @@ impl AsyncWrite for Stream {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        let (mut scene, node, remote) = (this.backstage.lock(), this.backstage.node, this.remote.0);
-        scene.stage.counts.writes += 1;
-        scene.stage.counts.bytes += bytes.len() as u64;
-        let is_dark = scene.dark.contains(&this.remote);
+        let (mut world, node, remote) =
+            (this.node_state.lock(), this.node_state.node, this.remote.0);
+        world.harness.counts.writes += 1;
+        world.harness.counts.bytes += bytes.len() as u64;
+        let is_dark = world.dark.contains(&this.remote);
         // A machine that has come back does not know the connection.
         if is_dark
-            && scene.stage.weather.power[remote] != Power::Off
-            && scene.stage.weather.answers(node, remote)
+            && world.harness.conditions.power[remote] != Power::Off
+            && world.harness.conditions.answers(node, remote)
         {
             this.resets = None;
         }
-        if this.resets != Some(*scene.resets(node, remote)) {
+        if this.resets != Some(*world.resets(node, remote)) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         }
-        drop(scene);
+        drop(world);
         if is_dark {
             Poll::Ready(Ok(bytes.len()))
         } else {

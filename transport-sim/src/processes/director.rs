@@ -1,11 +1,11 @@
-//! Carries out the stage's orders on real processes, and tells it what they say.
+//! Carries out the harness's orders on real processes, and tells it what they say.
 
 use super::footprint;
 use super::process::Process;
-use super::talk::{Direction, News, Setup, Status, Word, machine_time};
+use super::talk::{ChildMessage, Direction, Setup, Status, Word, machine_time};
+use crate::harness::{Harness, Order, Power};
 use crate::script::sink::Produce;
 use crate::script::{self, Role};
-use crate::stage::{Order, Power, Stage};
 use crate::{FaultPlan, Footprint, Promise, Run, Simulator};
 use std::io;
 use std::net::Ipv4Addr;
@@ -24,7 +24,7 @@ const LONGEST_START: Duration = Duration::from_secs(30);
 const LARGEST_WORD: usize = 64 << 10;
 
 struct Director<'a> {
-    stage: Stage,
+    harness: Harness,
     program: &'a Path,
     setup: Setup,
     processes: Vec<Option<Process>>,
@@ -48,7 +48,7 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> io::Result<Run> {
     let unnamed = || io::Error::other("`Simulator::node_program` was not called");
     let program = simulator.program.as_deref().ok_or_else(unnamed)?;
     let (plan, count) = (Arc::new(plan.clone()), plan.nodes.len());
-    let stage = Stage::new(plan.clone(), count, script::rules(plan.clone(), GRAIN, true), None);
+    let harness = Harness::new(plan.clone(), count, script::rules(plan.clone(), GRAIN, true), None);
     let ports = (0..count).map(|_| reserve_port()).collect::<io::Result<Vec<_>>>()?;
     let folder = tempfile::tempdir()?;
     let keys = (plan.seed % 2 == 1).then(|| folder.path().join("keys"));
@@ -61,11 +61,11 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> io::Result<Run> {
         addresses: ports.iter().map(TcpSocket::local_addr).collect::<io::Result<_>>()?,
         keys,
         bug: simulator.bug.map(|bug| bug.to_string()),
-        weather: stage.weather.clone(),
+        conditions: harness.conditions.clone(),
     };
     let (ear, mouth) = UnixDatagram::pair()?;
     let mut director = Director {
-        stage,
+        harness,
         program,
         setup,
         processes: (0..count).map(|_| None).collect(),
@@ -75,27 +75,27 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> io::Result<Run> {
         buffer: vec![0; LARGEST_WORD],
         origin: machine_time(),
     };
-    while !director.stage.is_over() {
+    while !director.harness.is_over() {
         director.step()?;
     }
     // Peers may report a death before the engine sees it, and would be blamed for it.
-    let violation = director.stage.violation.take();
+    let violation = director.harness.violation.take();
     director.count()?;
-    let mut stage = director.stage;
-    stage.violation = stage.violation.or(violation);
-    footprint::review(&mut stage);
-    Ok(Run { history: stage.history, violation: stage.violation })
+    let mut harness = director.harness;
+    harness.violation = harness.violation.or(violation);
+    footprint::review(&mut harness);
+    Ok(Run { history: harness.history, violation: harness.violation })
 }
 
 impl Director<'_> {
     fn read_clock(&mut self) {
-        self.stage.set_time(machine_time() - self.origin);
+        self.harness.set_time(machine_time() - self.origin);
     }
 
     fn step(&mut self) -> io::Result<()> {
         self.read_clock();
-        let wait = self.stage.next_due().saturating_sub(self.stage.now());
-        if self.listen(wait)? && self.stage.next_due() > machine_time() - self.origin {
+        let wait = self.harness.next_due().saturating_sub(self.harness.now());
+        if self.listen(wait)? && self.harness.next_due() > machine_time() - self.origin {
             return Ok(());
         }
         // A review must not miss what has been said already.
@@ -105,7 +105,7 @@ impl Director<'_> {
         loop {
             self.read_clock();
             let stats = |node: usize| self.processes[node].as_ref().map(|it| it.status.stats);
-            if !self.stage.advance(stats, &mut orders) {
+            if !self.harness.advance(stats, &mut orders) {
                 return Ok(());
             }
             orders.drain(..).try_for_each(|order| self.obey(order))?;
@@ -114,15 +114,15 @@ impl Director<'_> {
     }
 
     fn count(&mut self) -> io::Result<()> {
-        self.stage.counts.connections = 0;
+        self.harness.counts.connections = 0;
         for (node, process) in self.processes.iter_mut().enumerate() {
             let Some(process) = process else { continue };
             if let Some(exit) = process.exit()? {
                 let what = format!("the process of n{node} ended by itself, with {exit}");
-                self.stage.violate(Promise::NodeSurvives, what, None);
-            } else if self.stage.weather.power[node] == Power::Running {
-                self.stage.counts.handles[node] = process.handles();
-                self.stage.counts.connections += process.status.connections;
+                self.harness.violate(Promise::NodeSurvives, what, None);
+            } else if self.harness.conditions.power[node] == Power::Running {
+                self.harness.counts.handles[node] = process.handles();
+                self.harness.counts.connections += process.status.connections;
             }
         }
         Ok(())
@@ -132,16 +132,16 @@ impl Director<'_> {
         let node = match order {
             Order::Start(node) => return self.start(node),
             // Without power it is only stopped, so that its peers are told nothing.
-            Order::Kill(node) if self.stage.weather.power[node] == Power::Off => return Ok(()),
+            Order::Kill(node) if self.harness.conditions.power[node] == Power::Off => return Ok(()),
             Order::Kill(node) => return self.kill(node),
-            Order::Weather => return self.spread_weather(),
+            Order::ConditionsChanged => return self.spread_weather(),
             Order::Reset(a, b) => {
                 self.direct(b, order);
                 a
             }
             Order::Leave(node, _) | Order::Damage(node) => node,
             Order::Submit { group, .. } | Order::Cancel { group, .. } => {
-                self.stage.plan.tasks[group].owner.0
+                self.harness.plan.tasks[group].owner.0
             }
         };
         self.direct(node, order);
@@ -153,12 +153,13 @@ impl Director<'_> {
     }
 
     fn spread_weather(&mut self) -> io::Result<()> {
-        let weather = &self.stage.weather;
-        let direction = Direction::Weather(weather.clone());
+        let conditions = &self.harness.conditions;
+        let direction = Direction::Conditions(conditions.clone());
         for (node, process) in self.processes.iter_mut().enumerate() {
             let Some(process) = process else { continue };
             process.direct(&direction);
-            process.set_stopped(weather.power[node] == Power::Off || weather.is_paused(node))?;
+            process
+                .set_stopped(conditions.power[node] == Power::Off || conditions.is_paused(node))?;
         }
         Ok(())
     }
@@ -175,11 +176,11 @@ impl Director<'_> {
         let boot = self.lives.len();
         self.lives.push(None);
         (self.setup.node, self.setup.boot) = (node, boot as u64);
-        self.setup.peers = self.stage.peers_of(node);
-        self.setup.weather = self.stage.weather.clone();
+        self.setup.peers = self.harness.peers_of(node);
+        self.setup.conditions = self.harness.conditions.clone();
         self.processes[node] = Some(Process::start(self.program, &self.setup, &self.mouth)?);
         let deadline = machine_time() + LONGEST_START;
-        while self.lives[boot].is_none() && !self.stage.is_over() {
+        while self.lives[boot].is_none() && !self.harness.is_over() {
             if machine_time() > deadline {
                 return Err(io::Error::other(format!("n{node} did not start")));
             }
@@ -205,33 +206,33 @@ impl Director<'_> {
     }
 
     fn hear(&mut self, Word { node, boot, at, news }: Word) {
-        let (stage, life) = (&mut self.stage, &mut self.lives[boot as usize]);
-        stage.set_time(at.saturating_sub(self.origin));
+        let (harness, life) = (&mut self.harness, &mut self.lives[boot as usize]);
+        harness.set_time(at.saturating_sub(self.origin));
         match (news, *life) {
-            (News::Began(member, event), _) => {
-                stage.record(node, &member, event);
-                *life = stage.history.life_of(member.id());
+            (ChildMessage::Began(member, event), _) => {
+                harness.record(node, &member, event);
+                *life = harness.history.life_of(member.id());
             }
-            (News::Event { mut event, races_driver }, Some(life)) => {
-                restore_options(&mut event, &stage.plan);
-                stage.rules.races_driver = races_driver;
-                stage.record_of(life, event);
+            (ChildMessage::Event { mut event, races_driver }, Some(life)) => {
+                restore_options(&mut event, &harness.plan);
+                harness.rules.races_driver = races_driver;
+                harness.record_of(life, event);
             }
-            (News::Posting(posting), _) => stage.post(posting),
-            (News::WrongResult(group, problem), _) => stage.judge(group, Err(problem)),
-            (News::Crash, Some(life)) if stage.history.lives[life].ended.is_none() => {
-                stage.crash_host(node);
+            (ChildMessage::Observation(observation), _) => harness.observe(observation),
+            (ChildMessage::WrongResult(group, problem), _) => harness.judge(group, Err(problem)),
+            (ChildMessage::Crash, Some(life)) if harness.history.lives[life].ended.is_none() => {
+                harness.crash_host(node);
             }
-            (News::Broken(problem), _) => {
-                stage.violate(Promise::NodeSurvives, format!("n{node} {problem}"), None);
+            (ChildMessage::Broken(problem), _) => {
+                harness.violate(Promise::NodeSurvives, format!("n{node} {problem}"), None);
             }
-            (News::Status(status), Some(life)) => self.note(node, life, status),
-            (News::Event { .. } | News::Crash | News::Status(_), _) => {}
+            (ChildMessage::Status(status), Some(life)) => self.note(node, life, status),
+            (ChildMessage::Event { .. } | ChildMessage::Crash | ChildMessage::Status(_), _) => {}
         }
     }
 
     fn note(&mut self, node: usize, life: usize, status: Status) {
-        let Stage { counts, history, .. } = &mut self.stage;
+        let Harness { counts, history, .. } = &mut self.harness;
         (counts.writes, counts.bytes) =
             (counts.writes + status.writes, counts.bytes + status.bytes);
         let at = history.now;

@@ -1,6 +1,6 @@
 //! The part of `nothing-leaks` that only a real process can show: memory and descriptors.
 
-use crate::stage::Stage;
+use crate::harness::Harness;
 use crate::{Footprint, Promise};
 use std::time::Duration;
 
@@ -39,11 +39,13 @@ fn growth(footprints: &[Footprint], nodes: usize) -> Option<String> {
     }
 }
 
-pub(super) fn review(stage: &mut Stage) {
-    for life in 0..stage.history.lives.len() {
-        if let Some(grew) = growth(&stage.history.lives[life].footprints, stage.plan.nodes.len()) {
-            let what = format!("{} {grew}", stage.history.life_name(life));
-            stage.violate(Promise::NothingLeaks, what, None);
+pub(super) fn review(harness: &mut Harness) {
+    for life in 0..harness.history.lives.len() {
+        if let Some(grew) =
+            growth(&harness.history.lives[life].footprints, harness.plan.nodes.len())
+        {
+            let what = format!("{} {grew}", harness.history.life_name(life));
+            harness.violate(Promise::NothingLeaks, what, None);
         }
     }
 }

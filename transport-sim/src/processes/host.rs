@@ -1,7 +1,7 @@
-//! A real machine whose node is recorded, and whose clock and disk follow the weather.
+//! A real machine whose node is recorded, and whose clock and disk follow the conditions.
 
-use super::node::Outpost;
-use super::talk::{News, machine_time};
+use super::node::ChildNode;
+use super::talk::{ChildMessage, machine_time};
 use crate::Who;
 use std::cell::Cell;
 use std::fs::File;
@@ -24,24 +24,24 @@ thread_local! {
 
 pub(super) struct WatchedHost {
     pub real: Arc<dyn Host>,
-    pub outpost: Arc<Outpost>,
+    pub child_node: Arc<ChildNode>,
 }
 
 impl Host for WatchedHost {
     fn drive(&self, mut driver: Work) -> io::Result<()> {
-        let outpost = self.outpost.clone();
+        let child_node = self.child_node.clone();
         self.real.drive(Box::pin(poll_fn(move |cx| {
             IS_DRIVER.set(true);
-            outpost.is_in_turn.store(true, SeqCst);
+            child_node.is_in_turn.store(true, SeqCst);
             let polled = driver.as_mut().poll(cx);
-            outpost.is_in_turn.store(false, SeqCst);
+            child_node.is_in_turn.store(false, SeqCst);
             polled
         })))
     }
 
     /// The turn's decisions have all been made by now.
     fn spin(&self, answered: &dyn Fn() -> bool) -> bool {
-        self.outpost.is_in_turn.store(false, SeqCst);
+        self.child_node.is_in_turn.store(false, SeqCst);
         self.real.spin(answered)
     }
 
@@ -54,21 +54,21 @@ impl Host for WatchedHost {
     }
 
     fn spill_file(&self, folder: &Path) -> io::Result<Arc<dyn SpillFile>> {
-        let disk = Arc::new(Disk(tempfile::tempfile_in(folder)?, self.outpost.clone()));
-        self.outpost.lock().disk = Arc::downgrade(&disk);
+        let disk = Arc::new(Disk(tempfile::tempfile_in(folder)?, self.child_node.clone()));
+        self.child_node.lock().disk = Arc::downgrade(&disk);
         Ok(disk)
     }
 
     fn now(&self) -> Duration {
-        let state = self.outpost.lock();
+        let state = self.child_node.lock();
         READ_AT.set(machine_time());
         state.clock.read(READ_AT.get())
     }
 
     fn facts(&self) -> Facts {
         let mut facts = self.real.facts();
-        facts.machine = Who::Node(self.outpost.setup.node).to_string();
-        facts.bug = self.outpost.setup.bug.as_ref().and_then(|name| name.parse().ok());
+        facts.machine = Who::Node(self.child_node.setup.node).to_string();
+        facts.bug = self.child_node.setup.bug.as_ref().and_then(|name| name.parse().ok());
         facts
     }
 
@@ -77,22 +77,22 @@ impl Host for WatchedHost {
     }
 
     fn promotes(&self) -> bool {
-        self.outpost.lock().rng.chance(0.05)
+        self.child_node.lock().rng.chance(0.05)
     }
 
     fn record(&self, member: &Member, event: Event) {
         let on_reading = IS_DRIVER.get() || matches!(event, Event::Pulled(_) | Event::Resumed(_));
         let at = if on_reading { READ_AT.get() } else { machine_time() };
-        let races_driver = !IS_DRIVER.get() && self.outpost.is_in_turn.load(SeqCst);
+        let races_driver = !IS_DRIVER.get() && self.child_node.is_in_turn.load(SeqCst);
         let news = match event {
-            Event::Began { .. } => News::Began(member.clone(), event),
-            _ => News::Event { event, races_driver },
+            Event::Began { .. } => ChildMessage::Began(member.clone(), event),
+            _ => ChildMessage::Event { event, races_driver },
         };
-        self.outpost.tell_at(at, news);
+        self.child_node.tell_at(at, news);
     }
 }
 
-pub(super) struct Disk(File, Arc<Outpost>);
+pub(super) struct Disk(File, Arc<ChildNode>);
 
 impl Disk {
     pub fn damage(&self) -> io::Result<()> {
@@ -102,7 +102,7 @@ impl Disk {
 
 impl SpillFile for Disk {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        if self.1.lock().weather.is_disk_full(self.1.setup.node) {
+        if self.1.lock().conditions.is_disk_full(self.1.setup.node) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         self.0.write_all_at(bytes, offset)

@@ -2,12 +2,12 @@
 
 use super::footprint;
 use super::host::Disk;
-use super::talk::{Direction, News, Setup, Status, Word, machine_time};
+use super::talk::{ChildMessage, Direction, Setup, Status, Word, machine_time};
 use super::transport::Weathered;
 use crate::FaultPlan;
+use crate::harness::{Clock, Conditions, Observation, Order};
 use crate::script::user::{aggregate, describe, submit};
-use crate::script::{self, Crew};
-use crate::stage::{Clock, Order, Posting, Weather};
+use crate::script::{self, Hooks};
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
@@ -30,7 +30,7 @@ const STATUS_EVERY: Duration = Duration::from_millis(40);
 const STATUSES_PER_FOOTPRINT: u32 = 25;
 
 /// All that the parts of a node's process share.
-pub(super) struct Outpost {
+pub(super) struct ChildNode {
     pub setup: Setup,
     pub is_in_turn: AtomicBool,
     pub plan: Arc<FaultPlan>,
@@ -39,7 +39,7 @@ pub(super) struct Outpost {
 }
 
 pub(super) struct State {
-    pub weather: Weather,
+    pub conditions: Conditions,
     pub clock: Clock,
     /// How often the connections to each node have been reset.
     pub resets: Vec<u32>,
@@ -61,13 +61,13 @@ impl State {
     }
 }
 
-impl Outpost {
+impl ChildNode {
     fn new(setup: Setup) -> Result<Self, Box<dyn Error>> {
         let plan: FaultPlan = setup.plan.parse()?;
         let mut clock = Clock::new(machine_time(), Duration::ZERO);
-        clock.set_percent(machine_time(), setup.weather.clock_percent(setup.node));
+        clock.set_percent(machine_time(), setup.conditions.clock_percent(setup.node));
         let state = State {
-            weather: setup.weather.clone(),
+            conditions: setup.conditions.clone(),
             clock,
             resets: vec![0; plan.nodes.len()],
             status: Status::default(),
@@ -85,7 +85,7 @@ impl Outpost {
         self.state.lock()
     }
 
-    pub fn tell_at(&self, at: Duration, news: News) {
+    pub fn tell_at(&self, at: Duration, news: ChildMessage) {
         let word = script::encode(&Word { node: self.setup.node, boot: self.setup.boot, at, news });
         if let Err(error) = rustix::io::retry_on_intr(|| rustix::io::write(&self.mouth, &word)) {
             eprintln!("n{} cannot reach the engine: {error}", self.setup.node);
@@ -93,7 +93,7 @@ impl Outpost {
         }
     }
 
-    fn tell(&self, news: News) {
+    fn tell(&self, news: ChildMessage) {
         self.tell_at(machine_time(), news);
     }
 
@@ -101,7 +101,7 @@ impl Outpost {
     /// order for the node's user, if it is one.
     fn take(&self, direction: Direction) -> Option<Order> {
         match direction {
-            Direction::Weather(weather) => self.change(|it| it.weather = weather),
+            Direction::Conditions(conditions) => self.change(|it| it.conditions = conditions),
             Direction::Order(Order::Reset(a, b)) => {
                 self.change(|it| it.resets[if a == self.setup.node { b } else { a }] += 1)
             }
@@ -113,7 +113,7 @@ impl Outpost {
     fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.lock();
         change(&mut state);
-        let percent = state.weather.clock_percent(self.setup.node);
+        let percent = state.conditions.clock_percent(self.setup.node);
         state.clock.set_percent(machine_time(), percent);
         let sleepers = std::mem::take(&mut state.sleepers);
         drop(state);
@@ -121,13 +121,13 @@ impl Outpost {
     }
 }
 
-impl Crew for Outpost {
+impl Hooks for ChildNode {
     fn plan(&self) -> Arc<FaultPlan> {
         self.plan.clone()
     }
 
     fn crash(&self) {
-        self.tell(News::Crash);
+        self.tell(ChildMessage::Crash);
     }
 
     fn blocking_work(&self, time: Duration) -> Box<dyn FnOnce() + Send> {
@@ -146,7 +146,7 @@ impl Crew for Outpost {
 
     fn issue(&self, book: u64) -> u64 {
         let number = self.open_book();
-        self.post(Posting::Issued { book, number });
+        self.observe(Observation::Issued { book, number });
         number
     }
 
@@ -158,8 +158,8 @@ impl Crew for Outpost {
         *self.lock().moves.entry(book).or_default() += 1;
     }
 
-    fn post(&self, posting: Posting) {
-        self.tell(News::Posting(posting));
+    fn observe(&self, observation: Observation) {
+        self.tell(ChildMessage::Observation(observation));
     }
 }
 
@@ -175,30 +175,33 @@ pub fn be_node() -> Result<(), Box<dyn Error>> {
     // A stopped process would never see its stdin end.
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    let outpost = Arc::new(Outpost::new(read()?)?);
-    let witness = outpost.clone();
-    std::panic::set_hook(Box::new(move |panic| witness.tell(News::Broken(panic.to_string()))));
+    let child_node = Arc::new(ChildNode::new(read()?)?);
+    let witness = child_node.clone();
+    std::panic::set_hook(Box::new(move |panic| {
+        witness.tell(ChildMessage::Broken(panic.to_string()))
+    }));
     let (sender, directions) = mpsc::channel(1024);
-    let listener = outpost.clone();
+    let listener = child_node.clone();
     std::thread::spawn(move || {
         let mut directions = std::iter::from_fn(|| read().ok());
         directions.try_for_each(|it| sender.blocking_send(listener.take(it)).ok())
     });
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    LocalSet::new().block_on(&runtime, async { User::start(outpost).await?.run(directions).await })
+    LocalSet::new()
+        .block_on(&runtime, async { User::start(child_node).await?.run(directions).await })
 }
 
 struct User {
-    outpost: Arc<Outpost>,
+    child_node: Arc<ChildNode>,
     node: Node,
     executors: BTreeMap<usize, Executor>,
     handles: BTreeMap<(usize, u32), JoinHandle<()>>,
 }
 
 impl User {
-    async fn start(outpost: Arc<Outpost>) -> Result<Self, Box<dyn Error>> {
-        let Outpost { setup, plan, .. } = &*outpost;
+    async fn start(child_node: Arc<ChildNode>) -> Result<Self, Box<dyn Error>> {
+        let ChildNode { setup, plan, .. } = &*child_node;
         let mut tcp = match plan.nodes[setup.node].dial_only {
             true => Tcp::dial_only(),
             false => Tcp::bind(setup.addresses[setup.node]).await?,
@@ -207,9 +210,9 @@ impl User {
             tcp = tcp.tls(Tls::from_folder(keys)?);
         }
         let builder = Node::builder().name(plan.name_of(setup.node)).peers(&setup.peers);
-        let transport = Weathered { tcp, outpost: outpost.clone() };
-        let node = describe(setup.node, builder, outpost.clone()).start(transport).await?;
-        Ok(Self { outpost, node, executors: BTreeMap::new(), handles: BTreeMap::new() })
+        let transport = Weathered { tcp, child_node: child_node.clone() };
+        let node = describe(setup.node, builder, child_node.clone()).start(transport).await?;
+        Ok(Self { child_node, node, executors: BTreeMap::new(), handles: BTreeMap::new() })
     }
 
     async fn run(
@@ -224,7 +227,7 @@ impl User {
                     Some(None) => {}
                     None => return Ok(()),
                 }
-                self.outpost.lock().status.obeyed += 1;
+                self.child_node.lock().status.obeyed += 1;
             }
             self.report(round % STATUSES_PER_FOOTPRINT == 0);
         }
@@ -233,20 +236,20 @@ impl User {
 
     fn report(&mut self, with_footprint: bool) {
         self.handles.retain(|_, handle| !handle.is_finished());
-        let mut state = self.outpost.lock();
+        let mut state = self.child_node.lock();
         let mut status = state.status;
         (state.status.writes, state.status.bytes) = (0, 0);
         drop(state);
         (status.stats, status.handles) = (self.node.stats(), self.handles.len());
         status.footprint = with_footprint.then(footprint::measure).flatten();
-        self.outpost.tell(News::Status(status));
+        self.child_node.tell(ChildMessage::Status(status));
     }
 
     fn obey(&mut self, order: Order) -> io::Result<()> {
-        let outpost = self.outpost.clone();
+        let child_node = self.child_node.clone();
         match order {
             Order::Submit { group, nth } => {
-                let spec = &self.outpost.plan.tasks[group];
+                let spec = &self.child_node.plan.tasks[group];
                 let configure = || script::configure(&self.node.executor(), spec);
                 let executor = self.executors.remove(&group).unwrap_or_else(configure);
                 self.executors.extend((nth + 1 < spec.count).then(|| (group, executor.clone())));
@@ -255,8 +258,9 @@ impl User {
                     None => submit(&self.node, &executor, group, nth),
                 };
                 let judge = move |outcome: Result<(), String>| {
-                    outcome
-                        .unwrap_or_else(|problem| outpost.tell(News::WrongResult(group, problem)))
+                    outcome.unwrap_or_else(|problem| {
+                        child_node.tell(ChildMessage::WrongResult(group, problem))
+                    })
                 };
                 self.handles.insert((group, nth), spawn_local(outcome.map(judge)));
             }
@@ -265,10 +269,10 @@ impl User {
             }
             Order::Leave(_, grace) => drop(self.node.leave(grace)),
             Order::Damage(_) => {
-                let disk = outpost.lock().disk.upgrade();
+                let disk = child_node.lock().disk.upgrade();
                 disk.map_or(Ok(()), |disk| disk.damage())?;
             }
-            Order::Start(_) | Order::Kill(_) | Order::Reset(..) | Order::Weather => {}
+            Order::Start(_) | Order::Kill(_) | Order::Reset(..) | Order::ConditionsChanged => {}
         }
         Ok(())
     }

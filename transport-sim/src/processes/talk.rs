@@ -1,6 +1,6 @@
 //! What the engine and a node's process say to each other.
 
-use crate::stage::{Order, Posting, Weather};
+use crate::harness::{Conditions, Observation, Order};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
@@ -25,13 +25,13 @@ pub(super) struct Setup {
     pub addresses: Vec<SocketAddr>,
     pub keys: Option<PathBuf>,
     pub bug: Option<String>,
-    pub weather: Weather,
+    pub conditions: Conditions,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Direction {
     Order(Order),
-    Weather(Weather),
+    Conditions(Conditions),
 }
 
 /// One datagram on a node's stdout.
@@ -41,17 +41,17 @@ pub(super) struct Word {
     pub boot: u64,
     /// For an event, the reading of the clock on which it was decided.
     pub at: Duration,
-    pub news: News,
+    pub news: ChildMessage,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum News {
+pub(super) enum ChildMessage {
     Began(Member, Event),
     Event {
         event: Event,
         races_driver: bool,
     },
-    Posting(Posting),
+    Observation(Observation),
     /// What is wrong with the result of one of a group's jobs.
     WrongResult(usize, String),
     Crash,

@@ -1,7 +1,7 @@
 //! Real TCP, cut, reset and slowed at the end that dialled, which knows whom it talks to.
 
 use super::host::WatchedHost;
-use super::node::Outpost;
+use super::node::ChildNode;
 use crate::Who;
 use std::future::poll_fn;
 use std::io;
@@ -17,49 +17,53 @@ use tokio::time::{Sleep, sleep};
 
 pub(super) struct Weathered {
     pub tcp: Tcp,
-    pub outpost: Arc<Outpost>,
+    pub child_node: Arc<ChildNode>,
 }
 
 impl Transport for Weathered {
     type Stream = Stream;
-    type Listener = (tasklane_tcp::Listener, Arc<Outpost>);
+    type Listener = (tasklane_tcp::Listener, Arc<ChildNode>);
 
     fn address(&self) -> Option<String> {
-        self.tcp.address().map(|_| self.outpost.plan.name_of(self.outpost.setup.node))
+        self.tcp.address().map(|_| self.child_node.plan.name_of(self.child_node.setup.node))
     }
 
     fn listen(&mut self) -> io::Result<Self::Listener> {
-        Ok((self.tcp.listen()?, self.outpost.clone()))
+        Ok((self.tcp.listen()?, self.child_node.clone()))
     }
 
-    async fn accept((listener, outpost): &mut Self::Listener) -> io::Result<(Stream, String)> {
+    async fn accept((listener, child_node): &mut Self::Listener) -> io::Result<(Stream, String)> {
         let (inner, from) = Tcp::accept(listener).await?;
-        Ok((Stream::new(inner, outpost.clone(), None), from))
+        Ok((Stream::new(inner, child_node.clone(), None), from))
     }
 
     async fn dial(&self, address: &str) -> Result<Stream, DialError> {
         let Ok(Who::Node(remote)) = address.to_owned().try_into() else {
             return Err(DialError::Unreachable("no such node".into()));
         };
-        let setup = &self.outpost.setup;
+        let setup = &self.child_node.setup;
         poll_fn(|cx| {
-            let mut state = self.outpost.lock();
+            let mut state = self.child_node.lock();
             state.wake_on_change(cx);
-            if state.weather.answers(setup.node, remote) { Poll::Ready(()) } else { Poll::Pending }
+            if state.conditions.answers(setup.node, remote) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         })
         .await;
         let inner = self.tcp.dial(&setup.addresses[remote].to_string()).await?;
-        Ok(Stream::new(inner, self.outpost.clone(), Some(remote)))
+        Ok(Stream::new(inner, self.child_node.clone(), Some(remote)))
     }
 
     fn host(&self) -> io::Result<Arc<dyn Host>> {
-        Ok(Arc::new(WatchedHost { real: self.tcp.host()?, outpost: self.outpost.clone() }))
+        Ok(Arc::new(WatchedHost { real: self.tcp.host()?, child_node: self.child_node.clone() }))
     }
 }
 
 pub(super) struct Stream {
     inner: tasklane_tcp::Stream,
-    outpost: Arc<Outpost>,
+    child_node: Arc<ChildNode>,
     /// Whom it was dialled to, and how often connections to that node had been reset by then.
     dialled: Option<(usize, u32)>,
     /// On a slow link, nothing is read, or written, before this.
@@ -73,15 +77,15 @@ enum Way {
 }
 
 impl Stream {
-    fn new(inner: tasklane_tcp::Stream, outpost: Arc<Outpost>, remote: Option<usize>) -> Self {
-        let mut state = outpost.lock();
+    fn new(inner: tasklane_tcp::Stream, child_node: Arc<ChildNode>, remote: Option<usize>) -> Self {
+        let mut state = child_node.lock();
         state.status.connections += 1;
         let dialled = remote.map(|remote| (remote, state.resets[remote]));
         drop(state);
-        Self { inner, outpost, dialled, pauses: [None, None] }
+        Self { inner, child_node, dialled, pauses: [None, None] }
     }
 
-    /// Lets `transfer` move as many bytes as the weather allows.
+    /// Lets `transfer` move as many bytes as the conditions allow.
     fn pass(
         &mut self,
         way: Way,
@@ -89,7 +93,7 @@ impl Stream {
         transfer: impl FnOnce(&mut Self, &mut Context<'_>, usize) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let Some((remote, resets)) = self.dialled else { return transfer(self, cx, usize::MAX) };
-        let (mut state, node) = (self.outpost.lock(), self.outpost.setup.node);
+        let (mut state, node) = (self.child_node.lock(), self.child_node.setup.node);
         state.wake_on_change(cx);
         let (from, to) = match way {
             Way::In => (remote, node),
@@ -97,10 +101,10 @@ impl Stream {
         };
         if state.resets[remote] != resets {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
-        } else if state.weather.is_cut(from, to) {
+        } else if state.conditions.is_cut(from, to) {
             return Poll::Pending;
         }
-        let rate = state.weather.rate(node, remote);
+        let rate = state.conditions.rate(node, remote);
         drop(state);
         let Some(rate) = rate else { return transfer(self, cx, usize::MAX) };
         if let Some(pause) = &mut self.pauses[way as usize] {
@@ -115,7 +119,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.outpost.lock().status.connections -= 1;
+        self.child_node.lock().status.connections -= 1;
     }
 }
 
@@ -143,7 +147,7 @@ impl AsyncWrite for Stream {
         self.get_mut().pass(Way::Out, cx, |this, cx, most| {
             let part = &bytes[..bytes.len().min(most)];
             let written = ready!(Pin::new(&mut this.inner).poll_write(cx, part))?;
-            let status = &mut this.outpost.lock().status;
+            let status = &mut this.child_node.lock().status;
             status.writes += u64::from(written == bytes.len());
             status.bytes += written as u64;
             Poll::Ready(Ok(written))

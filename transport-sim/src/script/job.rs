@@ -3,10 +3,10 @@
 //! Each split emits a note of itself to most keys, and each key's output is its notes. So a lost,
 //! doubled or torn map shows in the result.
 
-use super::Wings;
+use super::SharedHooks;
 use super::{Role, end, padding, work};
+use crate::harness::Observation;
 use crate::plan::JobSpec;
-use crate::stage::Posting;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -77,12 +77,12 @@ impl<const COMBINES: bool> MapReduce for Tally<COMBINES> {
         if COMBINES { Some(|_, notes, more| notes.extend(more)) } else { None };
 
     async fn map(&self, split: u8, out: &mut Emitter<Self>, cx: &Context) -> Result<(), TaskError> {
-        let crew = cx.state::<Wings>()?;
-        let (spec, job) = (self.role.spec(&crew.plan()), cx.submission_id());
+        let hooks = cx.state::<SharedHooks>()?;
+        let (spec, job) = (self.role.spec(&hooks.plan()), cx.submission_id());
         let is_by_key = spec.job.as_ref().is_some_and(|job| job.by_key);
         let name = if is_by_key { work(&("map", job)) } else { work(&("split", job, split)) };
-        crew.post(Posting::Named(name, Some(split.into()), cx.task_id()));
-        crew.post(Posting::Began(cx.task_id(), Some(split.into()), cx.fencing_token()));
+        hooks.observe(Observation::Named(name, Some(split.into()), cx.task_id()));
+        hooks.observe(Observation::Began(cx.task_id(), Some(split.into()), cx.fencing_token()));
         for note in spec.job.iter().flat_map(|job| job.notes(split, cx.attempt())) {
             out.emit(&note.0, vec![(note, padding(spec.size))]);
         }

@@ -4,18 +4,18 @@
 //! for the other half, and ends as its group says. The core engine acts the same out step by step.
 
 pub(crate) mod build;
-mod crew;
+mod hooks;
 pub(crate) mod job;
 pub(crate) mod sink;
 pub(crate) mod tree;
 pub(crate) mod user;
 
-pub(crate) use crew::{Crew, Wings};
+pub(crate) use hooks::{Hooks, SharedHooks};
 
 use crate::FaultPlan;
 use crate::check::Rules;
+use crate::harness::{Observation, Work};
 use crate::plan::{Build, Ending, TaskSpec};
-use crate::stage::{Posting, Work};
 use build::{Current, Next, Stamp};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -150,13 +150,13 @@ impl<S: Stamp> Task for Script<S> {
     type Error = TaskError;
 
     async fn run(self, cx: Context) -> Result<Self::Output, TaskError> {
-        let (Self { role, stamp, work: name, .. }, crew) = (self, cx.state::<Wings>()?);
-        let spec = role.spec(&crew.plan());
-        stamp.verify().unwrap_or_else(|problem| crew.post(Posting::Untrue(problem)));
-        let name = post_ids(role, name, &cx)?;
+        let (Self { role, stamp, work: name, .. }, hooks) = (self, cx.state::<SharedHooks>()?);
+        let spec = role.spec(&hooks.plan());
+        stamp.verify().unwrap_or_else(|problem| hooks.observe(Observation::Untrue(problem)));
+        let name = observe_ids(role, name, &cx)?;
         let work = || async {
             if spec.blocking {
-                cx.blocking(crew.blocking_work(spec.work / 2)).await;
+                cx.blocking(hooks.blocking_work(spec.work / 2)).await;
             } else if !spec.work.is_zero() {
                 tokio::time::sleep(spec.work / 2).await;
             }
@@ -176,22 +176,22 @@ impl<S: Stamp> Task for Script<S> {
     }
 }
 
-/// Tells the stage which ids this run has. Returns the name of its work, which for a part is its own.
-fn post_ids(role: Role, name: Work, cx: &Context) -> Result<Work, TaskError> {
-    let (crew, id, token) = (cx.state::<Wings>()?, cx.task_id(), cx.fencing_token());
-    let (group, keys) = (&crew.plan().tasks[role.group], cx.keys::<u32>()?);
+/// Tells the harness which ids this run has. Returns the name of its work, which for a part is its own.
+fn observe_ids(role: Role, name: Work, cx: &Context) -> Result<Work, TaskError> {
+    let (hooks, id, token) = (cx.state::<SharedHooks>()?, cx.task_id(), cx.fencing_token());
+    let (group, keys) = (&hooks.plan().tasks[role.group], cx.keys::<u32>()?);
     for &key in &keys {
-        crew.post(Posting::Named(name, Some(key), id));
-        crew.post(Posting::Began(id, Some(key), token.clone()));
+        hooks.observe(Observation::Named(name, Some(key), id));
+        hooks.observe(Observation::Began(id, Some(key), token.clone()));
     }
     // The parts that one has scattered into have its id, and so their equal children have one too.
     if group.keys == 0 {
-        crew.post(Posting::Began(id, None, token));
+        hooks.observe(Observation::Began(id, None, token));
     }
     let name = if group.broadcast { work(&("node", name, cx.node().id())) } else { name };
     // A child cannot tell itself from its siblings, so its parent names it.
     if !role.child && group.keys == 0 {
-        crew.post(Posting::Named(name, None, id));
+        hooks.observe(Observation::Named(name, None, id));
     }
     Ok(if keys.is_empty() { name } else { work(&("part", name, id)) })
 }
@@ -202,8 +202,8 @@ async fn run_children<S: Stamp>(
     first: u8,
     cx: &Context,
 ) -> Result<(), TaskError> {
-    let crew = cx.state::<Wings>()?;
-    let (spec, role) = (role.spec(&crew.plan()), Role { child: true, ..role });
+    let hooks = cx.state::<SharedHooks>()?;
+    let (spec, role) = (role.spec(&hooks.plan()), Role { child: true, ..role });
     let child = spec.child();
     let submit = |_| configure(&cx.executor(), &child).submit(Script::<S>::new(role, name, &child));
     let at_once = if spec.resumes { 1 } else { spec.children.max(1) };
@@ -212,8 +212,11 @@ async fn run_children<S: Stamp>(
         let outcomes = futures_util::future::join_all(&mut children.0).await;
         for (nth, receipt) in (begun..).zip(outcomes).filter_map(|(nth, it)| Some((nth, it.ok()?)))
         {
-            receipt.stamp.verify().unwrap_or_else(|problem| crew.post(Posting::Untrue(problem)));
-            crew.post(Posting::Named(work(&("child", name, nth)), None, receipt.id));
+            receipt
+                .stamp
+                .verify()
+                .unwrap_or_else(|problem| hooks.observe(Observation::Untrue(problem)));
+            hooks.observe(Observation::Named(work(&("child", name, nth)), None, receipt.id));
         }
         if spec.resumes {
             cx.checkpoint(&(begun + 1, Bytes::new())).await?;
@@ -236,7 +239,7 @@ async fn end(spec: &TaskSpec, cx: &Context) -> Result<(), TaskError> {
         Ending::Value | Ending::Undecodable => return Ok(()),
         Ending::Error => return Err("as planned".into()),
         Ending::Panic => std::panic::resume_unwind(Box::new("as planned")),
-        Ending::Crash => cx.state::<Wings>()?.crash(),
+        Ending::Crash => cx.state::<SharedHooks>()?.crash(),
         Ending::Hang => {}
     }
     std::future::pending().await

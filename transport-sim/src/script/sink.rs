@@ -1,9 +1,9 @@
-//! The synthetic aggregator of a plan. Its records are numbers from the stage's books, and its
+//! The synthetic aggregator of a plan. Its records are numbers from the oracle, and its
 //! summary is the list of them.
 
-use super::{Role, Wings, padding};
+use super::{Role, SharedHooks, padding};
+use crate::harness::{Observation, partition};
 use crate::plan::{AggregatorSpec, TaskSpec};
-use crate::stage::{Posting, partition};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -55,14 +55,14 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    fn spec(&self, cx: &Context) -> (Wings, TaskSpec, AggregatorSpec) {
-        let crew = cx.state::<Wings>().expect("a plan's nodes have it").clone();
-        let spec = self.role.spec(&crew.plan());
-        (crew, spec.clone(), spec.aggregator.expect("its group is of aggregators"))
+    fn spec(&self, cx: &Context) -> (SharedHooks, TaskSpec, AggregatorSpec) {
+        let hooks = cx.state::<SharedHooks>().expect("a plan's nodes have it").clone();
+        let spec = self.role.spec(&hooks.plan());
+        (hooks, spec.clone(), spec.aggregator.expect("its group is of aggregators"))
     }
 
     /// All that the aggregator's creator does.
-    pub async fn run(self, spec: TaskSpec, (node, executor): (Node, Executor), crew: Wings) {
+    pub async fn run(self, spec: TaskSpec, (node, executor): (Node, Executor), hooks: SharedHooks) {
         let (Self { role, book }, it) =
             (self, spec.aggregator.as_ref().expect("the caller has looked"));
         let Batching { size, age, concurrency, max_open, idle, .. } = it.batching(spec.every);
@@ -71,7 +71,7 @@ impl Store {
         let mut builder =
             builder.open_shards(max_open, idle).aggregators(it.aggregators.max(1).into());
         if it.pinned {
-            builder = builder.pinned_for(crew.plan().pinned_wait());
+            builder = builder.pinned_for(hooks.plan().pinned_wait());
         }
         let Ok(aggregator) = builder.start().await else { return };
         let produce = |_| {
@@ -82,7 +82,7 @@ impl Store {
         let producers: Vec<_> = (0..it.producers).map(produce).collect();
         tokio::time::sleep(it.closes_after(spec.every) + 4 * crate::hosted::TICK).await;
         if let Ok(summary) = aggregator.close().await {
-            crew.post(Posting::Summed(book, summary));
+            hooks.observe(Observation::Summed(book, summary));
         }
         futures_util::future::join_all(producers).await;
     }
@@ -97,8 +97,8 @@ impl Sink for Store {
     type Error = TaskError;
 
     fn partition(&self, key: &u8, cx: &Context) -> u32 {
-        let (crew, _, it) = self.spec(cx);
-        partition(*key, crew.moves(self.book), it.partitions)
+        let (hooks, _, it) = self.spec(cx);
+        partition(*key, hooks.moves(self.book), it.partitions)
     }
 
     async fn open(&self, partition: u32, _: &Context) -> Result<u32, TaskError> {
@@ -111,22 +111,22 @@ impl Sink for Store {
         batch: Batch<Self>,
         cx: &Context,
     ) -> Result<Written<Vec<u64>>, TaskError> {
-        let (crew, spec, it) = self.spec(cx);
+        let (hooks, spec, it) = self.spec(cx);
         tokio::time::sleep(spec.work).await;
         let is_sound = **shard == batch.partition() && batch.iter().map(|(key, _)| key).is_sorted();
         let numbers: Vec<_> = batch.iter().map(|(_, (number, _))| *number).collect();
         if !is_sound || numbers.len() > it.batch.max(1).into() {
-            crew.post(Posting::Unsound(cx.task_id()));
+            hooks.observe(Observation::Unsound(cx.task_id()));
         }
         let mut reception = Reception::Failed;
-        crew.draw(&mut |rng| reception = it.receive(rng));
+        hooks.draw(&mut |rng| reception = it.receive(rng));
         match reception {
             Reception::Accepted => {
-                crew.post(Posting::Accepted(cx.task_id(), numbers.clone()));
+                hooks.observe(Observation::Accepted(cx.task_id(), numbers.clone()));
                 Ok(Written::Done(numbers))
             }
             Reception::Moved => {
-                crew.move_partitions(self.book);
+                hooks.move_partitions(self.book);
                 Ok(Written::Moved)
             }
             Reception::Failed => Err("as planned".into()),
@@ -147,17 +147,19 @@ impl Task for Produce {
     type Error = TaskError;
 
     async fn run(self, cx: Context) -> Result<(), TaskError> {
-        let ((crew, spec, it), writer) = (self.0.spec(&cx), cx.attach(&self.1));
-        let crew = &crew;
+        let ((hooks, spec, it), writer) = (self.0.spec(&cx), cx.attach(&self.1));
+        let hooks = &hooks;
         let send = async |place: u8| {
             tokio::time::sleep(spec.every * place.into()).await;
-            let number = crew.issue(self.0.book);
+            let number = hooks.issue(self.0.book);
             let size = if number.is_multiple_of(3) { spec.size } else { 0 };
             let acked =
                 async { writer.send(key_of(number), (number, padding(size))).await?.await }.await;
             match acked {
-                Ok(()) => crew.post(Posting::Acked(number)),
-                Err(error) if !error.may_be_written() => crew.post(Posting::Refused(number)),
+                Ok(()) => hooks.observe(Observation::Acked(number)),
+                Err(error) if !error.may_be_written() => {
+                    hooks.observe(Observation::Refused(number))
+                }
                 Err(_) => {}
             }
         };

@@ -3,9 +3,9 @@
 //! Each leaf adds a hash of its number and of the place that it finds itself at. So a leaf that is
 //! lost, counted twice or run at the wrong place shows in the total.
 
-use super::{Role, Wings, work};
+use super::{Role, SharedHooks, work};
+use crate::harness::Observation;
 use crate::plan::TreeSpec;
-use crate::stage::Posting;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use tasklane::{Context, FencingToken, Task, TaskError, TaskId};
@@ -97,17 +97,17 @@ impl Task for Branch {
     type Error = TaskError;
 
     async fn run(self, cx: Context) -> Result<Harvest, TaskError> {
-        let crew = cx.state::<Wings>()?;
-        let (plan, id) = (crew.plan(), cx.task_id());
+        let hooks = cx.state::<SharedHooks>()?;
+        let (plan, id) = (hooks.plan(), cx.task_id());
         let spec = &plan.tasks[self.role.group];
         let tree = spec.tree.as_ref().ok_or("no tree")?;
         let Some([forked, inline]) = self.split(tree) else {
-            crew.post(Posting::Named(
+            hooks.observe(Observation::Named(
                 work(&("leaf", id.owner(), id.serial(), self.leaves.start)),
                 None,
                 id,
             ));
-            crew.post(Posting::Began(id, None, cx.fencing_token()));
+            hooks.observe(Observation::Began(id, None, cx.fencing_token()));
             tokio::time::sleep(spec.work).await;
             let total = self.value(tree, id.branch()).ok_or("as planned")?;
             return Ok(Harvest { total, leaves: vec![(id, cx.fencing_token())] });

@@ -4,9 +4,9 @@ use super::build::{Current, InsertedVariant, Next, Stamp, SwappedFields};
 use super::job::Tally;
 use super::sink::{Produce, Store};
 use super::tree::{Branch, Harvest};
-use super::{Receipt, Role, Script, Wings};
+use super::{Receipt, Role, Script, SharedHooks};
+use crate::harness::{Observation, Work};
 use crate::plan::{Build, LABEL};
-use crate::stage::{Posting, Work};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use tasklane::{Executor, Node, NodeBuilder};
@@ -14,8 +14,8 @@ use tasklane::{Executor, Node, NodeBuilder};
 /// Ends with a task, in what is wrong with its result.
 pub(crate) type Outcome = LocalBoxFuture<'static, Result<(), String>>;
 
-pub(crate) fn describe(node: usize, builder: NodeBuilder, crew: Wings) -> NodeBuilder {
-    let plan = crew.plan();
+pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) -> NodeBuilder {
+    let plan = hooks.plan();
     let spec = &plan.nodes[node];
     let mut builder = builder
         .slots(spec.slots.into())
@@ -26,7 +26,7 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, crew: Wings) -> NodeBu
         .min_members(spec.min_members.max(1).into())
         .failure_timeout(plan.failure_timeout)
         .placement_timeout(plan.placement_timeout())
-        .state(crew);
+        .state(hooks);
     if spec.labelled {
         builder = builder.label(LABEL.0, LABEL.1);
     }
@@ -55,14 +55,14 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, crew: Wings) -> NodeBu
 
 /// All that an aggregator's creator does. It must run on its node, as it waits for that clock.
 pub(crate) async fn aggregate(node: Node, executor: Executor, group: usize) {
-    let crew = node.state::<Wings>().expect("a plan's nodes have it").clone();
-    let store = Store { role: Role { group, child: false }, book: crew.open_book() };
-    store.run(crew.plan().tasks[group].clone(), (node, executor), crew).await;
+    let hooks = node.state::<SharedHooks>().expect("a plan's nodes have it").clone();
+    let store = Store { role: Role { group, child: false }, book: hooks.open_book() };
+    store.run(hooks.plan().tasks[group].clone(), (node, executor), hooks).await;
 }
 
 pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -> Outcome {
-    let crew = node.state::<Wings>().expect("a plan's nodes have it").clone();
-    let (role, plan) = (Role { group, child: false }, crew.plan());
+    let hooks = node.state::<SharedHooks>().expect("a plan's nodes have it").clone();
+    let (role, plan) = (Role { group, child: false }, hooks.plan());
     let spec = &plan.tasks[group];
     if let Some(job) = spec.job.clone() {
         let notes = match job.combine {
@@ -77,7 +77,7 @@ pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -
             harvest
                 .leaves
                 .into_iter()
-                .for_each(|(id, token)| crew.post(Posting::Delivered(id, token)));
+                .for_each(|(id, token)| hooks.observe(Observation::Delivered(id, token)));
             tree.verify(harvest.total)
         };
         return root.map(|harvest| harvest.map_or(Ok(()), verify)).boxed_local();
@@ -89,7 +89,7 @@ pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -
         Build::InsertedVariant => submit_script::<InsertedVariant>,
         Build::Current | Build::NextVersion | Build::BothVersions => submit_script::<Current>,
     };
-    submit(executor, role, nth, name, crew)
+    submit(executor, role, nth, name, hooks)
 }
 
 fn submit_script<S: Stamp>(
@@ -97,14 +97,14 @@ fn submit_script<S: Stamp>(
     role: Role,
     nth: u32,
     name: Work,
-    crew: Wings,
+    hooks: SharedHooks,
 ) -> Outcome {
-    let spec = role.spec(&crew.plan());
+    let spec = role.spec(&hooks.plan());
     let task = Script::<S>::new(role, name, &spec);
     let read = move |outcome: tasklane::Outcome<Script<S>>| {
         if let Ok(Receipt { stamp, id, token, .. }) = outcome {
-            stamp.verify().unwrap_or_else(|problem| crew.post(Posting::Untrue(problem)));
-            crew.post(Posting::Delivered(id, token));
+            stamp.verify().unwrap_or_else(|problem| hooks.observe(Observation::Untrue(problem)));
+            hooks.observe(Observation::Delivered(id, token));
         }
     };
     match (spec.broadcast, spec.keys) {

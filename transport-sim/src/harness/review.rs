@@ -3,7 +3,7 @@
 //! All of it is asked twice. The first time, faults with no end of their own are still in force,
 //! since healing everything would hide a wait for a node that never returns.
 
-use super::{Order, Power, Stage};
+use super::{Harness, Order, Power};
 use crate::Promise;
 use std::time::Duration;
 use tasklane::{Stats, TaskId};
@@ -23,7 +23,7 @@ pub(super) enum Phase {
 /// A promise that is not kept yet, what is missing, and the task concerned.
 type Pending = (Promise, String, Option<TaskId>);
 
-impl Stage {
+impl Harness {
     /// Something has happened, or will within `ahead`, that the cluster needs time to get over.
     pub(super) fn unsettle(&mut self, ahead: Duration) {
         self.calm = (self.calm.0.max(self.now + ahead), self.counts.writes, self.counts.bytes);
@@ -34,7 +34,7 @@ impl Stage {
 
     fn awake(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
         let lives = self.lives.iter().enumerate().filter_map(|(node, life)| Some((node, (*life)?)));
-        lives.filter(|(node, _)| self.weather.is_awake(*node))
+        lives.filter(|(node, _)| self.conditions.is_awake(*node))
     }
 
     pub(super) fn review(
@@ -73,19 +73,19 @@ impl Stage {
             (None, Phase::Forming) => {
                 self.phase = Phase::Working;
                 self.begin();
-                orders.push(Order::Weather);
+                orders.push(Order::ConditionsChanged);
             }
             (None, Phase::Working) => {
                 (self.phase, self.next_review) = (Phase::Settling(self.now), self.now)
             }
-            (None, _) if self.weather.active.is_empty() => self.phase = Phase::Done,
+            (None, _) if self.conditions.active.is_empty() => self.phase = Phase::Done,
             (None, _) => {
                 self.cues.clear();
-                std::mem::take(&mut self.weather.active)
+                std::mem::take(&mut self.conditions.active)
                     .into_iter()
                     .for_each(|(place, _)| self.history.heal(place));
                 self.unsettle(Duration::ZERO);
-                orders.push(Order::Weather);
+                orders.push(Order::ConditionsChanged);
             }
         }
     }
@@ -131,7 +131,7 @@ impl Stage {
             }
         }
         let waits = "the test has not ended, though it waits for no task: see what else it awaits";
-        (self.counts.test_runs && self.weather.is_awake(0))
+        (self.counts.test_runs && self.conditions.is_awake(0))
             .then(|| (Promise::ResolvesOnce, waits.into(), None))
     }
 
@@ -143,7 +143,7 @@ impl Stage {
             let mut dead = it
                 .peers
                 .iter()
-                .filter(|(peer, sight)| sight.linked && self.history.lives[**peer].ended.is_some());
+                .filter(|(peer, view)| view.linked && self.history.lives[**peer].ended.is_some());
             let what = match (stats(node).filter(|stats| !stats.is_idle()), dead.next()) {
                 (Some(stats), _) => {
                     let held = stats.gauges().filter(|(_, value)| *value > 0);
@@ -159,13 +159,13 @@ impl Stage {
     }
 
     fn missing_link(&self) -> Option<Pending> {
-        let weather = &self.weather;
-        let starting = |node: &usize| weather.is_awake(*node) && self.is_starting(*node);
+        let conditions = &self.conditions;
+        let starting = |node: &usize| conditions.is_awake(*node) && self.is_starting(*node);
         if let Some(node) = (0..self.lives.len()).find(starting) {
             return Some((Promise::NothingLeaks, format!("n{node} has not started"), None));
         }
-        let clear = |a, b| weather.answers(a, b) && weather.rate(a, b).is_none();
-        let knows_all = |node| !self.plan.gossip || (weather.is_awake(0) && clear(node, 0));
+        let clear = |a, b| conditions.answers(a, b) && conditions.rate(a, b).is_none();
+        let knows_all = |node| !self.plan.gossip || (conditions.is_awake(0) && clear(node, 0));
         // A twin's address leads to another node, which never dials its own address.
         let is_twin =
             |node: usize| self.plan.nodes.get(node).is_some_and(|it| it.twin_of.is_some());
@@ -177,7 +177,7 @@ impl Stage {
         let mut pairs = informed.clone().flat_map(|a| informed.clone().map(move |b| (a, b)));
         let ((_, a), (_, b)) = pairs.find(|((a, x), (b, y))| {
             a != b
-                && !self.history.sight(*x, *y).linked
+                && !self.history.peer_view(*x, *y).linked
                 && clear(*a, *b)
                 && (listens(*x) || listens(*y))
                 && address(*x) != address(*y)
@@ -193,7 +193,7 @@ impl Stage {
         };
         let (ends, links) = (self.counts.connections, self.awake().map(linked).sum::<usize>());
         let what = format!("nodes hold {ends} ends of connections for {links} ends of links");
-        (self.weather.active.is_empty() && ends > links).then_some((
+        (self.conditions.active.is_empty() && ends > links).then_some((
             Promise::NothingLeaks,
             what,
             None,
@@ -210,7 +210,7 @@ impl Stage {
         let beats =
             10 + (self.now.saturating_sub(since).as_nanos() * 10 / timeout.as_nanos()) as u64;
         let nodes =
-            self.weather.power.iter().filter(|power| **power == Power::Running).count() as u64;
+            self.conditions.power.iter().filter(|power| **power == Power::Running).count() as u64;
         let tries: u64 = self.history.tasks.iter().map(|task| u64::from(task.retries) + 1).sum();
         let tries = tries
             + self

@@ -15,13 +15,13 @@ pub(crate) enum Power {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Weather {
+pub(crate) struct Conditions {
     pub power: Vec<Power>,
     /// Cuts, pauses, drifts, slow links and full disks, each with its place in the history.
     pub(super) active: Vec<(usize, Action)>,
 }
 
-impl Weather {
+impl Conditions {
     fn actions(&self) -> impl Iterator<Item = &Action> {
         self.active.iter().map(|(_, action)| action)
     }

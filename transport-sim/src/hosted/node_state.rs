@@ -1,8 +1,8 @@
 //! What the nodes of a turmoil run share with the engine that steps them.
 
 use super::disk::Disk;
-use crate::script::Crew;
-use crate::stage::{Clock, Posting, Stage};
+use crate::harness::{Clock, Harness, Observation};
+use crate::script::Hooks;
 use crate::{FaultPlan, Promise, Who};
 use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
@@ -23,8 +23,8 @@ use tokio::time::Instant;
 const BLOCKING: Duration = Duration::from_millis(20);
 const CORES: usize = 2;
 
-pub(crate) struct Scene {
-    pub stage: Stage,
+pub(crate) struct World {
+    pub harness: Harness,
     pub rng: Rng,
     pub bug: Option<Bug>,
     /// How often each node has been started, and the starts that ended in a loss of power.
@@ -32,7 +32,7 @@ pub(crate) struct Scene {
     pub dark: BTreeSet<(usize, u32)>,
     /// How often the connections of each pair have been reset.
     pub resets: BTreeMap<(usize, usize), u32>,
-    /// The readers of open streams, and whatever else waits for the weather to change.
+    /// The readers of open streams, and whatever else waits for the conditions to change.
     pub readers: Slab<Option<Waker>>,
     pub sleepers: Vec<Waker>,
     /// Nodes that have set off a fault, and do nothing more until it has struck.
@@ -42,12 +42,12 @@ pub(crate) struct Scene {
     pub(super) disks: BTreeMap<usize, Weak<Disk>>,
 }
 
-impl Scene {
-    pub fn new(stage: Stage, bug: Option<Bug>) -> Self {
-        let (rng, boots) = (Rng::new(stage.plan.seed), vec![0; stage.weather.power.len()]);
+impl World {
+    pub fn new(harness: Harness, bug: Option<Bug>) -> Self {
+        let (rng, boots) = (Rng::new(harness.plan.seed), vec![0; harness.conditions.power.len()]);
         let (dark, resets, readers, sleepers, frozen, blocking_takes, disks) = Default::default();
         Self {
-            stage,
+            harness,
             rng,
             bug,
             boots,
@@ -74,30 +74,30 @@ impl Scene {
     }
 }
 
-/// One node's hold on the scene.
+/// One node's hold on the world.
 #[derive(Clone)]
-pub(crate) struct Backstage {
-    pub(super) scene: Arc<Mutex<Scene>>,
+pub(crate) struct NodeState {
+    pub(super) world: Arc<Mutex<World>>,
     pub(super) node: usize,
 }
 
-impl Backstage {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Scene> {
-        self.scene.lock()
+impl NodeState {
+    pub(super) fn lock(&self) -> MutexGuard<'_, World> {
+        self.world.lock()
     }
 
     /// Polls `future` only while the node is not paused. A panic in it breaks `promise`.
     pub(super) async fn gated(self, promise: &str, future: impl Future<Output = ()>) {
         let mut future = pin!(future);
         poll_fn(|cx| {
-            let mut scene = self.lock();
-            if scene.frozen.contains(&self.node) || scene.stage.weather.is_paused(self.node) {
-                scene.sleepers.push(cx.waker().clone());
+            let mut world = self.lock();
+            if world.frozen.contains(&self.node) || world.harness.conditions.is_paused(self.node) {
+                world.sleepers.push(cx.waker().clone());
                 return Poll::Pending;
             }
-            drop(scene);
+            drop(world);
             crate::panics::catch(|| future.as_mut().poll(cx)).unwrap_or_else(|panic| {
-                self.lock().stage.violate(
+                self.lock().harness.violate(
                     promise,
                     format!("n{} panicked: {panic}", self.node),
                     None,
@@ -109,15 +109,15 @@ impl Backstage {
     }
 }
 
-impl Crew for Backstage {
+impl Hooks for NodeState {
     fn plan(&self) -> Arc<FaultPlan> {
-        self.lock().stage.plan.clone()
+        self.lock().harness.plan.clone()
     }
 
     fn crash(&self) {
-        let mut scene = self.lock();
-        scene.stage.crash_host(self.node);
-        scene.frozen.push(self.node);
+        let mut world = self.lock();
+        world.harness.crash_host(self.node);
+        world.frozen.push(self.node);
     }
 
     fn blocking_work(&self, time: Duration) -> Box<dyn FnOnce() + Send> {
@@ -130,29 +130,29 @@ impl Crew for Backstage {
     }
 
     fn open_book(&self) -> u64 {
-        self.lock().stage.books.open()
+        self.lock().harness.oracle.open()
     }
 
     fn issue(&self, book: u64) -> u64 {
-        self.lock().stage.books.issue(book)
+        self.lock().harness.oracle.issue(book)
     }
 
     fn moves(&self, book: u64) -> u32 {
-        self.lock().stage.books.moves(book)
+        self.lock().harness.oracle.moves(book)
     }
 
     fn move_partitions(&self, book: u64) {
-        self.lock().stage.books.move_partitions(book);
+        self.lock().harness.oracle.move_partitions(book);
     }
 
-    fn post(&self, posting: Posting) {
-        self.lock().stage.post(posting);
+    fn observe(&self, observation: Observation) {
+        self.lock().harness.observe(observation);
     }
 }
 
 /// A machine on which everything runs on one thread, in an order that the seed decides.
 pub(super) struct SimHost {
-    backstage: Backstage,
+    node_state: NodeState,
     /// Whose clock is read, even while the node is torn down outside it.
     runtime: Handle,
     origin: Instant,
@@ -160,9 +160,9 @@ pub(super) struct SimHost {
 }
 
 impl SimHost {
-    pub fn new(backstage: Backstage) -> Self {
+    pub fn new(node_state: NodeState) -> Self {
         Self {
-            backstage,
+            node_state,
             runtime: Handle::current(),
             origin: Instant::now(),
             clock: Mutex::new(Clock::new(Duration::ZERO, Duration::ZERO)),
@@ -178,17 +178,17 @@ impl Host for SimHost {
 
     /// Local tasks are dropped in a stable order when their host crashes. Others are not.
     fn spawn(&self, slot: Work) {
-        tokio::task::spawn_local(self.backstage.clone().gated(Promise::NodeSurvives.name(), slot));
+        tokio::task::spawn_local(self.node_state.clone().gated(Promise::NodeSurvives.name(), slot));
     }
 
     /// A real thread would race the simulated clock.
     fn blocking(&self, code: Box<dyn FnOnce() + Send>) {
-        let mut scene = self.backstage.lock();
-        let takes = scene
+        let mut world = self.node_state.lock();
+        let takes = world
             .blocking_takes
             .take()
-            .unwrap_or_else(|| scene.rng.between(Duration::ZERO, BLOCKING));
-        drop(scene);
+            .unwrap_or_else(|| world.rng.between(Duration::ZERO, BLOCKING));
+        drop(world);
         self.spawn(Box::pin(async move {
             tokio::time::sleep(takes).await;
             code();
@@ -204,8 +204,8 @@ impl Host for SimHost {
     }
 
     fn spill_file(&self, _: &std::path::Path) -> io::Result<Arc<dyn SpillFile>> {
-        let disk = Arc::new(Disk::new(self.backstage.clone()));
-        self.backstage.lock().disks.insert(self.backstage.node, Arc::downgrade(&disk));
+        let disk = Arc::new(Disk::new(self.node_state.clone()));
+        self.node_state.lock().disks.insert(self.node_state.node, Arc::downgrade(&disk));
         Ok(disk)
     }
 
@@ -214,16 +214,16 @@ impl Host for SimHost {
         let (real, mut clock) = (self.origin.elapsed(), self.clock.lock());
         clock.set_percent(
             real,
-            self.backstage.lock().stage.weather.clock_percent(self.backstage.node),
+            self.node_state.lock().harness.conditions.clock_percent(self.node_state.node),
         );
         clock.read(real)
     }
 
     fn facts(&self) -> Facts {
-        let (mut scene, mut facts) = (self.backstage.lock(), Facts::default());
+        let (mut world, mut facts) = (self.node_state.lock(), Facts::default());
         (facts.entropy, facts.wall_clock, facts.bug) =
-            (scene.rng.next_u64(), scene.stage.now(), scene.bug);
-        (facts.machine, facts.cores) = (Who::Node(self.backstage.node).to_string(), CORES);
+            (world.rng.next_u64(), world.harness.now(), world.bug);
+        (facts.machine, facts.cores) = (Who::Node(self.node_state.node).to_string(), CORES);
         facts
     }
 
@@ -232,18 +232,18 @@ impl Host for SimHost {
     }
 
     fn hiccup(&self) -> Option<Work> {
-        let happens = self.backstage.lock().rng.chance(0.05);
+        let happens = self.node_state.lock().rng.chance(0.05);
         happens.then(|| Box::pin(tokio::time::sleep(super::TICK)) as Work)
     }
 
     fn promotes(&self) -> bool {
-        self.backstage.lock().rng.chance(0.05)
+        self.node_state.lock().rng.chance(0.05)
     }
 
     fn record(&self, member: &Member, event: Event) {
-        let (mut scene, node) = (self.backstage.lock(), self.backstage.node);
-        if scene.stage.record(node, member, event) {
-            scene.frozen.push(node);
+        let (mut world, node) = (self.node_state.lock(), self.node_state.node);
+        if world.harness.record(node, member, event) {
+            world.frozen.push(node);
         }
     }
 }

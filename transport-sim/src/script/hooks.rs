@@ -1,15 +1,15 @@
 //! What a plan's tasks need of the engine that runs them as real bodies.
 
 use crate::FaultPlan;
-use crate::stage::Posting;
+use crate::harness::Observation;
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane::Rng;
 
-/// The state under which a node's tasks find their crew.
-pub(crate) type Wings = Arc<dyn Crew>;
+/// The state under which a node's tasks find their hooks.
+pub(crate) type SharedHooks = Arc<dyn Hooks>;
 
-pub(crate) trait Crew: Send + Sync {
+pub(crate) trait Hooks: Send + Sync {
     fn plan(&self) -> Arc<FaultPlan>;
 
     /// Has the node killed.
@@ -31,5 +31,5 @@ pub(crate) trait Crew: Send + Sync {
 
     fn move_partitions(&self, book: u64);
 
-    fn post(&self, posting: Posting);
+    fn observe(&self, observation: Observation);
 }

@@ -1,16 +1,16 @@
 //! What all engines share: it keeps the history, checks it, and says what is to happen when.
 
-mod books;
 mod clock;
+mod conditions;
 mod faults;
 mod ids;
+mod oracle;
 mod review;
-mod weather;
 
-pub(crate) use books::{Books, Posting, partition};
 pub(crate) use clock::Clock;
+pub(crate) use conditions::{Conditions, Power};
 pub(crate) use ids::Work;
-pub(crate) use weather::{Power, Weather};
+pub(crate) use oracle::{Observation, Oracle, partition};
 
 use crate::check::{self, Rules};
 use crate::plan::Cue;
@@ -32,8 +32,8 @@ pub(crate) enum Order {
     Leave(usize, Duration),
     Reset(usize, usize),
     Damage(usize),
-    /// Whatever waits for the weather to change should look again.
-    Weather,
+    /// Whatever waits for the conditions to change should look again.
+    ConditionsChanged,
     /// The `nth` task of one of the plan's groups.
     Submit {
         group: usize,
@@ -66,12 +66,12 @@ pub(crate) struct Counts {
     pub test_runs: bool,
 }
 
-pub(crate) struct Stage {
+pub(crate) struct Harness {
     pub plan: Arc<FaultPlan>,
     pub history: History,
-    pub weather: Weather,
+    pub conditions: Conditions,
     pub counts: Counts,
-    pub books: Books,
+    pub oracle: Oracle,
     ids: ids::Ids,
     pub violation: Option<Violation>,
     /// How long the work may take once faults and submissions have stopped.
@@ -98,22 +98,22 @@ pub(crate) struct Stage {
     calm: (Duration, u64, u64),
 }
 
-impl Stage {
+impl Harness {
     pub fn new(
         plan: Arc<FaultPlan>,
         nodes: usize,
         rules: Rules,
         time_limit: Option<Duration>,
     ) -> Self {
-        let mut stage = Self {
+        let mut harness = Self {
             history: History::default(),
-            weather: Weather { power: vec![Power::Idle; nodes], active: Vec::new() },
+            conditions: Conditions { power: vec![Power::Idle; nodes], active: Vec::new() },
             counts: Counts {
                 handles: vec![0; nodes],
                 test_runs: time_limit.is_some(),
                 ..Counts::default()
             },
-            books: Books::default(),
+            oracle: Oracle::default(),
             ids: ids::Ids::default(),
             violation: None,
             patience: time_limit.unwrap_or_default() + plan.patience(),
@@ -133,13 +133,13 @@ impl Stage {
             plan,
         };
         for node in (0..nodes)
-            .filter(|node| stage.is_immortal(*node) || !stage.plan.joins_later(*node))
+            .filter(|node| harness.is_immortal(*node) || !harness.plan.joins_later(*node))
             .collect::<Vec<_>>()
         {
-            (stage.weather.power[node], stage.starts[node]) = (Power::Running, 1);
-            stage.schedule(Duration::ZERO, Item::Order(Order::Start(node)));
+            (harness.conditions.power[node], harness.starts[node]) = (Power::Running, 1);
+            harness.schedule(Duration::ZERO, Item::Order(Order::Start(node)));
         }
-        stage
+        harness
     }
 
     fn is_immortal(&self, node: usize) -> bool {
@@ -159,7 +159,7 @@ impl Stage {
 
     fn is_starting(&self, node: usize) -> bool {
         let has_started = self.lives[node].is_some_and(|life| self.history.lives[life].has_started);
-        self.weather.power[node] == Power::Running && !has_started
+        self.conditions.power[node] == Power::Running && !has_started
     }
 
     /// Has the user of `node` do something, as soon as it has a node to do it with.
@@ -198,8 +198,8 @@ impl Stage {
                 _ => None,
             });
         let known = |peer: usize| {
-            let sights = self.history.lives[peer].peers.iter().filter(|(_, sight)| sight.linked);
-            sights.map(|(known, _)| *known).chain([peer]).map(move |known| (peer, known))
+            let views = self.history.lives[peer].peers.iter().filter(|(_, view)| view.linked);
+            views.map(|(known, _)| *known).chain([peer]).map(move |known| (peer, known))
         };
         self.history.lives[life].known_at_start = peers.flat_map(known).collect();
     }
@@ -358,7 +358,7 @@ impl Stage {
                 None
             }
             Event::Left if self.lives[node] == Some(life) => {
-                (self.weather.power[node], self.lives[node]) = (Power::Idle, None);
+                (self.conditions.power[node], self.lives[node]) = (Power::Idle, None);
                 None
             }
             _ => None,

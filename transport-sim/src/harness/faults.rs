@@ -1,6 +1,6 @@
 //! Faults as they are set off, strike and end.
 
-use super::{Item, Order, Power, Stage};
+use super::{Harness, Item, Order, Power};
 use crate::plan::{Action, Cue};
 use crate::{Fault, Who};
 use std::time::Duration;
@@ -14,7 +14,7 @@ fn number(who: Who) -> usize {
     node
 }
 
-impl Stage {
+impl Harness {
     /// Schedules the steps that waited for this event. Returns whether one is due at once.
     pub(super) fn cue(&mut self, cue: Cue, attempt: AttemptId) -> bool {
         let Some((task, attempt)) = self.history.attempt(attempt) else { return false };
@@ -57,7 +57,7 @@ impl Stage {
     pub(super) fn strike(&mut self, mut fault: Fault, orders: &mut Vec<Order>) {
         let first = fault.action.targets().first().map(|who| number(**who));
         let Some(node) = first else { return };
-        let running = self.weather.power[node] == Power::Running;
+        let running = self.conditions.power[node] == Power::Running;
         let applies = match fault.action {
             Action::Crash(_) | Action::PowerLoss(_) | Action::Leave { .. } => {
                 running && !self.is_immortal(node)
@@ -95,14 +95,14 @@ impl Stage {
                 orders.push(Order::Reset(node, number(peer)));
                 (self.history.faults[place].ended, lasting) = (Some(self.history.now), None);
             }
-            action => self.weather.active.push((place, action)),
+            action => self.conditions.active.push((place, action)),
         }
-        orders.push(Order::Weather);
+        orders.push(Order::ConditionsChanged);
         lasting.into_iter().for_each(|lasting| self.schedule(lasting, Item::Heal(place)));
     }
 
     fn kill(&mut self, node: usize, power: Power, orders: &mut Vec<Order>) {
-        if std::mem::replace(&mut self.weather.power[node], power) == Power::Running {
+        if std::mem::replace(&mut self.conditions.power[node], power) == Power::Running {
             orders.push(Order::Kill(node));
         }
         self.deferred.remove(&node);
@@ -110,12 +110,12 @@ impl Stage {
             self.history.lives[life].ended = Some(self.history.now);
         }
         let pauses =
-            self.weather.active.extract_if(.., |(_, it)| *it == Action::Pause(Who::Node(node)));
+            self.conditions.active.extract_if(.., |(_, it)| *it == Action::Pause(Who::Node(node)));
         pauses.for_each(|(place, _)| self.history.heal(place));
     }
 
     fn start(&mut self, node: usize, orders: &mut Vec<Order>) {
-        self.weather.power[node] = Power::Running;
+        self.conditions.power[node] = Power::Running;
         self.starts[node] += 1;
         orders.push(Order::Start(node));
     }
@@ -128,16 +128,16 @@ impl Stage {
                 let node = number(who);
                 let is_leaving = self.lives[node]
                     .is_some_and(|life| self.history.lives[life].leave_by.is_some());
-                if is_leaving && self.weather.is_awake(node) {
+                if is_leaving && self.conditions.is_awake(node) {
                     return self.restart_once_left(node, place);
-                } else if self.weather.power[node] != Power::Running {
+                } else if self.conditions.power[node] != Power::Running {
                     self.start(node, orders);
                 }
             }
-            _ => self.weather.active.retain(|(active, _)| *active != place),
+            _ => self.conditions.active.retain(|(active, _)| *active != place),
         }
         self.history.heal(place);
-        orders.push(Order::Weather);
+        orders.push(Order::ConditionsChanged);
     }
 
     /// Looks again soon, but not for ever: the review must get to judge a leave that hangs.

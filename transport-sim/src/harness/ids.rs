@@ -1,6 +1,6 @@
 //! The `ids-hold` check: the ids and fencing tokens that a plan's bodies were shown.
 
-use super::Stage;
+use super::Harness;
 use crate::Promise;
 use std::collections::{BTreeMap, BTreeSet};
 use tasklane::{FencingToken, TaskId};
@@ -16,7 +16,7 @@ pub(super) struct Ids {
     tokens: BTreeMap<(TaskId, Option<u32>), BTreeSet<FencingToken>>,
 }
 
-impl Stage {
+impl Harness {
     /// A piece of work, or one key's share of it, was done under this id.
     pub(super) fn note_id(&mut self, work: Work, key: Option<u32>, id: TaskId) {
         let earlier = *self.ids.of_work.entry((work, key)).or_insert(id);

@@ -1,6 +1,6 @@
 //! The `ack-is-written` check: what became of each record that a plan's producers sent.
 
-use super::{Stage, Work};
+use super::{Harness, Work};
 use crate::Promise;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use tasklane::{FencingToken, TaskId};
 
 /// What a body or a caller has seen.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Posting {
+pub(crate) enum Observation {
     /// A record with this number is about to be sent to the aggregator with this book.
     Issued {
         book: u64,
@@ -53,7 +53,7 @@ struct Book {
 
 /// A book for each aggregator. Records are numbered across all of them.
 #[derive(Default)]
-pub(crate) struct Books {
+pub(crate) struct Oracle {
     books: BTreeMap<u64, Book>,
     records: BTreeMap<u64, Record>,
 }
@@ -62,7 +62,7 @@ pub(crate) fn partition(key: u8, moves: u32, partitions: u8) -> u32 {
     (u32::from(key) + moves) % u32::from(partitions.max(1))
 }
 
-impl Books {
+impl Oracle {
     fn book(&mut self, book: u64) -> &mut Book {
         self.books.entry(book).or_default()
     }
@@ -113,38 +113,39 @@ impl Books {
     }
 }
 
-impl Stage {
+impl Harness {
     fn enter(&mut self, number: u64, change: impl FnOnce(&mut Record, &mut Book)) {
-        let record = self.books.records.get_mut(&number).expect("it was issued before it was sent");
-        let book = self.books.books.entry(record.book).or_default();
+        let record =
+            self.oracle.records.get_mut(&number).expect("it was issued before it was sent");
+        let book = self.oracle.books.entry(record.book).or_default();
         change(record, book);
         let task = book.task;
-        if let Some(problem) = self.books.problem(number) {
+        if let Some(problem) = self.oracle.problem(number) {
             self.violate(Promise::AckIsWritten, format!("record {number} {problem}"), task);
         }
     }
 
-    pub fn post(&mut self, posting: Posting) {
-        match posting {
-            Posting::Untrue(problem) => self.violate(Promise::ValueIsTrue, problem, None),
-            Posting::Named(work, key, id) => self.note_id(work, key, id),
-            Posting::Began(id, key, token) => self.note_token(id, key, token),
-            Posting::Delivered(id, token) => self.note_delivered(id, &token),
-            Posting::Issued { book, number } => self.books.issue_as(book, number),
-            Posting::Accepted(task, numbers) => numbers.into_iter().for_each(|number| {
+    pub fn observe(&mut self, observation: Observation) {
+        match observation {
+            Observation::Untrue(problem) => self.violate(Promise::ValueIsTrue, problem, None),
+            Observation::Named(work, key, id) => self.note_id(work, key, id),
+            Observation::Began(id, key, token) => self.note_token(id, key, token),
+            Observation::Delivered(id, token) => self.note_delivered(id, &token),
+            Observation::Issued { book, number } => self.oracle.issue_as(book, number),
+            Observation::Accepted(task, numbers) => numbers.into_iter().for_each(|number| {
                 self.enter(number, |record, book| (record.accepted, book.task) = (true, Some(task)))
             }),
-            Posting::Unsound(task) => {
+            Observation::Unsound(task) => {
                 let what = "a batch is unsorted, too large or at another's shard";
                 self.violate(Promise::AckIsWritten, what.into(), Some(task));
             }
-            Posting::Acked(number) => {
+            Observation::Acked(number) => {
                 self.history.acks += 1;
                 self.enter(number, |record, _| record.acked = true);
             }
-            Posting::Refused(number) => self.enter(number, |record, _| record.refused = true),
-            Posting::Summed(book, summary) => {
-                let book = self.books.book(book);
+            Observation::Refused(number) => self.enter(number, |record, _| record.refused = true),
+            Observation::Summed(book, summary) => {
+                let book = self.oracle.book(book);
                 let counted = book.counted.get_or_insert_default();
                 summary.iter().for_each(|number| *counted.entry(*number).or_default() += 1);
                 book.records.clone().into_iter().for_each(|number| self.enter(number, |_, _| {}));
