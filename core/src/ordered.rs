@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-/// Such keys cost a deque's push and pop. Any other costs what it does in a `BTreeMap`, amortised.
+/// A sorted map for a queue policy's attempts.
+///
+/// Keys that come in rising order and go from the front cost a deque's push and pop. Any other
+/// costs what it does in a `BTreeMap`, amortised.
 #[derive(Clone, Debug)]
 pub struct Ordered<K, V> {
     tree: BTreeMap<K, V>,

@@ -103,3 +103,49 @@ impl<P: FailoverPolicy> FailoverPolicy for Backoff<P> {
         verdict.after(delay)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tasklane_core::internals::Fixture;
+
+    #[test]
+    fn never_gives_up_at_the_first_failure() {
+        assert!(
+            !Fixture::new(1, |_, _| {}).fail(&mut Never, Cause::AttemptTimedOut, &[0]).is_retry()
+        );
+    }
+
+    #[test]
+    fn remap_retries_only_the_clusters_failures_and_only_so_often() {
+        let mut fixture = Fixture::new(2, |_, _| {});
+        let lost = Cause::NodeLost(fixture.nodes[1].clone());
+        let mut retries =
+            |cause, on: &[usize]| fixture.fail(&mut Remap::times(2), cause, on).is_retry();
+        assert!(retries(lost.clone(), &[1, 1]));
+        assert!(!retries(lost, &[1, 1, 1]));
+        assert!(!retries(Cause::Task, &[1]));
+        assert!(!retries(Cause::Panicked("boom".into()), &[1]));
+    }
+
+    #[test]
+    fn random_node_retries_on_a_node_that_has_failed_least() {
+        let (mut fixture, mut policy) = (Fixture::new(3, |_, _| {}), RandomNode::times(5));
+        for (failed, next) in [(&[0, 2][..], "n1"), (&[0, 1, 2, 1, 2], "n0")].repeat(10) {
+            assert_eq!(fixture.fail(&mut policy, Cause::Task, failed).node().unwrap().name(), next);
+        }
+        assert!(!fixture.fail(&mut policy, Cause::Task, &[0; 6]).is_retry());
+    }
+
+    #[test]
+    fn backoff_doubles_up_to_its_cap_and_grants_no_retry_of_its_own() {
+        let mut fixture = Fixture::new(1, |_, _| {});
+        let seconds = Duration::from_secs;
+        let mut policy = Backoff::new(RandomNode::times(99), seconds(2)).up_to(seconds(10));
+        for (failures, full) in [(1, 2), (2, 4), (3, 8), (4, 10), (99, 10)].repeat(10) {
+            let delay = fixture.fail(&mut policy, Cause::Task, &vec![0; failures]).delay();
+            assert!((seconds(full / 2)..=seconds(full)).contains(&delay), "{failures}: {delay:?}");
+        }
+        assert!(!fixture.fail(&mut policy, Cause::Task, &[0; 100]).is_retry());
+    }
+}

@@ -163,3 +163,87 @@ impl MappingPolicy for Collocate {
         LeastLoaded.select(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+    use tasklane_core::internals::Fixture;
+
+    fn first(fixture: &mut Fixture, policy: &mut impl MappingPolicy) -> usize {
+        fixture.select(policy, Reason::First, 0).unwrap()
+    }
+
+    #[test]
+    fn least_loaded_weighs_attempts_by_slots() {
+        let mut fixture = Fixture::new(3, |place, node| node.slots = [1, 8, 2][place]);
+        fixture.attempts = vec![0, 4, 1];
+        assert_eq!(first(&mut fixture, &mut LeastLoaded), 1);
+    }
+
+    #[test]
+    fn least_loaded_finds_the_idle_half_of_a_large_cluster() {
+        let mut fixture = Fixture::new(100, |_, _| {});
+        fixture.attempts[..50].fill(1);
+        assert!((0..100).filter(|_| first(&mut fixture, &mut LeastLoaded) >= 50).count() > 95);
+    }
+
+    #[test]
+    fn round_robin_and_random_ignore_loads() {
+        let (mut fixture, mut policy) = (Fixture::new(3, |_, _| {}), RoundRobin::new());
+        fixture.attempts[1] = 9;
+        assert_eq!([(); 4].map(|()| first(&mut fixture, &mut policy)), [0, 1, 2, 0]);
+        assert_eq!(
+            (0..50).map(|_| first(&mut fixture, &mut Random)).collect::<BTreeSet<_>>().len(),
+            3
+        );
+    }
+
+    #[test]
+    fn prefer_nearby_goes_further_only_for_a_free_slot() {
+        let mut fixture = Fixture::new(3, |place, node| node.site = ["a", "b", "a"][place].into());
+        for (attempts, chosen) in [([1, 0, 0], 2), ([1, 0, 1], 1), ([2, 1, 1], 2)] {
+            fixture.attempts = attempts.into();
+            assert_eq!(first(&mut fixture, &mut PreferNearby), chosen);
+        }
+    }
+
+    #[test]
+    fn dedicated_allows_only_its_label() {
+        let fixture = Fixture::new(3, |place, node| {
+            node.labels.extend(
+                [None, Some("cpu"), Some("gpu")][place].map(|it| ("pool".into(), it.into())),
+            )
+        });
+        let allowed = fixture.nodes.iter().map(|node| Dedicated::to("pool", "gpu").allows(node));
+        assert!(allowed.eq([false, false, true]));
+    }
+
+    #[test]
+    fn collocate_takes_the_first_holder_that_is_a_candidate() {
+        let mut fixture = Fixture::new(3, |_, _| {});
+        fixture.keys = [b"key"].into_iter().collect();
+        let held_by = |names: &'static [&str]| {
+            Collocate::by(|_| names.iter().map(|it| it.to_string()).collect())
+        };
+        assert_eq!(fixture.home(held_by(&["gone", "n2", "n1"])).unwrap().name(), "n2");
+        assert_eq!(fixture.home(held_by(&["gone"])), None);
+    }
+
+    #[test]
+    fn each_policy_leaves_a_task_with_its_thief_or_its_keys() {
+        fn check(mut policy: impl MappingPolicy) {
+            let mut fixture = Fixture::new(3, |_, _| {});
+            fixture.attempts[2] = 1;
+            assert_eq!(fixture.select(&mut policy, Reason::Steal, 2), Some(2));
+            fixture.keys = [b"key"].into_iter().collect();
+            assert!((0..9).all(|_| fixture.select(&mut policy, Reason::First, 2) == Some(2)));
+        }
+        check(LeastLoaded);
+        check(RoundRobin::new());
+        check(Random);
+        check(PreferNearby);
+        check(Dedicated::to("pool", "gpu"));
+        check(Collocate::new());
+    }
+}

@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use tasklane_core::NodeId;
-use tasklane_core::internals::Ordered;
-use tasklane_core::policy::{QueuePolicy, Turn, Waiting};
+use tasklane_core::policy::{Ordered, QueuePolicy, Turn, Waiting};
 
 /// The highest priority first, and among equals the first to arrive. The default.
 #[derive(Clone, Debug, Default)]
@@ -125,5 +124,52 @@ impl QueuePolicy for FairShare {
     /// that was popped for a free slot yields only to its own owner's.
     fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
         newcomer.owner() == popped.owner() && Priority::rank(newcomer) < Priority::rank(popped)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tasklane_core::internals::Fixture;
+
+    /// The arrivals in the order of their starts. Each attempt is an owner and a priority, and the
+    /// third to arrive is removed.
+    fn starts(mut policy: impl QueuePolicy, attempts: &[(usize, i32)]) -> Vec<u64> {
+        let waiting = |(arrival, (owner, priority)): (u64, &(_, _))| {
+            Fixture::waiting(arrival, *owner, *priority)
+        };
+        let attempts: Vec<_> = (0..).zip(attempts).map(waiting).collect();
+        attempts.iter().for_each(|attempt| policy.push(*attempt));
+        policy.remove(&attempts[2]);
+        let mut fixture = Fixture::new(2, |_, _| {});
+        std::iter::from_fn(|| fixture.pop(&mut policy)).map(|it| it.arrival()).collect()
+    }
+
+    const ATTEMPTS: &[(usize, i32)] = &[(0, 0), (0, 5), (1, 9), (0, 5), (1, -1), (1, 0)];
+
+    #[test]
+    fn priority_starts_the_highest_and_among_equals_the_first() {
+        assert_eq!(starts(Priority::new(), ATTEMPTS), [1, 3, 0, 5, 4]);
+    }
+
+    #[test]
+    fn fifo_starts_in_the_order_of_arrival() {
+        assert_eq!(starts(Fifo::new(), ATTEMPTS), [0, 1, 3, 4, 5]);
+    }
+
+    #[test]
+    fn fair_share_lets_owners_take_turns() {
+        assert_eq!(starts(FairShare::new(), ATTEMPTS), [1, 5, 3, 4, 0]);
+    }
+
+    #[test]
+    fn a_newcomer_overtakes_only_what_it_would_have_started_before() {
+        let [popped, own, foreign] = [(0, 0, 0), (1, 0, 1), (2, 1, 1)]
+            .map(|(arrival, owner, priority)| Fixture::waiting(arrival, owner, priority));
+        let overtakes =
+            |policy: &dyn QueuePolicy| [own, foreign].map(|it| policy.overtakes(&it, &popped));
+        assert_eq!(overtakes(&Priority::new()), [true, true]);
+        assert_eq!(overtakes(&Fifo::new()), [false, false]);
+        assert_eq!(overtakes(&FairShare::new()), [true, false]);
     }
 }

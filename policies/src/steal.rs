@@ -32,3 +32,25 @@ impl StealPolicy for NoStealing {
         0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+    use tasklane_core::internals::Fixture;
+
+    #[test]
+    fn steal_half_asks_any_victim_and_rounds_up() {
+        let mut fixture = Fixture::new(4, |_, _| {});
+        let asked: BTreeSet<_> =
+            (0..50).map(|_| fixture.choose(&mut StealHalf).unwrap().id()).collect();
+        assert_eq!(asked.len(), 3);
+        assert_eq!([1, 2, 7].map(|waiting| fixture.give(&mut StealHalf, waiting)), [1, 1, 4]);
+    }
+
+    #[test]
+    fn no_stealing_neither_asks_nor_gives() {
+        let mut fixture = Fixture::new(2, |_, _| {});
+        assert_eq!((fixture.choose(&mut NoStealing), fixture.give(&mut NoStealing, 9)), (None, 0));
+    }
+}

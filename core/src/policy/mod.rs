@@ -7,12 +7,14 @@
 
 mod boxed;
 mod failover;
+pub(crate) mod fixture;
 pub(crate) mod guard;
 pub(crate) mod mapping;
 mod queue;
 pub(crate) mod shared;
 mod steal;
 
+pub use crate::ordered::Ordered;
 pub use failover::{FailoverPolicy, Failure, Verdict};
 pub(crate) use guard::{Contained, guarded};
 pub(crate) use mapping::{Choice, Loads, homes};
