@@ -49,7 +49,7 @@ pub enum Bug {
     RetryIgnoresFilter,
     /// The mapping policy's veto is not asked for.
     VetoIgnored,
-    /// A cancelled task's attempt is not told to stop.
+    /// A cancelled task's attempt is not told to stop, though its owner's event says that it was.
     CancelNotSent,
     /// A task that waits for its retry ignores a cancel.
     CancelMissesBackoff,
@@ -88,6 +88,8 @@ pub enum Bug {
     RerunKeepsToken,
     /// A task is decoded without a check of its shape. This one is in the runtime.
     ShapeIgnored,
+    /// Two tasks that end together get each other's outcomes. This one is in the runtime.
+    ResultsSwapped,
     /// A record is acknowledged when it arrives.
     AckBeforeCommit,
     /// A producer takes all that it sent to a lost aggregator as written.

@@ -24,7 +24,7 @@ pub fn caught_by(bug: Bug) -> Promise {
         Bug::LostPeerForgotten | Bug::OrphansKept => Promise::NothingLeaks,
         Bug::DigestIgnored | Bug::LostOutputSkipped => Promise::JobIsExact,
         Bug::OutputsNotReleased => Promise::NothingLeaks,
-        Bug::RelaySkipped => Promise::HonestOutcome,
+        Bug::RelaySkipped | Bug::ResultsSwapped => Promise::HonestOutcome,
         Bug::DrainIgnoresOutputs => Promise::DrainIsFree,
         Bug::StealIgnoresFilter | Bug::ForkIgnoresFilter => Promise::PlacementHolds,
         Bug::ForkPlaceForgotten => Promise::JobIsExact,
@@ -46,7 +46,9 @@ pub fn caught_by(bug: Bug) -> Promise {
 pub fn engine_for(bug: Bug) -> Option<Engine> {
     match bug {
         Bug::SlotFreedAtCancel | Bug::RedialsPileUp => Some(Engine::Core),
-        Bug::ShapeIgnored | Bug::ScatterRenames | Bug::RerunKeepsToken => Some(Engine::Turmoil),
+        Bug::ShapeIgnored | Bug::ScatterRenames | Bug::RerunKeepsToken | Bug::ResultsSwapped => {
+            Some(Engine::Turmoil)
+        }
         _ => None,
     }
 }

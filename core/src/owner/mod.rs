@@ -154,8 +154,8 @@ impl Owner {
         if self.withdraw(link, ticket, attempt, io) {
             return Started::No;
         }
+        io.fx.record(|| Event::StopSent(attempt));
         if !io.fx.planted(Bug::CancelNotSent) {
-            io.fx.record(|| Event::StopSent(attempt));
             io.links.tell(link, Message::Cancel(ticket));
         }
         let has_started = self.workers.update(link, |worker| worker.abandon(ticket));

@@ -6,7 +6,7 @@ use metrics::Histogram;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
-use tasklane_core::internals::{Core, Failed, Resolution, Submission, Table, TaskKey};
+use tasklane_core::internals::{Bug, Core, Failed, Resolution, Submission, Table, TaskKey};
 use tasklane_core::{Cause, JobProgress, Progress, Started, Stats, TaskId, Time};
 use tracing::{Span, field::Empty};
 
@@ -164,6 +164,11 @@ impl Waiters {
 
     /// Publishes the counters, and then the results that they count.
     pub fn deliver(&mut self, stats: Stats) {
+        if Bug::ResultsSwapped.is(self.shared.bug)
+            && let [(.., first), (.., second), ..] = &mut self.resolved[..]
+        {
+            std::mem::swap(&mut first.resolution.result, &mut second.resolution.result);
+        }
         let results: usize = self.resolved.iter().map(|(_, _, delivery)| delivery.size()).sum();
         let mut inbox = self.shared.inbox.lock();
         let charged = results + stats.checkpoint_bytes;

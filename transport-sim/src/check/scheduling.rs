@@ -4,9 +4,10 @@ use super::{Step, Verdict, ensure};
 use crate::history::{Queued, TaskRecord};
 use std::any::type_name;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 use tasklane::Member;
 use tasklane::policies::{FairShare, Fifo, Priority};
-use tasklane_core::internals::{Event, Spread};
+use tasklane_core::internals::{Event, Exit, Spread};
 
 /// Whether a task may run on `node`, unless its filter or policy panics when asked, or its filter
 /// contradicts itself.
@@ -80,13 +81,28 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
                 let settled = last.handed_back
                     || last.handed_over
                     || last.failure.is_some()
-                    || last.stop_sent;
+                    || last.stop_sent.is_some();
                 ensure!(settled, "{} was not told to stop", history.attempt_name(last.id));
             }
         }
         Event::AttemptFailed(id, tasklane::Cause::AttemptTimedOut) => {
-            let told = history.attempt(*id).is_some_and(|(_, attempt)| attempt.stop_sent);
+            let told = history.attempt(*id).is_some_and(|(_, attempt)| attempt.stop_sent.is_some());
             ensure!(told, "{} timed out and was not told to stop", history.attempt_name(*id));
+        }
+        // The owner's word that it sent a stop is not enough: the body must have stopped.
+        Event::Exited(id, Exit::Value(_) | Exit::Error(_)) => {
+            let sent = history.attempt(*id).and_then(|(_, attempt)| attempt.stop_sent);
+            let timeout = history.lives[task.owner].failure_timeout;
+            let is_overdue = |sent: Duration| {
+                let mut faults = history.faults.iter();
+                let is_calm = faults.all(|it| it.ended.is_some_and(|ended| ended + timeout < sent));
+                is_calm && history.now - sent > timeout / 2
+            };
+            ensure!(
+                !sent.is_some_and(is_overdue),
+                "{} ran to its end, long after it was told to stop",
+                history.attempt_name(*id)
+            );
         }
         Event::Pulled(id) | Event::Resumed(id) if !task.is_aggregator() => {
             let node = &history.lives[step.life];

@@ -40,6 +40,19 @@ pub enum Workload {
     Deploy,
 }
 
+/// Turns some groups of plain tasks into `map`s, and gives some of their owners small quotas.
+fn add_maps_and_quotas(plan: &mut FaultPlan, dice: &mut Dice) {
+    for spec in &mut plan.tasks {
+        let is_whole = spec.job.is_none() && spec.tree.is_none() && spec.aggregator.is_none();
+        if is_whole && spec.keys == 0 && !spec.broadcast && spec.count <= 8 && dice.chance(0.25) {
+            spec.map = dice.pick(&[2, 5, 12]);
+            if dice.chance(0.5) {
+                plan.nodes[spec.owner.0].max_tasks = dice.pick(&[1, 3, 8]);
+            }
+        }
+    }
+}
+
 /// How likely a group of tasks is to have each feature.
 struct Odds {
     failover: f64,
@@ -100,6 +113,9 @@ impl Workload {
             Self::Deploy => deploy::add(&mut plan, dice, &targets, 0.7),
             Self::Mixed => deploy::add(&mut plan, dice, &targets, 0.15),
             _ => {}
+        }
+        if self != Self::Steady {
+            add_maps_and_quotas(&mut plan, dice);
         }
         plan
     }

@@ -4,13 +4,17 @@ mod clock;
 mod conditions;
 mod faults;
 mod ids;
+mod observation;
 mod oracle;
 mod review;
+mod runs;
 
 pub(crate) use clock::Clock;
 pub(crate) use conditions::{Conditions, Power};
 pub(crate) use ids::Work;
-pub(crate) use oracle::{Observation, Oracle, partition};
+pub(crate) use observation::Observation;
+pub(crate) use oracle::{Oracle, partition};
+pub(crate) use runs::Share;
 
 use crate::check::{self, Rules};
 use crate::plan::Cue;
@@ -73,6 +77,7 @@ pub(crate) struct Harness {
     pub counts: Counts,
     pub oracle: Oracle,
     ids: ids::Ids,
+    runs: runs::Runs,
     pub violation: Option<Violation>,
     /// How long the work may take once faults and submissions have stopped.
     pub patience: Duration,
@@ -115,6 +120,7 @@ impl Harness {
             },
             oracle: Oracle::default(),
             ids: ids::Ids::default(),
+            runs: runs::Runs::default(),
             violation: None,
             patience: time_limit.unwrap_or_default() + plan.patience(),
             is_test: time_limit.is_some(),

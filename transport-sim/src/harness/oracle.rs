@@ -1,37 +1,9 @@
 //! The `ack-is-written` check: what became of each record that a plan's producers sent.
 
-use super::{Harness, Work};
+use super::Harness;
 use crate::Promise;
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use tasklane::{FencingToken, TaskId};
-
-/// What a body or a caller has seen.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Observation {
-    /// A record with this number is about to be sent to the aggregator with this book.
-    Issued {
-        book: u64,
-        number: u64,
-    },
-    /// The sink of this aggregator has accepted a batch.
-    Accepted(TaskId, Vec<u64>),
-    /// The sink of this aggregator was given a batch that it should not have been.
-    Unsound(TaskId),
-    Acked(u64),
-    /// The record's producer was told that it was not written.
-    Refused(u64),
-    /// The aggregator with this book has been closed with this summary.
-    Summed(u64, Vec<u64>),
-    /// What is wrong with a value that was read.
-    Untrue(String),
-    /// This work, or this key's share of it, was done under this id.
-    Named(Work, Option<u32>, TaskId),
-    /// A body began under this id and token, with this key among others.
-    Began(TaskId, Option<u32>, FencingToken),
-    /// The caller got a value that a body under this id and token had a part in.
-    Delivered(TaskId, FencingToken),
-}
+use tasklane::TaskId;
 
 #[derive(Clone, Copy, Default)]
 struct Record {
@@ -79,7 +51,7 @@ impl Oracle {
         number
     }
 
-    fn issue_as(&mut self, book: u64, number: u64) {
+    pub(super) fn issue_as(&mut self, book: u64, number: u64) {
         self.records.insert(number, Record { book, ..Record::default() });
         self.book(book).records.push(number);
     }
@@ -125,31 +97,25 @@ impl Harness {
         }
     }
 
-    pub fn observe(&mut self, observation: Observation) {
-        match observation {
-            Observation::Untrue(problem) => self.violate(Promise::ValueIsTrue, problem, None),
-            Observation::Named(work, key, id) => self.note_id(work, key, id),
-            Observation::Began(id, key, token) => self.note_token(id, key, token),
-            Observation::Delivered(id, token) => self.note_delivered(id, &token),
-            Observation::Issued { book, number } => self.oracle.issue_as(book, number),
-            Observation::Accepted(task, numbers) => numbers.into_iter().for_each(|number| {
-                self.enter(number, |record, book| (record.accepted, book.task) = (true, Some(task)))
-            }),
-            Observation::Unsound(task) => {
-                let what = "a batch is unsorted, too large or at another's shard";
-                self.violate(Promise::AckIsWritten, what.into(), Some(task));
-            }
-            Observation::Acked(number) => {
-                self.history.acks += 1;
-                self.enter(number, |record, _| record.acked = true);
-            }
-            Observation::Refused(number) => self.enter(number, |record, _| record.refused = true),
-            Observation::Summed(book, summary) => {
-                let book = self.oracle.book(book);
-                let counted = book.counted.get_or_insert_default();
-                summary.iter().for_each(|number| *counted.entry(*number).or_default() += 1);
-                book.records.clone().into_iter().for_each(|number| self.enter(number, |_, _| {}));
-            }
+    pub(super) fn note_accepted(&mut self, task: TaskId, numbers: Vec<u64>) {
+        for number in numbers {
+            self.enter(number, |record, book| (record.accepted, book.task) = (true, Some(task)));
         }
+    }
+
+    pub(super) fn note_acked(&mut self, number: u64) {
+        self.history.acks += 1;
+        self.enter(number, |record, _| record.acked = true);
+    }
+
+    pub(super) fn note_refused(&mut self, number: u64) {
+        self.enter(number, |record, _| record.refused = true);
+    }
+
+    pub(super) fn note_summary(&mut self, book: u64, summary: &[u64]) {
+        let book = self.oracle.book(book);
+        let counted = book.counted.get_or_insert_default();
+        summary.iter().for_each(|number| *counted.entry(*number).or_default() += 1);
+        book.records.clone().into_iter().for_each(|number| self.enter(number, |_, _| {}));
     }
 }

@@ -322,7 +322,7 @@ impl History {
                     link_at_worker: 0,
                     exit: None,
                     start_heard: false,
-                    stop_sent: false,
+                    stop_sent: None,
                     stopping: false,
                 };
                 self.change_task(id.task(), |task| task.attempts.push(attempt));
@@ -339,7 +339,7 @@ impl History {
             Event::HandedOver(id) => {
                 self.change(*id, |it| (it.handed_over, it.settled) = (true, Some(now)))
             }
-            Event::StopSent(id) => self.change(*id, |it| it.stop_sent = true),
+            Event::StopSent(id) => self.change(*id, |it| _ = it.stop_sent.get_or_insert(now)),
             Event::StartHeard(id) => self.change(*id, |it| it.start_heard = true),
             Event::Stopping(id) => self.change(*id, |it| it.stopping = true),
             Event::Pulled(id) => self.change(*id, |it| it.pulled = Some(now)),

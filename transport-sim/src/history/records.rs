@@ -197,7 +197,8 @@ pub struct AttemptRecord {
     pub(crate) link_at_worker: usize,
     pub(crate) exit: Option<Exit>,
     pub(crate) start_heard: bool,
-    pub(crate) stop_sent: bool,
+    /// When its owner said that it had told it to stop.
+    pub(crate) stop_sent: Option<Duration>,
     pub(crate) stopping: bool,
 }
 

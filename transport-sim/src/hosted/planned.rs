@@ -5,7 +5,7 @@ use crate::harness::{Harness, Order};
 use crate::script;
 use crate::script::user::{Outcome, aggregate, describe, submit};
 use crate::{FaultPlan, Run, Simulator};
-use futures_util::future::{LocalBoxFuture, select};
+use futures_util::future::{Either, LocalBoxFuture, select};
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use std::cell::RefCell;
@@ -25,7 +25,7 @@ struct Held {
 struct Planned {
     plan: Arc<FaultPlan>,
     held: RefCell<BTreeMap<usize, Held>>,
-    /// For what has to run on a node, as it waits for that node's clock.
+    /// For what has to run on a node, as it waits for that node's clock or for its quota.
     local_tasks: RefCell<BTreeMap<usize, mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>>>,
 }
 
@@ -67,7 +67,13 @@ impl Scenario for Planned {
                     .entry(group)
                     .or_insert_with(|| script::configure(&node.executor(), spec));
                 let outcome = match spec.aggregator {
-                    Some(_) => self.aggregate((node.clone(), executor.clone()), group),
+                    Some(_) => {
+                        let closed = aggregate(node.clone(), executor.clone(), group);
+                        self.on_node(spec.owner.0, closed.map(Ok).boxed_local())
+                    }
+                    None if spec.map > 0 => {
+                        self.on_node(spec.owner.0, submit(node, executor, group, nth))
+                    }
                     None => submit(node, executor, group, nth),
                 };
                 held.handles.insert((group, nth), outcome);
@@ -101,14 +107,18 @@ impl Scenario for Planned {
 }
 
 impl Planned {
-    fn aggregate(&self, (node, executor): (Node, Executor), group: usize) -> Outcome {
-        let (mut ends, ended) = oneshot::channel::<()>();
-        let local_tasks = &self.local_tasks.borrow()[&self.plan.tasks[group].owner.0];
+    /// Has `node` drive `outcome` for as long as the returned one is held.
+    fn on_node(&self, node: usize, outcome: Outcome) -> Outcome {
+        let (mut ends, ended) = oneshot::channel();
         let local_task = async move {
-            select(pin!(aggregate(node, executor, group)), pin!(ends.closed())).await;
+            let first = match select(outcome, pin!(ends.closed())).await {
+                Either::Left((verdict, _)) => verdict,
+                Either::Right(_) => return,
+            };
+            let _ = ends.send(first);
         };
         // A node that has just been killed takes none.
-        let _ = local_tasks.send(local_task.boxed_local());
-        ended.map(|_| Ok(())).boxed_local()
+        let _ = self.local_tasks.borrow()[&node].send(local_task.boxed_local());
+        ended.map(|verdict| verdict.unwrap_or(Ok(()))).boxed_local()
     }
 }

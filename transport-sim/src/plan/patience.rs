@@ -28,7 +28,7 @@ impl FaultPlan {
             }
             (_, Some(tree)) => tree.leaves.saturating_mul(tries),
             _ if spec.broadcast => self.nodes.len() as u32,
-            _ => u32::from(spec.keys.max(1)) + 2 * spec.records(),
+            _ => u32::from(spec.keys.max(spec.map).max(1)) + 2 * spec.records(),
         };
         [parts, 1 + u32::from(spec.children) * tries, tries, spec.count]
     }
@@ -56,6 +56,8 @@ impl FaultPlan {
         let for_a_node = if is_pinned { self.pinned_wait() } else { self.placement_timeout() };
         let each = 2 * self.failure_timeout + for_a_node + 4 * spec.backoff.unwrap_or_default();
         let has_parts = spec.job.is_some() || spec.tree.is_some() || spec.aggregator.is_some();
+        // A small quota has the tasks of a `map` wait one after another.
+        let each = each * u32::from(spec.map.max(1));
         each * tries * if has_parts || spec.children > 0 { tries + 1 } else { 1 }
     }
 }

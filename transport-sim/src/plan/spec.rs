@@ -40,6 +40,8 @@ spec! {
         shuffle_memory: u32,
         /// If not 0, a budget small enough that producers wait.
         aggregator_memory: u32,
+        /// If not 0, a quota small enough that submissions wait or are refused. The core engine has none.
+        max_tasks: u16,
         build: Build,
         /// Its address is used again: each second start there is that of a node of another cluster.
         reused: bool,
@@ -76,6 +78,8 @@ spec! {
         /// The children run one at a time, with a checkpoint after each that a retry resumes from.
         /// The core engine runs them all at once even so.
         resumes: bool,
+        /// If not 0, each submission is a `map` of this many tasks. The core engine submits one.
+        map: u8,
         keys: u8,
         broadcast: bool,
         priority: i32,

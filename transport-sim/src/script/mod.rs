@@ -14,14 +14,14 @@ pub(crate) use hooks::{Hooks, SharedHooks};
 
 use crate::FaultPlan;
 use crate::check::Rules;
-use crate::harness::{Observation, Work};
+use crate::harness::{Observation, Share, Work};
 use crate::plan::{Build, Ending, TaskSpec};
 use build::{Current, Next, Stamp};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane::{Context, Executor, FencingToken, Task, TaskError, TaskHandle, TaskId};
+use tasklane::{Context, Executor, FencingToken, NodeId, Task, TaskError, TaskHandle, TaskId};
 use tasklane_core::Phase;
 use tasklane_core::internals::{Payload, stable_hash};
 
@@ -72,9 +72,34 @@ pub(crate) struct Script<S: Stamp> {
 #[serde(bound = "")]
 pub(crate) struct Receipt<S: Stamp> {
     pub stamp: S,
+    /// The [`Portion::digest`] of what its body was given.
+    pub answers: u64,
     pub id: TaskId,
     pub token: FencingToken,
     padding: Bytes,
+}
+
+/// The part of a submission that one body runs, and that has one outcome.
+pub(crate) struct Portion {
+    work: Work,
+    keys: Vec<u32>,
+}
+
+impl Portion {
+    /// `node` is that of a broadcast's part.
+    pub fn new(submission: Work, node: Option<NodeId>, mut keys: Vec<u32>) -> Self {
+        keys.sort_unstable();
+        Self { work: work(&(submission, node)), keys }
+    }
+
+    pub fn digest(&self) -> u64 {
+        work(&(self.work, &self.keys))
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = Share> {
+        let keys = self.keys.iter().copied().map(Some);
+        keys.chain(self.keys.is_empty().then_some(None)).map(|key| (self.work, key))
+    }
 }
 
 impl Build {
@@ -153,6 +178,12 @@ impl<S: Stamp> Task for Script<S> {
         let (Self { role, stamp, work: name, .. }, hooks) = (self, cx.state::<SharedHooks>()?);
         let spec = role.spec(&hooks.plan());
         stamp.verify().unwrap_or_else(|problem| hooks.observe(Observation::Untrue(problem)));
+        let portion = Portion::new(name, spec.broadcast.then(|| cx.node().id()), cx.keys()?);
+        // A child runs again with its parent, whatever its own policy says.
+        for share in portion.shares().filter(|_| !role.child) {
+            let retries = if spec.broadcast { 0 } else { spec.failover.retries() };
+            hooks.observe(Observation::Entered(share, retries + 1));
+        }
         let name = observe_ids(role, name, &cx)?;
         let work = || async {
             if spec.blocking {
@@ -172,7 +203,13 @@ impl<S: Stamp> Task for Script<S> {
         work().await;
         end(&spec, &cx).await?;
         let (id, token) = (cx.task_id(), cx.fencing_token());
-        Ok(Receipt { stamp: S::TRUE, id, token, padding: padding(spec.result_size) })
+        Ok(Receipt {
+            stamp: S::TRUE,
+            answers: portion.digest(),
+            id,
+            token,
+            padding: padding(spec.result_size),
+        })
     }
 }
 

@@ -4,12 +4,12 @@ use super::build::{Current, InsertedVariant, Next, Stamp, SwappedFields};
 use super::job::Tally;
 use super::sink::{Produce, Store};
 use super::tree::{Branch, Harvest};
-use super::{Receipt, Role, Script, SharedHooks};
+use super::{Portion, Receipt, Role, Script, SharedHooks};
 use crate::harness::{Observation, Work};
 use crate::plan::{Build, LABEL};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
-use tasklane::{Executor, Node, NodeBuilder};
+use tasklane::{Cause, Executor, Node, NodeBuilder, Started};
 
 /// Ends with a task, in what is wrong with its result.
 pub(crate) type Outcome = LocalBoxFuture<'static, Result<(), String>>;
@@ -35,6 +35,9 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
     }
     if spec.aggregator_memory > 0 {
         builder = builder.aggregator_memory(spec.aggregator_memory as usize);
+    }
+    if spec.max_tasks > 0 {
+        builder = builder.max_tasks(spec.max_tasks.into());
     }
     if !spec.unregistered {
         builder = builder.register_sink::<Store>().register::<Produce>();
@@ -92,6 +95,26 @@ pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -
     submit(executor, role, nth, name, hooks)
 }
 
+/// Holds an outcome against the portion that it was delivered for.
+fn read<S: Stamp>(portion: Portion, outcome: tasklane::Outcome<Script<S>>, hooks: &SharedHooks) {
+    match outcome {
+        Ok(Receipt { answers, .. }) if answers != portion.digest() => {
+            hooks.observe(Observation::Misdelivered)
+        }
+        Ok(Receipt { stamp, id, token, .. }) => {
+            stamp.verify().unwrap_or_else(|problem| hooks.observe(Observation::Untrue(problem)));
+            hooks.observe(Observation::Delivered(id, token));
+        }
+        Err(error) if error.started() == Started::No => {
+            portion.shares().for_each(|share| hooks.observe(Observation::NeverStarted(share)))
+        }
+        Err(error) if *error.cause() == Cause::Task => {
+            portion.shares().for_each(|share| hooks.observe(Observation::Erred(share)))
+        }
+        Err(_) => {}
+    }
+}
+
 fn submit_script<S: Stamp>(
     executor: &Executor,
     role: Role,
@@ -101,31 +124,42 @@ fn submit_script<S: Stamp>(
 ) -> Outcome {
     let spec = role.spec(&hooks.plan());
     let task = Script::<S>::new(role, name, &spec);
-    let read = move |outcome: tasklane::Outcome<Script<S>>| {
-        if let Ok(Receipt { stamp, id, token, .. }) = outcome {
-            stamp.verify().unwrap_or_else(|problem| hooks.observe(Observation::Untrue(problem)));
-            hooks.observe(Observation::Delivered(id, token));
-        }
-    };
-    match (spec.broadcast, spec.keys) {
-        (true, _) => {
-            let replies = executor.broadcast().submit(task).map(move |(_, outcome)| read(outcome));
-            replies.count().map(|_| Ok(())).boxed_local()
-        }
-        (false, 0) => executor.submit(task).map(read).map(Ok).boxed_local(),
-        (false, _) => {
-            let given = spec.keys_of(nth);
-            let parts =
-                executor.submit_keys(spec.keys_of(nth), task).map(move |(keys, outcome)| {
-                    read(outcome);
-                    keys
-                });
-            let verify = |mut keys: Vec<u32>| {
-                keys.sort_unstable();
-                let is_exact = keys.iter().copied().eq(given);
-                is_exact.then_some(()).ok_or(format!("a task's outcomes are for the keys {keys:?}"))
-            };
-            parts.concat().map(verify).boxed_local()
-        }
+    if spec.broadcast {
+        let replies = executor.broadcast().submit(task).map(move |(node, outcome)| {
+            read(Portion::new(name, Some(node.id()), Vec::new()), outcome, &hooks)
+        });
+        replies.count().map(|_| Ok(())).boxed_local()
+    } else if spec.keys > 0 {
+        let parts = executor.submit_keys(spec.keys_of(nth), task).map(move |(keys, outcome)| {
+            read(Portion::new(name, None, keys.clone()), outcome, &hooks);
+            keys
+        });
+        let given = spec.keys_of(nth);
+        parts.concat().map(|keys| each_once("keys", keys, given)).boxed_local()
+    } else if spec.map > 0 {
+        let (count, name) = (u32::from(spec.map), move |index: u32| super::work(&(name, index)));
+        let tasks = (0..count).map(move |index| Script::<S>::new(role, name(index), &spec));
+        let indexes = executor.map(tasks).map(move |(index, outcome)| {
+            read(Portion::new(name(index as u32), None, Vec::new()), outcome, &hooks);
+            index as u32
+        });
+        indexes.collect().map(move |indexes| each_once("indexes", indexes, 0..count)).boxed_local()
+    } else {
+        let portion = Portion::new(name, None, Vec::new());
+        executor
+            .submit(task)
+            .map(move |outcome| read(portion, outcome, &hooks))
+            .map(Ok)
+            .boxed_local()
     }
+}
+
+fn each_once(
+    what: &str,
+    mut answered: Vec<u32>,
+    given: impl IntoIterator<Item = u32>,
+) -> Result<(), String> {
+    answered.sort_unstable();
+    let is_exact = answered.iter().copied().eq(given);
+    is_exact.then_some(()).ok_or(format!("a submission's outcomes are for the {what} {answered:?}"))
 }
