@@ -161,11 +161,15 @@ fn direct(
     let mut guard = world.lock();
     guard.harness.set_time(sim.elapsed());
     let (mut orders, mut changed) = (Vec::new(), !std::mem::take(&mut guard.frozen).is_empty());
-    if guard.harness.is_quiet() && guard.harness.next_due() <= sim.elapsed() {
-        MutexGuard::unlocked(&mut guard, || scenario.review(world));
-    }
-    while guard.harness.advance(|node| nodes.borrow()[node].as_ref().map(Node::stats), &mut orders)
-    {
+    loop {
+        // The last item of the agenda may be followed by a review at once.
+        if guard.harness.is_quiet() && guard.harness.next_due() <= sim.elapsed() {
+            MutexGuard::unlocked(&mut guard, || scenario.review(world));
+        }
+        let stats = |node: usize| nodes.borrow()[node].as_ref().map(Node::stats);
+        if !guard.harness.advance(stats, &mut orders) {
+            break;
+        }
         for order in orders.drain(..) {
             MutexGuard::unlocked(&mut guard, || scenario.obey(order, &nodes.borrow()));
             match order {
