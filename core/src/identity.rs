@@ -4,9 +4,9 @@
 //! children anew, and a retried part may scatter into new ones. So these ids are derived from what
 //! the work is, and the owner only carries them.
 
-use crate::forks::Place;
 use crate::ids::TaskId;
 use crate::payload::Payload;
+use crate::place::Place;
 use crate::rng::mix;
 use crate::wire::Violation;
 use serde::{Deserialize, Serialize};

@@ -1,19 +1,19 @@
 //! What a driver or a simulator needs. Any release may change it.
 
-pub use crate::aggregation::{BatchAction, Batcher, Batching, Decoded, Entry, Feed, Ledger};
-pub use crate::aggregation::{StreamEvent, StreamInput};
+pub use crate::aggregation::{BatchAction, Batcher, Batching, Decoded, Entry, Ledger};
 pub use crate::bug::Bug;
 pub use crate::event::{DownReason, Event, Mark, Shared};
-pub use crate::forks::{ForkDeque, ForkOf, Joined, Place, Promotion, Reruns, Survey};
+pub use crate::forks::{ForkDeque, Joined, Promotion, Survey};
 pub use crate::identity::{Checkpoint, ChildNames, Finished, Identity, MAX_NAMED_CHILDREN};
 pub use crate::ids::{ConnId, RunId, TaskKey};
+pub use crate::io::ReadId;
 pub use crate::io::{Input, Output, Report};
 pub use crate::keys::{Key, KeysBuilder, shape_of};
 pub use crate::member::Profile;
 pub use crate::node::{Config, Core};
-pub use crate::objects::ReadId;
 pub use crate::outcome::{Exit, Failed, Fault, Part, Resolution};
 pub use crate::payload::Payload;
+pub use crate::place::{ForkOf, Place, Reruns};
 pub use crate::policy::fixture::Fixture;
 pub use crate::policy::mapping::locate;
 pub use crate::policy::{guard::panic_message, shared::SharedPolicy};
@@ -21,14 +21,15 @@ pub use crate::quota::Quota;
 pub use crate::rng::stable_hash;
 pub use crate::settings::Settings;
 pub use crate::steps::{JobPlan, MAX_SPLITS, Mapped, Reduced, Segment, Step};
+pub use crate::streams::{Feed, StreamEvent, StreamInput};
 pub use crate::table::Table;
 pub use crate::task::{
-    Assignment, DEFAULT_DEPTH, Extras, Kind, Options, Parent, Spread, Submission,
+    Assignment, DEFAULT_DEPTH, Extras, Kind, Options, Parent, Ready, Spread, Submission,
 };
 #[cfg(fuzzing)]
 pub use crate::tests::fuzz;
 pub use crate::wire::{Chunk, End, MAX_RECORD};
-pub use crate::worker::{Pull, Ready, ReadyList, TICK};
+pub use crate::worker::{Pull, ReadyList, TICK};
 
 /// What the `tasklane` command asks a node, and is told.
 pub mod operator {

@@ -1,16 +1,15 @@
 //! What a driver tells the core, and what the core has it do.
 
-use crate::aggregation::{Feed, StreamEvent, StreamInput};
 use crate::event::Event;
 use crate::forks::{Joined, Survey};
 use crate::identity::Checkpoint;
 use crate::ids::{AttemptId, ConnId, RunId, TaskId, TaskKey};
 use crate::member::Member;
-use crate::objects::ReadId;
 use crate::outcome::{Exit, Progress, Resolution};
 use crate::payload::Payload;
 use crate::steps::{JobProgress, Segment};
-use crate::worker::Ready;
+use crate::streams::{Feed, StreamEvent, StreamInput};
+use crate::task::Ready;
 use std::time::Duration;
 
 /// Something that happened. Late and repeated inputs are harmless.
@@ -173,3 +172,7 @@ impl From<std::io::Error> for DialError {
         }
     }
 }
+
+/// A driver's handle on one [`Output::Read`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReadId(pub(crate) u64);

@@ -41,6 +41,7 @@ mod ordered;
 mod outcome;
 mod owner;
 mod payload;
+mod place;
 pub mod policy;
 mod quota;
 mod rng;
@@ -48,6 +49,7 @@ mod settings;
 mod stats;
 mod stealing;
 mod steps;
+mod streams;
 mod table;
 mod task;
 #[cfg(any(test, fuzzing))]

@@ -1,13 +1,15 @@
 //! A task as it is handed to the core, and an attempt as it is handed to a slot.
 
 use crate::filter::Filter;
-use crate::forks::ForkOf;
 use crate::identity::Identity;
 use crate::ids::{AttemptId, RunId, TaskId};
 use crate::keys::Keys;
+use crate::member::Member;
 use crate::payload::Payload;
+use crate::place::ForkOf;
 use crate::policy::{FailoverPolicy, MappingPolicy, SharedPolicy};
 use crate::steps::JobPlan;
+use crate::time::Time;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,7 +109,7 @@ pub struct Parent {
     /// What [`ChildNames`](crate::identity::ChildNames) gave the task. Without it, the task is shown its
     /// owner's id for it, which no retry of the parent will find again.
     pub branch: Option<u64>,
-    /// The [`Reruns`](crate::forks::Reruns) of the fork that submits it, if it is one.
+    /// The [`Reruns`](crate::place::Reruns) of the fork that submits it, if it is one.
     pub reruns: Vec<u32>,
 }
 
@@ -168,7 +170,35 @@ impl Assignment {
     }
 }
 
-/// The rarer parts of a [`Assignment`].
+/// An attempt that the core has cleared to start.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Ready {
+    /// The handle to report under.
+    pub run: RunId,
+    /// When its owner's lease or its task's time runs out.
+    pub until: Time,
+    /// What to run.
+    pub assignment: Assignment,
+}
+
+impl Ready {
+    /// An attempt that no core knows of, for running a body in a unit test. It follows
+    /// `extras.failures` failed ones.
+    pub fn unowned(node: &Member, extras: Extras) -> Self {
+        let assignment = Assignment {
+            attempt: TaskId::new(node.id(), 1).attempt(extras.failures + 1),
+            kind: 0,
+            priority: 0,
+            payload: Payload::EMPTY,
+            max_payload: node.introduction().max_payload,
+            extras: Some(Arc::new(extras)),
+        };
+        Self { run: RunId::new(0, 0), until: Time::NEVER, assignment }
+    }
+}
+
+/// The rarer parts of an [`Assignment`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Extras {
@@ -180,7 +210,7 @@ pub struct Extras {
     pub finished: Payload,
     /// The ids that the body is shown, unless they are the owner's id for the task.
     pub identity: Option<Identity>,
-    /// For a promoted fork, its [`Reruns`](crate::forks::Reruns).
+    /// For a promoted fork, its [`Reruns`](crate::place::Reruns).
     pub reruns: Vec<u32>,
     /// The attempt numbers of the tasks that it was submitted from, outermost first.
     pub lineage: Vec<u32>,

@@ -3,9 +3,10 @@
 //! It is apart from [`Core`](crate::node::Core), and generic, because records are decoded by the body.
 
 use super::routes::Routes;
-use super::{Feed, Ledger, RecordId};
+use super::{Ledger, RecordId};
 use crate::io::Report;
 use crate::outcome::Fault;
+use crate::streams::Feed;
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

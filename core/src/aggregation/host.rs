@@ -8,34 +8,13 @@ use crate::ids::{AttemptId, LinkId, RunId};
 use crate::io::Output;
 use crate::link::Io;
 use crate::payload::Payload;
+use crate::streams::Feed;
 use crate::wire::{Chunk, Flow, StreamMessage, What};
 use std::collections::{BTreeMap, VecDeque};
 
 /// The most that one grant is for, apart from a single larger chunk.
 const MAX_SPAN: usize = 4 << 20;
 const MAX_STREAMS: usize = 1 << 16;
-
-/// What an aggregator's body is given, for its [`Batcher`](crate::aggregation::Batcher).
-#[derive(Debug)]
-pub enum Feed {
-    /// A stream's next chunk, from its record `first` on. Some of those may be counted already.
-    Records {
-        /// The stream.
-        stream: u32,
-        /// The number of the chunk's first record.
-        first: u64,
-        /// The chunk.
-        chunk: Chunk,
-    },
-    /// Write all that is buffered without waiting for more.
-    Flush,
-    /// Of the streams below the number, only these will ever send again.
-    Roster(Vec<u32>, u32),
-    /// Write all that is left, and return the summary.
-    Finish,
-    /// Commit what is being written, and stop.
-    HandOver,
-}
 
 /// One stream, as it arrives.
 #[derive(Default)]

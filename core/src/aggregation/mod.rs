@@ -12,14 +12,13 @@ mod routes;
 mod way;
 
 pub use batcher::{BatchAction, Batcher, Batching, Decoded, Entry};
-pub use host::Feed;
 pub use ledger::{Ledger, RecordId};
-pub use producer::{StreamEvent, StreamInput};
 
 use crate::ids::LinkId;
 use crate::link::Io;
 use crate::payload::Payload;
 use crate::stats::Stats;
+use crate::streams::Feed;
 use crate::wire::StreamMessage;
 
 #[derive(Default)]

@@ -10,47 +10,10 @@ use crate::ids::{AttemptId, LinkId, NodeId, TaskId};
 use crate::io::Output;
 use crate::link::Io;
 use crate::payload::Payload;
+use crate::streams::{StreamEvent, StreamInput};
 use crate::time::Time;
 use crate::wire::{Chunk, End, Flow, StreamMessage, What};
 use std::collections::{BTreeMap, VecDeque};
-
-/// What a driver has for the stream to one aggregator.
-#[derive(Debug)]
-pub enum StreamInput {
-    /// Open one. It has none, or has heard [`StreamEvent::Ended`] of the last.
-    Attach,
-    /// The next records. None may come before [`StreamEvent::Open`].
-    Records(Chunk),
-    /// Someone waits for all the records so far.
-    Urge,
-    /// In answer to [`StreamEvent::Closing`]: there are no more.
-    Sealed,
-}
-
-/// What a driver is told of the stream to one aggregator. Records are numbered from 0.
-#[derive(Debug)]
-pub enum StreamEvent {
-    /// It takes records.
-    Open,
-    /// The records below `upto` are acknowledged, and chunks of this weight are let go.
-    Acked {
-        /// The first that is not.
-        upto: u64,
-        /// The weight.
-        freed: usize,
-    },
-    /// Take no more, and answer with [`StreamInput::Sealed`].
-    Closing,
-    /// It is over.
-    Ended {
-        /// Why.
-        end: End,
-        /// The sink's error, if that is why.
-        error: Payload,
-        /// The records from this one on never left the node.
-        sent: u64,
-    },
-}
 
 struct Target {
     attempt: AttemptId,

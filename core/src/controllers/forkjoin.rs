@@ -10,7 +10,7 @@ use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::event::{Event, Mark};
 use crate::filter::Filter;
-use crate::forks::{ForkOf, Joined, Place, Promotion};
+use crate::forks::{Joined, Promotion};
 use crate::ids::{LinkId, NodeId, RunId, TaskKey};
 use crate::io::Output;
 use crate::keys::Keys;
@@ -21,6 +21,7 @@ use crate::owner::{
 };
 use crate::owner::{Target, TaskEvent};
 use crate::payload::Payload;
+use crate::place::{ForkOf, Place};
 use crate::policy::MappingPolicy;
 use crate::task::{Assignment, Kind, Options, Spread};
 use crate::wire::{Message, Tree, Violation};

@@ -11,7 +11,7 @@ use crate::controllers::{self, Controllers};
 use crate::drain::Drain;
 use crate::effects::Effects;
 use crate::event::Event;
-use crate::forks::{Place, Promotion};
+use crate::forks::Promotion;
 use crate::ids::{ConnId, LinkId, NodeId, RunId, TaskId, TaskKey};
 use crate::io::{Input, Output};
 use crate::link::{Io, Links};
@@ -19,6 +19,7 @@ use crate::member::{Introduction, Member, Profile};
 use crate::membership::Membership;
 use crate::objects::Shuffle;
 use crate::owner::{Command, Owner};
+use crate::place::Place;
 use crate::policy::{QueuePolicy, StealPolicy};
 use crate::rng::Rng;
 use crate::settings::{SettingError, Settings};
@@ -165,7 +166,7 @@ impl Core {
     }
 
     /// Makes a task of a fork of the attempt `parent`, unless that is no longer wanted. Its place
-    /// comes with its [`Reruns`](crate::forks::Reruns).
+    /// comes with its [`Reruns`](crate::place::Reruns).
     pub fn promote(
         &mut self,
         now: Time,

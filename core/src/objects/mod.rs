@@ -6,7 +6,7 @@
 use crate::bug::Bug;
 use crate::event::Mark;
 use crate::ids::{AttemptId, LinkId, RunId};
-use crate::io::Output;
+use crate::io::{Output, ReadId};
 use crate::link::Io;
 use crate::payload::Payload;
 use crate::stats::Stats;
@@ -16,10 +16,6 @@ use std::collections::{BTreeMap, VecDeque};
 
 /// How many fetches may be unanswered in one lane. This is the shuffle's credit.
 const WINDOW: usize = 16;
-
-/// A driver's handle on one [`Output::Read`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ReadId(u64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Asker {

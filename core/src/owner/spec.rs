@@ -1,13 +1,13 @@
 //! What a task needs of its owner, as its submitter or its controller has said.
 
 use super::RetryCounts;
-use crate::forks::ForkOf;
 use crate::identity::Identity;
 use crate::ids::{AttemptId, RunId, TaskId, TaskKey};
 use crate::keys::Keys;
 use crate::member::Member;
 use crate::outcome::Cause;
 use crate::payload::Payload;
+use crate::place::ForkOf;
 use crate::steps::Phase;
 use crate::task::{Kind, Options, Spread};
 use std::sync::Arc;

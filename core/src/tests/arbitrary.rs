@@ -1,9 +1,8 @@
 //! Well-formed values that need make no sense. Numbers are mostly small, so that they often name
 //! something that exists, and sometimes extreme.
 
-use crate::aggregation::StreamInput;
 use crate::filter::{Filter, Scope};
-use crate::forks::{ForkOf, Place, Promotion, Survey};
+use crate::forks::{Promotion, Survey};
 use crate::identity::Identity;
 use crate::ids::{AttemptId, NodeId, RunId, TaskId};
 use crate::io::Report;
@@ -11,10 +10,12 @@ use crate::member::Member;
 use crate::operator::Question;
 use crate::outcome::{Exit, Fault, Progress};
 use crate::payload::Payload;
+use crate::place::{ForkOf, Place};
 use crate::policy::{FailoverPolicy, Failure, MappingPolicy, Placement, Selection, SharedPolicy};
 use crate::policy::{StealPolicy, Theft, Verdict, Victims};
 use crate::rng::Rng;
 use crate::steps::{JobPlan, Mapped, Reduced, Segment};
+use crate::streams::StreamInput;
 use crate::task::{Kind, Options, Spread, Submission};
 use crate::wire::{self, Ticket, What};
 use crate::wire::{

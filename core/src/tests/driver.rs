@@ -44,7 +44,7 @@ pub struct Driver {
     pub tasks: Vec<TaskKey>,
     pub runs: Vec<RunId>,
     pub attempts: Vec<crate::ids::AttemptId>,
-    pub reads: Vec<crate::objects::ReadId>,
+    pub reads: Vec<crate::io::ReadId>,
     pub unresolved: BTreeSet<TaskKey>,
     /// Those of them that are forks.
     forks: BTreeSet<TaskKey>,

@@ -2,11 +2,11 @@
 //! is empty unless its variant says otherwise.
 
 use super::StreamMessage;
-use crate::forks::ForkOf;
 use crate::identity::Identity;
 use crate::ids::{AttemptId, NodeId};
 use crate::outcome::{Fault, Progress};
 use crate::payload::Payload;
+use crate::place::ForkOf;
 use crate::steps::Segment;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;

@@ -9,7 +9,7 @@ mod ready;
 mod reports;
 mod run;
 
-pub use ready::{Pull, Ready, ReadyList};
+pub use ready::{Pull, ReadyList};
 pub use reports::TICK;
 
 use crate::bug::Bug;

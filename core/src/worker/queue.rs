@@ -11,9 +11,9 @@ use crate::link::Links;
 use crate::outcome::Fault;
 use crate::payload::Payload;
 use crate::policy::{Turn, guarded};
+use crate::task::Ready;
 use crate::time::Time;
 use crate::wire::Ending;
-use crate::worker::Ready;
 
 /// How many attempts beyond the slots' own may be on the ready list.
 const LOOK_AHEAD: usize = 1024;

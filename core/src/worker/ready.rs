@@ -1,40 +1,9 @@
 //! The short list of attempts that slots pull from, so that none waits for the driver.
 
-use crate::ids::{RunId, TaskId};
-use crate::member::Member;
-use crate::payload::Payload;
-use crate::task::{Assignment, Extras};
+use crate::ids::RunId;
+use crate::task::Ready;
 use crate::time::Time;
 use std::collections::VecDeque;
-use std::sync::Arc;
-
-/// An attempt that the core has cleared to start.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Ready {
-    /// The handle to report under.
-    pub run: RunId,
-    /// When its owner's lease or its task's time runs out.
-    pub until: Time,
-    /// What to run.
-    pub assignment: Assignment,
-}
-
-impl Ready {
-    /// An attempt that no core knows of, for running a body in a unit test. It follows
-    /// `extras.failures` failed ones.
-    pub fn unowned(node: &Member, extras: Extras) -> Self {
-        let assignment = Assignment {
-            attempt: TaskId::new(node.id(), 1).attempt(extras.failures + 1),
-            kind: 0,
-            priority: 0,
-            payload: Payload::EMPTY,
-            max_payload: node.introduction().max_payload,
-            extras: Some(Arc::new(extras)),
-        };
-        Self { run: RunId::new(0, 0), until: Time::NEVER, assignment }
-    }
-}
 
 /// What a free slot finds.
 #[derive(Debug)]

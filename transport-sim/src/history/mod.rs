@@ -17,6 +17,7 @@ use tasklane_core::internals::Mark;
 
 /// One thing that happened.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every entry is an event")]
 pub(crate) enum Entry {
     /// On the node with this life.
     Event(usize, Event),

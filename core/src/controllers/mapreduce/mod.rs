@@ -25,7 +25,7 @@ pub(super) fn spec() -> Box<Spec> {
 }
 
 enum Stage {
-    Running(Job),
+    Running(Box<Job>),
     /// Its steps have been dismissed. It resolves when they have ended, as only then is it known
     /// whether any of them started.
     Ending(Result<Vec<Payload>, Box<Failed>>),
@@ -100,7 +100,7 @@ pub(crate) struct Jobs {
 impl Jobs {
     pub(super) fn adopt(&mut self, key: TaskKey, plan: &JobPlan, cx: &mut Cx) {
         let Some(mut steps) = Steps::of(key, cx.owner) else { return };
-        let stage = Stage::Running(Job::new(plan, &mut steps, cx));
+        let stage = Stage::Running(Box::new(Job::new(plan, &mut steps, cx)));
         self.jobs.insert(key, Entry { stage, steps });
         self.update(key, cx, |_, _| {});
     }
