@@ -108,13 +108,13 @@ impl Links {
     }
 
     /// A new node is known to be at an address. A dial that has hung there since before it came
-    /// would keep the next one waiting, so it is closed if `redials` says so.
-    pub fn expect_at(&mut self, address: &str, node: NodeId, redials: bool, fx: &mut Effects) {
+    /// would keep the next one waiting, so it is closed.
+    pub fn expect_at(&mut self, address: &str, node: NodeId, fx: &mut Effects) {
         let is_meant = |it: &Handshake| it.origin == Origin::Sought && it.address == address;
         let Some((&conn, shake)) = self.handshakes.iter_mut().find(|(_, it)| is_meant(it)) else {
             return;
         };
-        if redials && matches!(shake.step, Step::Dialling) {
+        if matches!(shake.step, Step::Dialling) {
             self.close(conn, fx);
         } else if let Some(expected) = &mut shake.expected {
             expected.add(node);

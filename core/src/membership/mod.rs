@@ -253,8 +253,7 @@ impl Membership {
         let mut expected = self.wanted.expected_at(address).cloned().unwrap_or_default();
         if !expected.has(node) {
             fx.mark(Mark::PeerLearnt);
-            // While this node is starting, all its dials are fresh.
-            links.expect_at(address, node, self.discovery.is_none(), fx);
+            links.expect_at(address, node, fx);
             expected.add(node);
             self.want(address, expected, fx.now, AFTER_SILENCE, fx);
         }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// RetryCounts this many that were not configured, the one that would be forgotten first is so at once.
+/// The most learned addresses. Past that, the one that was due to be forgotten first goes at once.
 const MAX_WANTED: usize = 4096;
 /// First tries may have twice as many dials open.
 const MAX_DIALS: usize = 64;

@@ -30,8 +30,8 @@ use crate::task::Task;
 use serde::de::DeserializeOwned;
 use tasklane_core::internals::{Key, shape_of};
 pub use tasklane_core::policy::{
-    FailoverPolicy, Failure, KeyMapping, Load, MappingPolicy, Placement, QueuePolicy, Reason,
-    Selection, StealPolicy, TaskView, Theft, Turn, Verdict, Victims, Waiting,
+    FailoverPolicy, Failure, KeyMapping, Load, MappingPolicy, Ordered, Placement, QueuePolicy,
+    Reason, Selection, StealPolicy, TaskView, Theft, Turn, Verdict, Victims, Waiting,
 };
 pub use tasklane_policies::*;
 
