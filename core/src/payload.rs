@@ -41,15 +41,35 @@ impl Default for Payload {
 }
 
 impl From<&[u8]> for Payload {
-    #[inline]
+    #[inline(always)]
     fn from(source: &[u8]) -> Self {
         if source.len() > INLINE {
             return Self(Repr::Shared(Bytes::copy_from_slice(source)));
         }
+        let (low, high) = match source.split_first_chunk() {
+            Some((low, rest)) => (u128::from_le_bytes(*low), padded(rest)),
+            None => (padded(source), 0),
+        };
         let mut bytes = [0; INLINE + 1];
-        bytes[..source.len()].copy_from_slice(source);
-        bytes[INLINE] = source.len() as u8;
+        bytes[..16].copy_from_slice(&low.to_le_bytes());
+        bytes[16..].copy_from_slice(&(high | (source.len() as u128) << 120).to_le_bytes());
         Self(Repr::Inline(Inline(bytes)))
+    }
+}
+
+/// Fewer than 16 bytes as a number. They are read by loads that overlap, since a `memcpy` of a
+/// length that is not known would stall the next move of the payload.
+#[inline]
+fn padded(bytes: &[u8]) -> u128 {
+    let join = |first: u64, last: u64, width: usize| {
+        u128::from(first) | u128::from(last) << (8 * (bytes.len() - width))
+    };
+    if let Some((first, last)) = bytes.first_chunk().zip(bytes.last_chunk()) {
+        join(u64::from_le_bytes(*first), u64::from_le_bytes(*last), 8)
+    } else if let Some((first, last)) = bytes.first_chunk().zip(bytes.last_chunk()) {
+        join(u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into(), 4)
+    } else {
+        bytes.iter().rev().fold(0, |word, byte| word << 8 | u32::from(*byte)).into()
     }
 }
 
@@ -89,4 +109,10 @@ impl fmt::Debug for Payload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes {:02x?}", self.len(), &self[..self.len().min(16)])
     }
+}
+
+#[test]
+fn a_payload_of_any_length_has_its_bytes() {
+    let bytes: Vec<u8> = (200..=255).collect();
+    (0..bytes.len()).for_each(|len| assert_eq!(*Payload::from(&bytes[..len]), bytes[..len]));
 }

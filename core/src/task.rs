@@ -120,6 +120,14 @@ impl From<RunId> for Parent {
 }
 
 impl Submission {
+    /// This one with another payload and, if it is a child, with this [`Parent::branch`].
+    #[inline(always)]
+    pub fn for_task(&self, payload: Payload, branch: Option<u64>) -> Self {
+        let parent = self.parent.as_ref().map(|parent| Parent { branch, ..parent.clone() });
+        let spread = if let Spread::One = self.spread { Spread::One } else { self.spread.clone() };
+        Self { kind: self.kind, payload, options: self.options.clone(), spread, parent }
+    }
+
     /// The bytes that count against the owner's quota.
     pub fn size(&self) -> usize {
         match &self.spread {

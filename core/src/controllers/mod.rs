@@ -78,7 +78,7 @@ controllers! {
 
 /// Turns what a driver submits into what the owner takes. `parent` is the assignment of the
 /// attempt that submits it, if there is one and it is still wanted.
-#[inline]
+#[inline(always)]
 pub(crate) fn describe(
     submission: Submission,
     parent: Option<&Assignment>,

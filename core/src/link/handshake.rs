@@ -18,7 +18,7 @@ use crate::time::Time;
 use crate::wire::{self, Deframer, Frame, PROTOCOL, Signal, Violation};
 use std::time::Duration;
 
-/// RetryCounts this many accepted connections that have yet to finish a handshake, the oldest is closed.
+/// Past this many accepted connections that have yet to finish a handshake, the oldest is closed.
 const MAX_INBOUND: usize = 256;
 const MAX_RETIRED: usize = 8;
 /// No more than this many are logged within their life, so that a stranger cannot fill the log.

@@ -65,7 +65,6 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn send(&mut self, message: &Message, payload: Payload) {
-        let entry = (message, payload.len());
         // A goodbye must not overtake the results before it.
         if payload.len() > MAX_INLINE || (*message == Message::Goodbye && !self.bulk.is_empty()) {
             let tag = match message {
@@ -75,11 +74,11 @@ impl Sender {
                 Message::Answer(_) => Some(Tag::Answer),
                 _ => None,
             };
-            let head = Some(wire::encoded(&entry).into());
+            let head = Some(wire::encoded(&(message, payload.len())).into());
             return self.bulk.push_back(Bulk { tag, head, rest: payload });
         }
         let start = self.open.len();
-        wire::put(&entry, &mut self.open);
+        wire::put_entry(message, payload.len(), &mut self.open);
         self.open.extend_from_slice(&payload);
         if self.open.len() > MAX_CHUNK {
             self.seal(start);
@@ -233,7 +232,7 @@ impl Receiver {
         match lane {
             Lane::Control => {
                 while !data.is_empty() {
-                    let ((message, len), rest) = wire::take::<(Message, usize)>(data)?;
+                    let ((message, len), rest) = wire::take_entry(data)?;
                     let payload;
                     (payload, data) = rest.split_at_checked(len).ok_or("a truncated payload")?;
                     deliver(message, payload.into());

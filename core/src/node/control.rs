@@ -23,13 +23,14 @@ impl Core {
     }
 
     /// Commands go first, so that a controller's next event finds its last answer carried out.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run_controllers(&mut self) {
         while !self.commands.is_empty() || self.owner.has_events() {
             self.step_controllers();
         }
     }
 
+    #[inline(never)]
     fn step_controllers(&mut self) {
         if let Some(command) = self.commands.pop_front() {
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };

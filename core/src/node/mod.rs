@@ -152,6 +152,7 @@ impl Core {
     }
 
     /// Takes a task to own. One [`Output::Resolved`] follows, even if it is refused.
+    #[inline(always)]
     pub fn submit(&mut self, now: Time, submission: Submission) -> TaskKey {
         self.fx.begin(now);
         let refusal = self.drain.refusal(submission.parent.is_some());

@@ -72,7 +72,7 @@ impl Owner {
         (self.tasks.next_key(serial), TaskId::new(fx.me.id(), serial))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn create(&mut self, new: NewTask, io: &mut Io) -> TaskKey {
         let NewTask { kind, payload, options, spec, counts, start, provenance } = new;
         let ids @ (key, id) = self.next_ids(io.fx);

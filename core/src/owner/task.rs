@@ -230,17 +230,30 @@ impl Task {
     }
 
     /// The larger of the two things in an attempt that `max_payload` bounds.
-    #[inline]
+    #[inline(always)]
     pub fn size(&self) -> usize {
+        if self.is_plain() { self.payload.len() } else { self.size_with_extras() }
+    }
+
+    #[inline]
+    fn is_plain(&self) -> bool {
+        self.spec.is_none() && self.history.is_none()
+    }
+
+    #[inline(never)]
+    fn size_with_extras(&self) -> usize {
         let task = self.payload.len() + self.spec().briefing.step.len() + self.keys().size();
         task.max(self.history().checkpoint.as_ref().map_or(0, |it| it.state.len()))
     }
 
     /// The payload of an attempt, and how to take it apart.
+    #[inline(always)]
     pub fn pack(&self) -> (Payload, Option<Box<Layout>>) {
-        if self.spec.is_none() && self.history.is_none() {
-            return (self.payload.clone(), None);
-        }
+        if self.is_plain() { (self.payload.clone(), None) } else { self.pack_with_extras() }
+    }
+
+    #[inline(never)]
+    fn pack_with_extras(&self) -> (Payload, Option<Box<Layout>>) {
         let (Spec { briefing, demand, .. }, history) = (self.spec(), self.history());
         let (state, finished) = match &history.checkpoint {
             Some(checkpoint) => (&checkpoint.state[..], &checkpoint.finished.branches[..]),

@@ -1,4 +1,4 @@
-//! A fuzzer's bytes, read as a series of choices. RetryCounts their end, every choice is zero.
+//! A fuzzer's bytes, read as a series of choices. Past their end, every choice is zero.
 
 use crate::rng::Rng;
 use crate::wire;

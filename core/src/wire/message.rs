@@ -17,8 +17,10 @@ use std::time::Duration;
 /// again. As a link keeps order, a late message finds the ticket vacant, never another's.
 pub(crate) type Ticket = u32;
 
+/// Its tag is a whole word, or each move would copy from an odd byte and stall the processor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(strum::EnumCount))]
+#[repr(u64)]
 pub(crate) enum Message {
     /// To a worker: run this. The payload is the task, its step, its keys, its checkpoint, and
     /// the children that had finished by that.

@@ -4,11 +4,13 @@
 //! recursive or holds a sequence of empty values, so decoding takes bounded stack and time.
 
 mod aggregation;
+mod entry;
 mod frame;
 mod message;
 
 pub use aggregation::{Chunk, End, MAX_RECORD};
 pub(crate) use aggregation::{Flow, StreamMessage, What};
+pub(crate) use entry::{put_entry, take_entry};
 pub(crate) use frame::{Deframer, Frame, Heartbeat, Lane, MAX_CHUNK, PROTOCOL, Signal, TLS};
 pub(crate) use frame::{put_chunk, put_signal};
 pub use message::Question;

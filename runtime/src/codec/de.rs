@@ -19,7 +19,7 @@ use super::names::{Name, Names};
 use super::trace::{Collection, Kind};
 
 /// Decodes the whole of `bytes` as a `T`.
-#[inline]
+#[inline(always)]
 pub(super) fn decode<'de, T: Deserialize<'de>>(
     bytes: &'de [u8],
     depth: usize,
@@ -49,7 +49,7 @@ fn describe(error: DecodeError) -> CodecError {
 impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Guarded<'_, S> {
     type Value = S::Value;
 
-    #[inline]
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<S::Value, D::Error> {
         self.inner.deserialize(self.level.wrap(deserializer))
     }
@@ -113,11 +113,10 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guarded<'_, D> {
 
     unsupported! { deserialize_any deserialize_identifier deserialize_ignored_any }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        let value = u8::deserialize(self.inner)?;
-        self.level.guard.trace.byte(value, self.level.in_collection);
-        visitor.visit_u8(value)
+        self.level.guard.trace.byte();
+        self.inner.deserialize_u8(visitor)
     }
 
     #[inline]
@@ -243,8 +242,7 @@ impl<'a, V> Counted<'a, V> {
     ) -> Result<T, E> {
         let Guarded { inner: visitor, level } = self.0;
         claim(level, len)?;
-        let mut level = level.descend(E::custom)?;
-        level.in_collection = true;
+        let level = level.descend(E::custom)?;
         let collection = level.guard.trace.open_collection();
         let value = visit(visitor, Items { inner: access, level, collection });
         level.guard.trace.close_collection(collection);
@@ -299,6 +297,12 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Guarded<'_, A> {
     type Error = A::Error;
 
     items! { next_element_seed -> Option<S::Value>; }
+
+    // A call for each byte of an array would cost more than reading it.
+    #[inline(always)]
+    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>, A::Error> {
+        self.inner.next_element_seed(self.level.wrap(PhantomData))
+    }
 }
 
 impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Items<'_, A> {

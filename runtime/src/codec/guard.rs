@@ -106,9 +106,8 @@ impl Guard {
     /// Wraps the outermost value, allowing `depth` levels.
     #[inline]
     pub(super) fn wrap<T>(&self, inner: T, depth: usize) -> Guarded<'_, T> {
-        let left = depth.try_into().unwrap_or(u32::MAX);
-        Level { guard: self, left, in_collection: false, in_some: false, is_json_text: false }
-            .wrap(inner)
+        let left: u32 = depth.try_into().unwrap_or(u32::MAX);
+        Level { guard: self, state: u64::from(left) * Level::ONE }.wrap(inner)
     }
 
     #[inline]
@@ -135,25 +134,43 @@ impl Guard {
     }
 }
 
+/// Something that is true of a place within a value.
+#[derive(Clone, Copy)]
+pub(super) enum Flag {
+    /// This value is all that a `Some` holds.
+    InSome = 1,
+    /// This value is the text of a [`Json`](super::Json).
+    JsonText = 2,
+}
+
 /// A place within a value. It is passed down by copy, so nothing is undone on the way back up.
+///
+/// It is two words, so that it travels in registers.
 #[derive(Clone, Copy)]
 pub(super) struct Level<'a> {
     pub(super) guard: &'a Guard,
-    left: u32,
-    /// Some value around this one is a sequence or a map.
-    pub(super) in_collection: bool,
-    /// This value is all that a `Some` holds.
-    pub(super) in_some: bool,
-    /// This value is the text of a [`Json`](super::Json).
-    pub(super) is_json_text: bool,
+    /// [`Flag`]s in the lowest byte, and above that how many more levels are allowed.
+    state: u64,
 }
 
 impl<'a> Level<'a> {
+    const ONE: u64 = 1 << 8;
+
+    #[inline]
+    pub(super) fn is(self, flag: Flag) -> bool {
+        self.state & flag as u64 != 0
+    }
+
+    #[inline]
+    pub(super) fn with(self, flag: Flag) -> Self {
+        Self { state: self.state | flag as u64, ..self }
+    }
+
     /// The level below this one, or an error made by `custom` if that is past the limit.
     #[inline]
     pub(super) fn descend<E>(self, custom: fn(&'static str) -> E) -> Result<Self, E> {
-        match self.left.checked_sub(1) {
-            Some(left) => Ok(Self { left, in_some: false, ..self }),
+        match self.state.checked_sub(Self::ONE) {
+            Some(state) => Ok(Self { state: state & !(Flag::InSome as u64), ..self }),
             None => Err(self.guard.refuse(Fault::TooDeep, custom)),
         }
     }

@@ -89,7 +89,7 @@ pub enum CodecError {
 }
 
 /// Appends `value` to `out`, and then what `seal` makes of its trace.
-#[inline]
+#[inline(always)]
 fn encode_with<T: Serialize + ?Sized>(
     value: &T,
     limits: Limits,
@@ -100,6 +100,9 @@ fn encode_with<T: Serialize + ?Sized>(
     let start = out.len();
     let encode = || {
         let len = ser::encode(value, limits.bytes, limits.depth, &guard, out)?;
+        if len > limits.bytes {
+            out.truncate(start);
+        }
         let end = out.len();
         seal(&mut guard.trace, out);
         match len.saturating_add(out.len() - end) {
@@ -183,7 +186,7 @@ pub(crate) fn decode_described<T: DeserializeOwned>(
     })
 }
 
-#[inline]
+#[inline(always)]
 fn catching<T>(
     trait_name: &str,
     run: impl FnOnce() -> Result<T, CodecError>,

@@ -1,18 +1,21 @@
 //! Encoding: bincode's serializer, or JSON's, behind the guard.
 
+use std::cell::Cell;
+
 use bincode::enc::write::Writer;
 use bincode::error::EncodeError;
 use serde::ser::{self, Error as _, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::CodecError;
-use super::guard::{Fault, Guard, Guarded, Level, items_fit};
+use super::guard::{Fault, Flag, Guard, Guarded, Level, items_fit};
 use super::json;
 use super::names::Name;
 use super::trace::{Collection, Kind, mix};
 
-/// Appends up to `room` bytes of `value` to `out`, and returns the length of the whole encoding.
-#[inline]
+/// Appends `value` to `out`, which grows by no more than `room`, and returns the length of the whole
+/// encoding.
+#[inline(always)]
 pub(super) fn encode<T: Serialize + ?Sized>(
     value: &T,
     room: usize,
@@ -21,9 +24,9 @@ pub(super) fn encode<T: Serialize + ?Sized>(
     out: &mut Vec<u8>,
 ) -> Result<usize, CodecError> {
     let start = out.len();
-    let mut writer = Capped { out, end: start.saturating_add(room), dropped: 0 };
-    write(value, depth, guard, &mut writer)?;
-    let size = (writer.out.len() - start).saturating_add(writer.dropped);
+    let (bytes, end, dropped) = (std::mem::take(out), start.saturating_add(room), &Cell::new(0));
+    write(value, depth, guard, Capped { bytes, home: out, end, dropped })?;
+    let size = (out.len() - start).saturating_add(dropped.get());
     if !items_fit(guard.items(), size) {
         return Err(Fault::TooManyEmptyItems.into_error(depth));
     }
@@ -37,7 +40,7 @@ pub(super) fn digest<T: Serialize + ?Sized>(value: &T, depth: usize) -> Result<u
     Ok(guard.digest.get())
 }
 
-#[inline]
+#[inline(always)]
 fn write<T: Serialize + ?Sized>(
     value: &T,
     depth: usize,
@@ -58,22 +61,33 @@ fn describe(error: EncodeError) -> CodecError {
     })
 }
 
-/// Lets `out` grow to a length of `end`, and only counts the writes that do not fit.
+/// Lets a buffer grow to a length of `end`, and only counts the writes that do not fit.
+///
+/// It holds the buffer itself, which saves a load for each byte, and puts it back when it is dropped.
 struct Capped<'a> {
-    out: &'a mut Vec<u8>,
+    bytes: Vec<u8>,
+    home: &'a mut Vec<u8>,
     end: usize,
-    dropped: usize,
+    dropped: &'a Cell<usize>,
 }
 
 impl Writer for Capped<'_> {
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
-        if self.out.len() + bytes.len() <= self.end {
-            self.out.extend_from_slice(bytes);
+        let is_spare = bytes.len() <= self.bytes.capacity() - self.bytes.len();
+        if is_spare || self.bytes.len() + bytes.len() <= self.end {
+            self.bytes.extend_from_slice(bytes);
         } else {
-            self.dropped = self.dropped.saturating_add(bytes.len());
+            self.dropped.set(self.dropped.get().saturating_add(bytes.len()));
         }
         Ok(())
+    }
+}
+
+impl Drop for Capped<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        std::mem::swap(self.home, &mut self.bytes);
     }
 }
 
@@ -89,7 +103,7 @@ impl Writer for Digesting<'_> {
 }
 
 impl<T: Serialize + ?Sized> Serialize for Guarded<'_, &T> {
-    #[inline]
+    #[inline(always)]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.inner.serialize(self.level.wrap(serializer))
     }
@@ -113,7 +127,7 @@ impl<'a> Level<'a> {
     /// JSON writes this value as `null`.
     #[inline]
     fn note_null(self) {
-        if self.in_some && self.guard.is_json {
+        if self.is(Flag::InSome) && self.guard.is_json {
             self.guard.trace.has_some_as_null.set(true);
         }
     }
@@ -124,8 +138,7 @@ impl<'a> Level<'a> {
         len: Option<usize>,
         open: impl FnOnce() -> Result<C, E>,
     ) -> Result<Items<'a, C>, E> {
-        let mut level = self.descend(E::custom)?;
-        level.in_collection = true;
+        let level = self.descend(E::custom)?;
         match len {
             Some(len) => self.guard.add_items(len),
             None if self.guard.is_json => {}
@@ -179,16 +192,16 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
         serialize_char(char) Char;
     }
 
-    #[inline]
+    #[inline(always)]
     fn serialize_u8(self, value: u8) -> Result<S::Ok, S::Error> {
-        self.level.guard.trace.byte(value, self.level.in_collection);
+        self.level.guard.trace.byte();
         self.inner.serialize_u8(value)
     }
 
     #[inline]
     fn serialize_bytes(self, value: &[u8]) -> Result<S::Ok, S::Error> {
         self.level.guard.trace.primitive(Kind::Collection);
-        let is_hashed = self.level.is_json_text && self.level.guard.is_digesting;
+        let is_hashed = self.level.is(Flag::JsonText) && self.level.guard.is_digesting;
         match is_hashed.then(|| json::digest(value)).flatten() {
             Some(digest) => self.inner.serialize_u64(digest),
             None => self.inner.serialize_bytes(value),
@@ -215,8 +228,7 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
 
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
-        let mut level = self.level.descend(S::Error::custom)?;
-        level.in_some = true;
+        let level = self.level.descend(S::Error::custom)?.with(Flag::InSome);
         level.guard.trace.primitive(Kind::Option);
         self.inner.serialize_some(&level.wrap(value))
     }
@@ -242,12 +254,10 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
             let trace = &self.level.guard.trace;
             trace.has_some_as_null.set(trace.has_some_as_null.get() || name != json::NAME);
             trace.primitive(Kind::Json);
-            let mut level = self.level;
-            level.is_json_text = true;
-            return value.serialize(level.wrap(self.inner));
+            return value.serialize(self.level.with(Flag::JsonText).wrap(self.inner));
         }
-        let mut level = self.level.descend(S::Error::custom)?;
-        level.in_some = self.level.in_some;
+        let level = self.level.descend(S::Error::custom)?;
+        let level = if self.level.is(Flag::InSome) { level.with(Flag::InSome) } else { level };
         self.inner.serialize_newtype_struct(name, &level.wrap(value))
     }
 

@@ -69,6 +69,8 @@ fn a_primitive_is_not_read_as_another_kind() {
     assert_refused::<i64>(100u64);
     assert_refused::<i8>(200u8);
     assert_refused::<i16>(3i8);
+    assert_refused::<u64>(7u8);
+    assert_refused::<(u32, u8)>((1u8, 2u32));
     assert_refused::<bool>(1u8);
     assert_refused::<char>(65u8);
     assert_refused::<u64>(None::<u64>);
@@ -85,7 +87,7 @@ fn a_primitive_is_not_read_as_another_kind() {
 
 #[test]
 fn a_primitive_is_read_as_any_type_that_gives_its_true_value() {
-    assert_read(7u8, 7u64);
+    assert_read(7u16, 7u64);
     assert_read(70_000u32, 70_000u64);
     assert_read(-7i16, -7i128);
     assert_read("ab", "ab".to_owned());

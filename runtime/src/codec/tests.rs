@@ -113,7 +113,7 @@ fn the_encoding_is_pinned_and_appended() {
     let mut out = vec![9];
     let value = (300u32, -3i8, Some("hi"), Json([1]));
     encode(&value, Limits { bytes: 16, depth: 2 }, &mut out).unwrap();
-    assert_eq!(out, b"\x09\xfb\x2c\x01\xfd\x01\x02hi\x03[1]\x5c\x66\xfd\x7c");
+    assert_eq!(out, b"\x09\xfb\x2c\x01\xfd\x01\x02hi\x03[1]\x1c\x02\x9d\xd8");
 }
 
 #[test]

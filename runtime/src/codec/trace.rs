@@ -3,7 +3,8 @@
 //! Encoding and decoding each keep a [`Trace`] of what passes through them. Equal traces mean that
 //! the reader took the bytes for what the writer meant.
 //!
-//! A trace is a sum with one term for each primitive and each name, keyed by its *position*. All
+//! A trace is a sum with one term for each primitive and each name, keyed by its *position*, and one
+//! for the last position. All
 //! items of a collection start from one position, so their order does not matter: a `HashMap` has
 //! the same trace in every process.
 
@@ -16,8 +17,6 @@ use super::names::{Name, NameTable, Names};
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Bool = 1,
-    /// A `u8` that is too large to be read as a wider integer.
-    HighByte,
     I8,
     Unsigned,
     Signed,
@@ -30,9 +29,6 @@ pub(super) enum Kind {
     /// Comes before the text of a [`Json`](super::Json).
     Json,
 }
-
-/// bincode writes smaller integers as one byte, just as it writes a `u8`.
-const FIRST_WIDE_INTEGER: u8 = 251;
 
 /// Flips the checksum of a value in which JSON wrote a `Some` as `null`. No reader's trace has it,
 /// so the reader must show by other means that the `Some` came back.
@@ -75,20 +71,20 @@ pub(super) struct Trace {
     names: Cell<u64>,
     pub has_some_as_null: Cell<bool>,
     /// The names themselves, if they are wanted.
-    table: Option<RefCell<NameTable>>,
+    table: Option<Box<RefCell<NameTable>>>,
     /// The names that the reader's own type writes, which stand in for its lists with aliases.
-    own: Option<NameTable>,
+    own: Option<Box<NameTable>>,
 }
 
 impl Trace {
     /// A trace that keeps the names as well as their sum.
     pub fn with_table() -> Self {
-        Self { table: Some(RefCell::default()), ..Self::default() }
+        Self { table: Some(Box::default()), ..Self::default() }
     }
 
     /// A reader's trace that leaves out aliases, as far as `own` shows which names are none.
     pub fn without_aliases(own: NameTable) -> Self {
-        Self { own: Some(own), ..Self::default() }
+        Self { own: Some(Box::new(own)), ..Self::default() }
     }
 
     #[inline]
@@ -102,14 +98,11 @@ impl Trace {
         add(&self.position, 1);
     }
 
-    /// In a collection a `u8` adds no term, so that a `Vec<u8>` has the trace of a byte string.
-    #[inline]
-    pub fn byte(&self, value: u8, in_collection: bool) {
-        match value {
-            _ if in_collection => add(&self.position, 1),
-            ..FIRST_WIDE_INTEGER => self.primitive(Kind::Unsigned),
-            FIRST_WIDE_INTEGER.. => self.primitive(Kind::HighByte),
-        }
+    /// A `u8` adds no term. So a `Vec<u8>` has the trace of a byte string, and an array of bytes
+    /// costs next to nothing.
+    #[inline(always)]
+    pub fn byte(&self) {
+        add(&self.position, 1);
     }
 
     #[inline]
@@ -183,11 +176,12 @@ impl Trace {
 
     #[inline]
     fn fold(&self, sum: u64) -> u32 {
+        let sum = sum.wrapping_add(mix(!self.position()));
         (sum ^ sum >> 32) as u32 ^ if self.has_some_as_null.get() { SOME_AS_NULL } else { 0 }
     }
 
     /// The names, or none if they were not kept.
     pub fn into_table(self) -> NameTable {
-        self.table.map(RefCell::into_inner).unwrap_or_default()
+        self.table.map(|table| table.into_inner()).unwrap_or_default()
     }
 }

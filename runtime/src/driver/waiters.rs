@@ -80,10 +80,7 @@ impl Waiters {
     ) {
         // The core asks users' policies, so no lock is held meanwhile.
         self.admitted.extend(tasks.into_iter().map(|Encoded { index, payload, branch }| {
-            let mut submission = Submission { payload, ..template.clone() };
-            if let Some(parent) = &mut submission.parent {
-                parent.branch = branch;
-            }
+            let submission = template.for_task(payload, branch);
             let bytes = Bytes::Own(submission.size());
             (index, bytes, core.submit(now, submission))
         }));

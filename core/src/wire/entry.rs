@@ -1,0 +1,101 @@
+//! A message and the length of its payload, as they lie in a chunk.
+//!
+//! Every task costs a plain `Attempt` and an `Ended` with a value. Those two are written and read
+//! here by hand, in the same bytes that bincode gives them, which is several times as fast.
+
+use super::{Attempt, Ending, Message, Violation};
+
+const ATTEMPT: u8 = 0;
+const ENDED: u8 = 5;
+/// bincode's marks for a number of two, four and eight bytes. Smaller numbers stand for themselves.
+const TWO: u8 = 251;
+const FOUR: u8 = 252;
+const EIGHT: u8 = 253;
+
+#[inline(always)]
+fn put_number(number: u64, out: &mut Vec<u8>) {
+    let [a, b, c, d, e, f, g, h] = number.to_le_bytes();
+    match number {
+        0..=250 => out.push(a),
+        251..=0xffff => out.extend_from_slice(&[TWO, a, b]),
+        0x1_0000..=0xffff_ffff => out.extend_from_slice(&[FOUR, a, b, c, d]),
+        _ => out.extend_from_slice(&[EIGHT, a, b, c, d, e, f, g, h]),
+    }
+}
+
+#[inline(always)]
+fn take_number<T: TryFrom<u64>>(bytes: &mut &[u8]) -> Option<T> {
+    let number;
+    (number, *bytes) = match **bytes {
+        [small @ ..TWO, ref rest @ ..] => (small.into(), rest),
+        [TWO, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]).into(), rest),
+        [FOUR, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]).into(), rest),
+        // bincode takes eight bytes only for a type of that width.
+        [EIGHT, ref rest @ ..] if size_of::<T>() == 8 => {
+            rest.split_first_chunk().map(|(it, rest)| (u64::from_le_bytes(*it), rest))?
+        }
+        _ => return None,
+    };
+    number.try_into().ok()
+}
+
+#[inline]
+pub(crate) fn put_entry(message: &Message, len: usize, out: &mut Vec<u8>) {
+    match *message {
+        Message::Attempt(ref it @ Attempt { priority: 0, time_left: None, layout: None, .. }) => {
+            out.push(ATTEMPT);
+            put_number(it.ticket.into(), out);
+            put_number(it.kind.into(), out);
+            put_number(it.serial, out);
+            put_number(it.number.into(), out);
+            out.extend_from_slice(&[0; 3]);
+        }
+        Message::Ended(ticket, Ending::Value) => {
+            out.push(ENDED);
+            put_number(ticket.into(), out);
+            out.push(0);
+        }
+        _ => super::put(message, out),
+    }
+    put_number(len as u64, out);
+}
+
+/// Decodes the entry that `bytes` begin with, and returns the rest.
+#[inline(always)]
+pub(crate) fn take_entry(bytes: &[u8]) -> Result<((Message, usize), &[u8]), Violation> {
+    take_common(bytes).map_or_else(|| super::take(bytes), Ok)
+}
+
+#[inline(always)]
+fn take_common(bytes: &[u8]) -> Option<((Message, usize), &[u8])> {
+    let (&tag, mut rest) = bytes.split_first().filter(|it| matches!(*it.0, ATTEMPT | ENDED))?;
+    let ticket = take_number(&mut rest)?;
+    let message = if tag == ENDED {
+        rest = rest.strip_prefix(&[0])?;
+        Message::Ended(ticket, Ending::Value)
+    } else {
+        let (kind, serial) = (take_number(&mut rest)?, take_number(&mut rest)?);
+        let number = take_number(&mut rest)?;
+        rest = rest.strip_prefix(&[0; 3])?;
+        let (priority, time_left, layout) = (0, None, None);
+        Message::Attempt(Attempt { ticket, kind, serial, number, priority, time_left, layout })
+    };
+    Some(((message, take_number(&mut rest)?), rest))
+}
+
+#[test]
+fn the_common_messages_have_the_bytes_that_bincode_gives_them() {
+    for serial in [0, 250, 251, 0xffff, 0x1_0000, 0xffff_ffff, 1 << 32, u64::MAX] {
+        let (ticket, len) = (serial as u32, serial as usize);
+        let (priority, time_left, layout) = (0, None, None);
+        let attempt =
+            Attempt { ticket, kind: 3, serial, number: !ticket, priority, time_left, layout };
+        for message in [Message::Attempt(attempt), Message::Ended(ticket, Ending::Value)] {
+            let mut bytes = Vec::new();
+            put_entry(&message, len, &mut bytes);
+            assert_eq!(bytes, super::encoded(&(&message, len)));
+            assert!((0..bytes.len()).all(|cut| take_common(&bytes[..cut]).is_none()));
+            assert_eq!(take_common(&bytes), Some(((message, len), &[][..])));
+        }
+    }
+}
