@@ -65,8 +65,7 @@ async fn reset_during_an_outage(hosts: &Path) {
     let name = format!("worker.test:{}", seed.port());
     let mut connections = forward(front, tcp.local_addr());
     let _worker = cluster.describe("worker").start(tcp.advertise(&name)).await.unwrap();
-    // Its first dial of the name is the one after the reset.
-    let owner = cluster.describe("owner").slots(0).peers([seed]);
+    let owner = cluster.describe("owner").slots(0).peers([&name]);
     let owner = owner.start(Tcp::dial_only()).await.unwrap();
     let handle = owner.submit(Held(0));
     let run = cluster.next_run().await;
