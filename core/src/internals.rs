@@ -18,7 +18,7 @@ pub use crate::policy::fixture::Fixture;
 pub use crate::policy::mapping::locate;
 pub use crate::policy::{guard::panic_message, shared::SharedPolicy};
 pub use crate::quota::Quota;
-pub use crate::rng::stable_hash;
+pub use crate::rng::{mix, stable_hash};
 pub use crate::settings::Settings;
 pub use crate::steps::{JobPlan, MAX_SPLITS, Mapped, Reduced, Segment, Step};
 pub use crate::streams::{Feed, StreamEvent, StreamInput};

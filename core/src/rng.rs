@@ -53,7 +53,9 @@ pub fn stable_hash(bytes: &[u8]) -> u64 {
 }
 
 /// SplitMix64's finaliser: every input bit reaches every output bit.
-pub(crate) fn mix(value: u64) -> u64 {
+/// The checksum of a value's shape uses it, so it is part of the wire format.
+#[inline]
+pub fn mix(value: u64) -> u64 {
     let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     value ^ (value >> 31)

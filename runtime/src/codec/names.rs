@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-
-use super::trace::mix;
+use tasklane_core::internals::mix;
 
 pub(super) type Name = &'static str;
 pub(super) type Names = &'static [Name];

@@ -5,13 +5,14 @@ use std::cell::Cell;
 use bincode::enc::write::Writer;
 use bincode::error::EncodeError;
 use serde::ser::{self, Error as _, Serialize, Serializer};
+use tasklane_core::internals::mix;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::CodecError;
 use super::guard::{Fault, Flag, Guard, Guarded, Level, items_fit};
 use super::json;
 use super::names::Name;
-use super::trace::{Collection, Kind, mix};
+use super::trace::{Collection, Kind};
 
 /// Appends `value` to `out`, which grows by no more than `room`, and returns the length of the whole
 /// encoding.

@@ -10,6 +10,8 @@
 
 use std::cell::{Cell, RefCell};
 
+use tasklane_core::internals::mix;
+
 use super::names::{Name, NameTable, Names};
 
 /// What a primitive is read as. Types that give each other's true values, or else fail, are one
@@ -33,14 +35,6 @@ pub(super) enum Kind {
 /// Flips the checksum of a value in which JSON wrote a `Some` as `null`. No reader's trace has it,
 /// so the reader must show by other means that the `Some` came back.
 pub(super) const SOME_AS_NULL: u32 = 0x5a17_c3e9;
-
-/// SplitMix64's finaliser. It is part of the wire format.
-#[inline]
-pub(super) fn mix(value: u64) -> u64 {
-    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    value ^ (value >> 31)
-}
 
 /// It takes a word at a time, so that the compiler can work it out for a literal.
 #[inline]
