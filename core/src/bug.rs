@@ -64,6 +64,8 @@ pub enum Bug {
     GoodbyeTooEarly,
     /// The attempts of a lost owner stay in the queue.
     OrphansKept,
+    /// The tree of an attempt that has forked is remembered for ever. No gauge counts it.
+    TreeKept,
     /// A rerun map whose output differs does not start the reduces again.
     DigestIgnored,
     /// A reduce runs without an output that was lost.

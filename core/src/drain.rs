@@ -3,12 +3,11 @@
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::event::Event;
-use crate::io::Output;
 use crate::link::{Io, Links};
 use crate::outcome::Cause;
 use crate::owner::Owner;
 use crate::time::Time;
-use crate::worker::Execution;
+use crate::worker::Worker;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +21,8 @@ pub(crate) enum Drain {
     Warned(Time, Time),
     /// Finishing what it has, as an owner and as a worker, until this time.
     Draining(Time),
-    /// Waiting for the controllers to end their tasks, and to learn which offered attempts a slot had taken. The goodbye vouches for the rest.
+    /// Waiting for the controllers to end their tasks, and to learn which offered attempts a slot
+    /// had taken. The goodbye vouches for the rest.
     Stopping,
     /// Waiting, until this time, for peers to acknowledge the goodbye.
     Closing(Time),
@@ -34,7 +34,7 @@ impl Drain {
     pub fn begin(
         &mut self,
         grace: Duration,
-        run: &mut Execution,
+        run: &mut Worker,
         links: &mut Links,
         fx: &mut Effects,
     ) {
@@ -66,7 +66,10 @@ impl Drain {
                 Self::Warned(if heeded { half } else { fx.now }, end)
             }
             Self::Warned(from, until) => Self::Warned(from.min(half), until.min(end)),
-            Self::Draining(until) => Self::Draining(until.min(end)),
+            Self::Draining(until) => {
+                fx.record(|| Event::LeaveAsked(grace));
+                Self::Draining(until.min(end))
+            }
             Self::Stopping | Self::Closing(_) | Self::Left => return,
         };
     }
@@ -105,7 +108,7 @@ impl Drain {
     pub fn advance(
         &mut self,
         owner: &mut Owner,
-        worker: &mut Execution,
+        worker: &mut Worker,
         writes: impl Fn() -> bool,
         io: &mut Io,
     ) {
@@ -130,7 +133,6 @@ impl Drain {
         {
             io.links.shut(io.fx);
             io.fx.record(|| Event::Left);
-            io.fx.push(Output::Left);
             *self = Self::Left;
         }
     }

@@ -146,6 +146,23 @@ pub enum Event {
     Mark(Mark),
 }
 
+impl Event {
+    /// What has gone wrong, if that is what it tells.
+    pub(crate) fn warning(&self) -> Option<String> {
+        Some(match self {
+            Self::LinkDown(_, DownReason::Goodbye | DownReason::Leaving) => return None,
+            Self::LinkDown(peer, reason) => format!("lost {peer}: {reason}"),
+            Self::Dropped { address, problem } => format!("dropped {address}: {problem}"),
+            Self::StealingOff(cause) => format!("stealing is off: {cause}"),
+            Self::Discovered(awaited) if !awaited.is_empty() => {
+                format!("starting without peers that have not answered: {awaited:?}")
+            }
+            Self::Twins(_, twins) => format!("live nodes share a name or an address: {twins:?}"),
+            _ => return None,
+        })
+    }
+}
+
 /// What twins have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]

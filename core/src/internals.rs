@@ -1,13 +1,13 @@
 //! What a driver or a simulator needs. Any release may change it.
 
 pub use crate::aggregation::{BatchAction, Batcher, Batching, Decoded, Entry, Ledger};
+pub use crate::aggregation::{Outbox, StreamEnd};
 pub use crate::bug::Bug;
 pub use crate::event::{DownReason, Event, Mark, Shared};
-pub use crate::forks::{ForkDeque, Joined, Promotion, Survey};
+pub use crate::forks::{Fork, ForkDeque, ForkTable, Joined, Promotion, Rejoin, Survey, Taken};
 pub use crate::identity::{Checkpoint, ChildNames, Finished, Identity, MAX_NAMED_CHILDREN};
 pub use crate::ids::{ConnId, RunId, TaskKey};
-pub use crate::io::ReadId;
-pub use crate::io::{Input, Output, Report};
+pub use crate::io::{ReadId, Report};
 pub use crate::keys::{Key, KeysBuilder, shape_of};
 pub use crate::member::Profile;
 pub use crate::node::{Config, Core};
@@ -17,7 +17,7 @@ pub use crate::place::{ForkOf, Place, Reruns};
 pub use crate::policy::fixture::Fixture;
 pub use crate::policy::mapping::locate;
 pub use crate::policy::{guard::panic_message, shared::SharedPolicy};
-pub use crate::quota::Quota;
+pub use crate::quota::{Admission, Quota, Submitter};
 pub use crate::rng::{mix, stable_hash};
 pub use crate::settings::Settings;
 pub use crate::steps::{JobPlan, MAX_SPLITS, Mapped, Reduced, Segment, Step};
@@ -28,10 +28,18 @@ pub use crate::task::{
 };
 #[cfg(fuzzing)]
 pub use crate::tests::fuzz;
+pub use crate::window::MapWindow;
 pub use crate::wire::{Chunk, End, MAX_RECORD};
-pub use crate::worker::{Pull, ReadyList, TICK};
+pub use crate::worker::{Next, SlotPool, TICK, Waits};
 
 /// What the `tasklane` command asks a node, and is told.
 pub mod operator {
     pub use crate::operator::{Answer, Entry, Inquiry, MAX_LISTED, Peer, Question};
+}
+
+/// The format of users' values.
+pub mod value {
+    pub use crate::value::{CHECKSUM, CodecError, Limits, MAX_JSON_DEPTH, SPARE_ITEMS, digest};
+    pub use crate::value::{decode, decode_described, deserialize_json, serialize_json};
+    pub use crate::value::{encode, encode_abridged, encode_described};
 }

@@ -1,4 +1,4 @@
-//! What a driver tells the core, and what the core has it do.
+//! The core's inputs and outputs as data. `driver` turns them into calls.
 
 use crate::event::Event;
 use crate::forks::{Joined, Survey};
@@ -14,7 +14,7 @@ use std::time::Duration;
 
 /// Something that happened. Late and repeated inputs are harmless.
 #[derive(Debug)]
-pub enum Input<'a> {
+pub(crate) enum Input<'a> {
     /// A dial succeeded.
     Connected(ConnId),
     /// A dial failed.
@@ -27,7 +27,7 @@ pub enum Input<'a> {
     Rejected(ConnId, String),
     /// The user no longer wants a task.
     Cancel(TaskKey),
-    /// News of an attempt that was offered to the slots.
+    /// A report on an attempt that was offered to the slots.
     Run(RunId, Report),
     /// The bytes for an [`Output::Read`], unless they cannot be read back as they were written.
     Read(ReadId, Option<Payload>),
@@ -43,7 +43,7 @@ pub enum Input<'a> {
     DeadlineReached,
 }
 
-/// News of one attempt from the slots.
+/// A report on one attempt from the slots.
 #[derive(Debug)]
 pub enum Report {
     /// In answer to [`Output::TakeBack`]: no slot had pulled it, and now none will.
@@ -80,7 +80,7 @@ pub enum Report {
 
 /// Something for the driver to do, in the order given.
 #[derive(Debug)]
-pub enum Output {
+pub(crate) enum Output {
     /// Dial this address, and answer with [`Input::Connected`] or [`Input::DialFailed`].
     Dial(ConnId, String),
     /// Write these bytes.
@@ -138,14 +138,12 @@ pub enum Output {
     Serving(TaskKey, TaskId),
     /// Give this to an aggregator that runs here.
     Feed(RunId, Box<Feed>),
-    /// News of this node's stream to an aggregator.
+    /// A report on this node's stream to an aggregator.
     Stream(TaskId, Box<StreamEvent>),
     /// A task has ended.
     Resolved(TaskKey, Resolution),
     /// Something to log or record.
     Event(Box<Event>),
-    /// The node has left, and will do nothing more.
-    Left,
 }
 
 /// Why a dial failed. The difference decides how quickly a peer counts as dead.

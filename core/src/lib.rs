@@ -4,22 +4,21 @@
 //! carries out what the core asks. So one seed gives one history, and the code that runs in
 //! production is the code that the simulator checks.
 //!
-//! Most users want the `tasklane` crate, which has the driver and re-exports what is here.
+//! Most users want the `tasklane` crate, which has a driver for tokio and re-exports what is here. To
+//! run a node without it, start from [`driver`].
 //!
 //! # Stability
 //!
-//! All that these pages show is stable: the [`policy`] traits, and the types that they and the
-//! `tasklane` crate speak in.
-//!
-//! The interface for drivers is not. It is the hidden module `internals`, whose inputs and outputs
-//! grow with each feature, and a driver that ignored a new one would break a promise in silence. To
-//! drive the core yourself, pin this crate's exact version and start from `internals::Core`.
+//! All that these pages show is stable, but for [`driver::options`]. Those, and the hidden module
+//! `internals`, may change in any release.
 
 mod aggregation;
 mod answers;
 mod bug;
+mod census;
 mod controllers;
 mod drain;
+pub mod driver;
 mod effects;
 mod event;
 mod filter;
@@ -57,6 +56,8 @@ mod tests;
 mod time;
 #[cfg(feature = "transcripts")]
 mod transcript;
+mod value;
+mod window;
 mod wire;
 mod worker;
 

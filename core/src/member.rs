@@ -12,6 +12,7 @@ use std::time::Duration;
 
 /// The part of a node's identity that its user chooses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Profile {
     /// Stays the same across restarts, and decides which keys the node has.
     pub name: String,
@@ -34,6 +35,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// That of a node which only dials, until it is given an [`address`](Self::address).
+    pub fn new(name: impl Into<String>, slots: u32) -> Self {
+        Self { name: name.into(), is_named: true, slots, ..Self::default() }
+    }
+
     /// The name and version of each task that the node can run.
     pub fn tasks(&self) -> impl Iterator<Item = (&str, u32)> {
         self.tasks.iter().map(|(name, version)| (name.as_str(), *version))

@@ -240,6 +240,7 @@ pub struct Resolution {
     /// Its encoded value, or why there is none.
     pub result: Result<Payload, Box<Failed>>,
     /// Which part of a broadcast or a task with keys this was, or a job's results.
+    #[doc(hidden)]
     pub part: Option<Box<Part>>,
 }
 
@@ -277,6 +278,7 @@ pub enum Exit {
 
 /// What can go wrong with an attempt on its worker, short of an error of the task's own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Fault {
     /// The body panicked.
     Panicked(String),
@@ -303,6 +305,21 @@ pub enum Fault {
     /// The sink kept saying that this partition had moved.
     KeptMoving(u32),
 }
+
+impl From<Result<Payload, Fault>> for Exit {
+    /// The value, or the fault.
+    fn from(result: Result<Payload, Fault>) -> Self {
+        result.map_or_else(|fault| Self::Fault(Box::new(fault)), Self::Value)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Cause::from(self.clone()).fmt(f)
+    }
+}
+
+impl std::error::Error for Fault {}
 
 impl Fault {
     /// Cuts the texts to what a message may carry.

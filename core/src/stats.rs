@@ -1,5 +1,8 @@
 //! A node's counters.
 
+/// Under another name, serde does not try to borrow it from its input.
+type Name = &'static str;
+
 /// What a node has done since it started, and what it holds now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
@@ -52,6 +55,10 @@ pub struct Stats {
     pub aggregator_bytes: usize,
     /// The members in view, this node included.
     pub members: usize,
+    /// In a simulation: a table that is not empty, though every gauge is zero.
+    #[doc(hidden)]
+    #[cfg_attr(feature = "transcripts", serde(deserialize_with = "crate::transcript::maybe_name"))]
+    pub leftover: Option<Name>,
 }
 
 macro_rules! named {

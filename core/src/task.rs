@@ -25,7 +25,15 @@ pub struct Kind {
     pub version: u32,
     /// Says why a value cannot be decoded. The owner asks only about one of at most 256 KiB whose
     /// task has a failover policy, which may then retry it.
+    #[doc(hidden)]
     pub check_value: fn(&[u8], &Options) -> Result<(), String>,
+}
+
+impl Kind {
+    /// The type that ordinary nodes know by this `Task::NAME` and `Task::VERSION`.
+    pub const fn new(name: &'static str, version: u32) -> Self {
+        Self { name, version, check_value: |_, _| Ok(()) }
+    }
 }
 
 /// How tasks are to be run. Many tasks share one.
@@ -96,8 +104,10 @@ pub struct Submission {
     /// How to run it.
     pub options: Arc<Options>,
     /// Where to run it.
+    #[doc(hidden)]
     pub spread: Spread,
     /// The attempt on this node that submitted it, and with which it ends.
+    #[doc(hidden)]
     pub parent: Option<Parent>,
 }
 
@@ -120,8 +130,14 @@ impl From<RunId> for Parent {
 }
 
 impl Submission {
+    /// A task that runs on one node.
+    pub fn new(kind: &'static Kind, payload: Payload, options: Arc<Options>) -> Self {
+        Self { kind, payload, options, spread: Spread::One, parent: None }
+    }
+
     /// This one with another payload and, if it is a child, with this [`Parent::branch`].
     #[inline(always)]
+    #[doc(hidden)]
     pub fn for_task(&self, payload: Payload, branch: Option<u64>) -> Self {
         let parent = self.parent.as_ref().map(|parent| Parent { branch, ..parent.clone() });
         let spread = if let Spread::One = self.spread { Spread::One } else { self.spread.clone() };
@@ -129,6 +145,7 @@ impl Submission {
     }
 
     /// The bytes that count against the owner's quota.
+    #[doc(hidden)]
     pub fn size(&self) -> usize {
         match &self.spread {
             Spread::Keys(keys) => self.payload.len() + keys.size(),

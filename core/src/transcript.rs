@@ -3,6 +3,7 @@
 
 use crate::member::{Introduction, Member};
 use crate::payload::Payload;
+use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -15,6 +16,12 @@ pub(crate) fn name<'de, D: Deserializer<'de>>(from: D) -> Result<&'static str, D
     let name = names.get(&*name).copied().unwrap_or_else(|| name.leak());
     names.insert(name);
     Ok(name)
+}
+
+pub(crate) fn maybe_name<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<&'static str>, D::Error> {
+    Option::<String>::deserialize(from)?.map(|it| name(it.into_deserializer())).transpose()
 }
 
 impl Serialize for Member {

@@ -23,7 +23,7 @@ pub fn caught_by(bug: Bug) -> Promise {
         }
         Bug::LostPeerForgotten | Bug::OrphansKept => Promise::NothingLeaks,
         Bug::DigestIgnored | Bug::LostOutputSkipped => Promise::JobIsExact,
-        Bug::OutputsNotReleased => Promise::NothingLeaks,
+        Bug::OutputsNotReleased | Bug::TreeKept => Promise::NothingLeaks,
         Bug::RelaySkipped | Bug::ResultsSwapped => Promise::HonestOutcome,
         Bug::DrainIgnoresOutputs => Promise::DrainIsFree,
         Bug::StealIgnoresFilter | Bug::ForkIgnoresFilter => Promise::PlacementHolds,

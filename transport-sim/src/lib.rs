@@ -30,7 +30,7 @@ mod timeline;
 pub use check::{Promise, Violation};
 pub use failure::Failure;
 pub use generate::{Faults, Workload};
-pub use history::{AttemptRecord, FaultRecord, Footprint, History, Life, TaskRecord};
+pub use history::{AttemptRecord, FaultRecord, Footprint, History, Life, LinkCounts, TaskRecord};
 pub use kit::{FaultSource, Sim, Summary};
 pub use plan::{Fault, FaultKind, FaultPlan, PlanError, When, Who};
 pub use policies::{Comparison, Policies, Score};

@@ -191,7 +191,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
             }
         }
         reset!(nodes: NodeSpec, site, rack, labelled, queue, dial_only, unregistered, min_members, shuffle_memory, aggregator_memory, no_stealing);
-        reset!(nodes: NodeSpec, max_tasks, build, reused, twin_of);
+        reset!(nodes: NodeSpec, max_tasks, max_payload, build, reused, twin_of);
         self.simplify_jobs();
         for place in 0..self.best.plan.nodes.len() {
             self.attempt(1, |plan| plan.nodes[place].slots = plan.nodes[place].slots.min(1));

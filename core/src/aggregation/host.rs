@@ -3,6 +3,7 @@
 
 use super::way::Way;
 use crate::bug::Bug;
+use crate::census::census;
 use crate::event::Mark;
 use crate::ids::{AttemptId, LinkId, RunId};
 use crate::io::Output;
@@ -78,6 +79,11 @@ pub(crate) struct Host {
     wants: VecDeque<(AttemptId, u32)>,
     used: usize,
 }
+
+census!(Host {
+    empty: hosted wants used;
+    lasting: ;
+});
 
 impl Host {
     pub fn used(&self) -> usize {

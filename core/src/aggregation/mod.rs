@@ -7,13 +7,16 @@
 mod batcher;
 mod host;
 mod ledger;
+mod outbox;
 mod producer;
 mod routes;
 mod way;
 
 pub use batcher::{BatchAction, Batcher, Batching, Decoded, Entry};
 pub use ledger::{Ledger, RecordId};
+pub use outbox::{Outbox, StreamEnd};
 
+use crate::census::census;
 use crate::ids::LinkId;
 use crate::link::Io;
 use crate::payload::Payload;
@@ -27,11 +30,22 @@ pub(crate) struct Aggregation {
     pub producer: producer::Producer,
 }
 
+census!(Aggregation {
+    empty: host producer;
+    lasting: ;
+});
+
 impl Aggregation {
-    /// A note that makes no sense may have been relayed, so it is dropped and nobody is blamed.
-    pub fn on_note(&mut self, link: LinkId, note: StreamMessage, payload: Payload, io: &mut Io) {
+    /// A message that makes no sense may have been relayed, so it is dropped and nobody is blamed.
+    pub fn on_message(
+        &mut self,
+        link: LinkId,
+        message: StreamMessage,
+        payload: Payload,
+        io: &mut Io,
+    ) {
         let Self { host, producer } = self;
-        match note {
+        match message {
             // These are for the owner, whose controller takes them.
             StreamMessage::Attach { .. }
             | StreamMessage::Detach { .. }

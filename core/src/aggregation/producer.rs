@@ -5,6 +5,7 @@
 
 use super::way::Way;
 use crate::bug::Bug;
+use crate::census::census;
 use crate::event::Mark;
 use crate::ids::{AttemptId, LinkId, NodeId, TaskId};
 use crate::io::Output;
@@ -26,7 +27,7 @@ struct Stream {
     nonce: u64,
     /// The link to the owner, or else until when one is waited for.
     owner: Option<LinkId>,
-    patience: Time,
+    owner_deadline: Time,
     target: Option<Target>,
     session: u32,
     /// Those not wholly acknowledged, each with its first record.
@@ -95,7 +96,7 @@ impl Stream {
     }
 
     /// Drops the chunks that are wholly acknowledged.
-    fn let_go(&mut self, aggregator: TaskId, is_news: bool, io: &mut Io) {
+    fn let_go(&mut self, aggregator: TaskId, has_advanced: bool, io: &mut Io) {
         let upto = self.acked;
         // Those that credit is wanted for must still be sent, or that credit would stay set aside.
         let spare = if self.wanted == 0 { self.chunks.len() } else { self.sent };
@@ -103,7 +104,7 @@ impl Stream {
         let done = self.chunks.iter().take(spare).take_while(is_done).count();
         let freed = self.chunks.drain(..done).map(|(_, chunk)| chunk.weight as usize).sum();
         self.sent = self.sent.saturating_sub(done);
-        if is_news || done > 0 {
+        if has_advanced || done > 0 {
             io.fx.push(Output::Stream(aggregator, Box::new(StreamEvent::Acked { upto, freed })));
         }
     }
@@ -115,6 +116,11 @@ pub(crate) struct Producer {
     nonces: u64,
     leaving: bool,
 }
+
+census!(Producer {
+    empty: streams;
+    lasting: nonces leaving;
+});
 
 fn link_to(node: NodeId, io: &Io) -> Option<LinkId> {
     if node == io.fx.me.id() { Some(LinkId::LOCAL) } else { io.links.reaching(node) }
@@ -129,10 +135,10 @@ impl Producer {
         match (input, self.streams.get_mut(&aggregator)) {
             (StreamInput::Attach, None) => {
                 self.nonces += 1;
-                let patience = io.fx.now + io.fx.settings.placement_timeout;
+                let owner_deadline = io.fx.now + io.fx.settings.placement_timeout;
                 self.streams.insert(
                     aggregator,
-                    Stream { nonce: self.nonces, patience, ..Stream::default() },
+                    Stream { nonce: self.nonces, owner_deadline, ..Stream::default() },
                 );
                 self.look_for_owners(io);
             }
@@ -157,7 +163,7 @@ impl Producer {
 
     pub fn next_deadline(&self) -> Time {
         let waiting = self.streams.values().filter(|stream| stream.owner.is_none());
-        waiting.map(|stream| stream.patience).min().unwrap_or(Time::NEVER)
+        waiting.map(|stream| stream.owner_deadline).min().unwrap_or(Time::NEVER)
     }
 
     /// Attaches the streams that have waited for a link to their owner, or ends them.
@@ -170,7 +176,7 @@ impl Producer {
         }
         let now = io.fx.now;
         self.end_where(
-            |_, it| it.owner.is_none() && it.patience <= now,
+            |_, it| it.owner.is_none() && it.owner_deadline <= now,
             End::OwnerLost,
             Payload::EMPTY,
             io,
@@ -185,12 +191,12 @@ impl Producer {
         io: &mut Io,
     ) {
         for (aggregator, stream) in self.streams.extract_if(.., |id, stream| test(*id, stream)) {
-            let news = StreamEvent::Ended {
+            let event = StreamEvent::Ended {
                 end: end.clone(),
                 error: error.clone(),
                 sent: stream.ever_sent,
             };
-            io.fx.push(Output::Stream(aggregator, Box::new(news)));
+            io.fx.push(Output::Stream(aggregator, Box::new(event)));
         }
     }
 
@@ -205,7 +211,7 @@ impl Producer {
         }
     }
 
-    /// The stream that a note from its owner is about.
+    /// The stream that a message from its owner is about.
     fn addressed(&mut self, link: LinkId, aggregator: TaskId, nonce: u64) -> Option<&mut Stream> {
         self.streams.get_mut(&aggregator).filter(|it| it.owner == Some(link) && it.nonce == nonce)
     }

@@ -3,6 +3,7 @@
 //! It is a task that takes no slot, and moves to another node when its own begins to drain.
 
 use super::{AGGREGATORS, Controller, Cx, tell_driver};
+use crate::census::census;
 use crate::event::Mark;
 use crate::ids::{AttemptId, LinkId, TaskId, TaskKey};
 use crate::io::Output;
@@ -85,6 +86,11 @@ pub(crate) struct Aggregators {
     /// The owner's view when the hosts were last looked at for a drain.
     view: u32,
 }
+
+census!(Aggregators {
+    empty: listings;
+    lasting: view;
+});
 
 impl Aggregators {
     pub(super) fn adopt(&mut self, key: TaskKey, cx: &Cx) {

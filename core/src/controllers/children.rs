@@ -1,6 +1,7 @@
 //! Tasks that were submitted or forked by an attempt on this node, and that end with it.
 
 use super::Cx;
+use crate::census::Census;
 use crate::event::Mark;
 use crate::identity::Identity;
 use crate::ids::{RunId, TaskKey};
@@ -32,6 +33,12 @@ pub(super) fn tie(
     briefing.identity = branch.map(|branch| Identity::whole(assignment.child_id(branch)));
     let fits = briefing.lineage.len() <= MAX_NESTING;
     fits.then_some(()).ok_or(Cause::LimitReached(Limit::Nesting(MAX_NESTING)))
+}
+
+impl Census for Children {
+    fn leftover(&self) -> Option<&'static str> {
+        self.0.leftover()
+    }
 }
 
 impl Children {

@@ -7,6 +7,7 @@
 
 use super::{Controller, Cx, FORKS};
 use crate::bug::Bug;
+use crate::census::census;
 use crate::effects::Effects;
 use crate::event::{Event, Mark};
 use crate::filter::Filter;
@@ -86,6 +87,11 @@ pub(crate) struct ForkJoin {
     options: Options,
 }
 
+census!(ForkJoin {
+    empty: known forks by_parent roots listeners requests;
+    lasting: has_changed view stolen options;
+});
+
 impl Default for ForkJoin {
     fn default() -> Self {
         let (known, forks, by_parent, roots, listeners, requests) = Default::default();
@@ -152,9 +158,9 @@ impl ForkJoin {
         promotion: Promotion,
         cx: &mut Cx,
     ) -> NewTask {
-        let (fx, resident) = (&mut *cx.io.fx, matches!(promotion, Promotion::Resident(_)));
+        let (fx, resident) = (&mut *cx.io.fx, matches!(promotion, Promotion::Resident));
         let (kind, payload, thief, keys) = match promotion {
-            Promotion::Resident(payload) => (own_kind, payload, Some(fx.me.clone()), Keys::NONE),
+            Promotion::Resident => (own_kind, Payload::EMPTY, Some(fx.me.clone()), Keys::NONE),
             Promotion::Stolen(kind, payload, thief) => (kind, payload, Some(thief), Keys::NONE),
             Promotion::Keyed(kind, payload, keys) => (kind, payload, None, keys),
         };

@@ -11,6 +11,7 @@ mod scatter;
 
 pub(crate) use forkjoin::{ForkJoin, Request};
 
+use crate::census::census;
 use crate::ids::TaskKey;
 use crate::io::Output;
 use crate::link::Io;
@@ -57,6 +58,8 @@ macro_rules! controllers {
             pub children: Children,
             $(pub $field: $kind,)*
         }
+
+        census!(Controllers { empty: children $($field)*; lasting: ; });
 
         impl Controllers {
             fn get(&mut self, id: ControllerId) -> &mut dyn Controller {

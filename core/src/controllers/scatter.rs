@@ -3,6 +3,7 @@
 //! The owner splits them. This tells the driver of each new part, and which share each had.
 
 use super::{Controller, Cx, SCATTER, tell_driver};
+use crate::census::Census;
 use crate::ids::TaskKey;
 use crate::io::Output;
 use crate::keys::Keys;
@@ -22,6 +23,12 @@ pub(super) fn over_nodes() -> Box<Spec> {
     let mut spec = Spec::controlled(SCATTER, Target::Every);
     spec.recovery = Recovery::Never;
     spec
+}
+
+impl Census for Scatter {
+    fn leftover(&self) -> Option<&'static str> {
+        self.0.leftover()
+    }
 }
 
 impl Scatter {

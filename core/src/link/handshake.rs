@@ -124,7 +124,7 @@ impl Links {
     /// A dial has ended in a way that trying again at once would not change.
     pub(super) fn note_unanswered(&mut self, conn: ConnId) {
         let sought = self.handshakes.get(&conn).filter(|shake| shake.origin == Origin::Sought);
-        self.news.extend(sought.map(|shake| LinkEvent::Unanswered(shake.address.clone())));
+        self.events.extend(sought.map(|shake| LinkEvent::Unanswered(shake.address.clone())));
     }
 
     /// The addresses that are being sought.
@@ -226,9 +226,9 @@ impl Links {
             }
             Answerer::Stranger => {
                 fx.mark(Mark::StrangerMet);
-                let news =
+                let events =
                     (*origin == Origin::Sought).then(|| LinkEvent::Stranger(address.clone()));
-                self.news.extend(news);
+                self.events.extend(events);
                 let problem = format!(
                     "the address is no longer a member's, but that of {}; it is not in `peers`, so \
                      no link is made",
@@ -252,7 +252,7 @@ impl Links {
             Origin::Accepted => self.say_hello(conn, fx),
             Origin::Sought => {
                 let address = self.handshakes[&conn].address.clone();
-                self.news.push_back(LinkEvent::Answered(address, peer.id()));
+                self.events.push_back(LinkEvent::Answered(address, peer.id()));
             }
             Origin::Redialled(_) => {}
         }
@@ -337,7 +337,7 @@ impl Links {
         self.carriers.insert(conn, Carrier { link: id, next: None });
         let link = self.touch(id).expect("found or made above");
         (link.numbers, link.adopted_at) = (numbers, fx.now);
-        link.pulse_due = true;
+        link.heartbeat_due = true;
         link.sender.rewind(fx);
         link.retired.extend(link.conn.replace(conn));
         // If the chooser closed the old connection, the peer might see that before the choice,

@@ -32,7 +32,7 @@ impl Links {
         let link = &mut self.links[id.index() - 1];
         if link.up && link.suspect != link.is_suspect(fx.now) {
             link.suspect = !link.suspect;
-            self.news.push_back(LinkEvent::Healthy(id, !link.suspect));
+            self.events.push_back(LinkEvent::Healthy(id, !link.suspect));
             if !link.suspect {
                 self.call_off_redials(id, fx);
             }
@@ -46,7 +46,7 @@ impl Links {
             return;
         }
         let peer = link.peer.clone();
-        self.news.push_back(LinkEvent::Up(id, peer.clone()));
+        self.events.push_back(LinkEvent::Up(id, peer.clone()));
         self.reassess(id, fx);
         self.claim(id, &peer, fx);
     }
@@ -98,7 +98,7 @@ impl Links {
 
     fn beat(&mut self, id: LinkId, beat: Duration, was_paused: bool, fx: &mut Effects) {
         let link = &mut self.links[id.index() - 1];
-        link.pulse_due |= fx.now.since(link.pulsed_at) + beat >= link.heartbeat;
+        link.heartbeat_due |= fx.now.since(link.heartbeat_at) + beat >= link.heartbeat;
         let age = fx.now.since(link.adopted_at);
         // The peer's close of a replaced connection may never arrive.
         let mut spent = if age > fx.settings.failure_timeout {
@@ -119,7 +119,7 @@ impl Links {
         self.touch(id);
     }
 
-    /// Sends heartbeats, redials shaky links and ends silent ones. All links share one beat.
+    /// Sends heartbeats, redials suspect links and ends silent ones. All links share one beat.
     pub fn sweep(&mut self, fx: &mut Effects) {
         if fx.now < self.next_sweep {
             return;

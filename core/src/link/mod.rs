@@ -15,6 +15,7 @@ mod twins;
 pub(crate) use expected::Expected;
 pub(crate) use stream::Tag;
 
+use crate::census::Census;
 use crate::effects::Effects;
 use crate::event::{DownReason, Mark};
 use crate::ids::{ConnId, LinkId, NodeId};
@@ -69,7 +70,7 @@ pub(crate) struct Links {
     deframers: BTreeMap<ConnId, Deframer>,
     /// The source of every id, link number and turn, so that each is higher than all before it.
     counter: u64,
-    news: VecDeque<LinkEvent>,
+    events: VecDeque<LinkEvent>,
     dirty: Vec<LinkId>,
     next_beat: Time,
     next_sweep: Time,
@@ -79,6 +80,13 @@ pub(crate) struct Links {
     pub has_looked: bool,
     /// Recent complaints, so that a peer that keeps trying is logged once.
     complaints: VecDeque<(Time, String)>,
+}
+
+/// Links last, but none may keep a task or a result to send.
+impl Census for Links {
+    fn leftover(&self) -> Option<&'static str> {
+        self.links.iter().any(|(_, link)| link.sender.has_bulk()).then_some("Sender::bulk")
+    }
 }
 
 impl Links {
@@ -104,12 +112,12 @@ impl Links {
         Some(link)
     }
 
-    pub fn pop_news(&mut self) -> Option<LinkEvent> {
-        self.news.pop_front()
+    pub fn pop_event(&mut self) -> Option<LinkEvent> {
+        self.events.pop_front()
     }
 
-    pub fn has_news(&self) -> bool {
-        !self.news.is_empty()
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
     }
 
     pub fn tell(&mut self, link: LinkId, message: Message) {
@@ -119,7 +127,7 @@ impl Links {
     /// Does nothing on a link that has ended, whose `Down` the caller is yet to hear.
     pub fn send(&mut self, id: LinkId, message: Message, payload: Payload) {
         if id == LinkId::LOCAL {
-            self.news.push_back(LinkEvent::Message(id, message, payload));
+            self.events.push_back(LinkEvent::Message(id, message, payload));
         } else if let Some(link) = self.touch(id).filter(|link| !link.said_goodbye) {
             link.sender.send(&message, payload);
         }
@@ -198,9 +206,9 @@ impl Links {
         let link = &mut self.links[id.index() - 1];
         match frame {
             Frame::Signal(Signal::Heartbeat(heartbeat)) => {
-                link.on_pulse(heartbeat, fx)?;
+                link.on_heartbeat(heartbeat, fx)?;
                 // Answering a connection's first heartbeat renews the peer's lease without delay.
-                link.pulse_due |= carrier.next.replace(heartbeat.next).is_none();
+                link.heartbeat_due |= carrier.next.replace(heartbeat.next).is_none();
                 let is_contested = link.is_contested;
                 self.heard_on(conn, fx);
                 self.confirm(id, fx);
@@ -216,11 +224,11 @@ impl Links {
                     fx.mark(Mark::DuplicateChunkDropped);
                     return Ok(());
                 }
-                let (news, mut goodbye) = (&mut self.news, false);
+                let (events, mut goodbye) = (&mut self.events, false);
                 link.receiver.accept(lane, data, fx.settings.max_payload, |message, payload| {
                     goodbye |= matches!(message, Message::Goodbye);
                     if !goodbye {
-                        news.push_back(LinkEvent::Message(id, message, payload));
+                        events.push_back(LinkEvent::Message(id, message, payload));
                     }
                 })?;
                 link.note_unacked(data.len(), goodbye || lane != Lane::Control);
@@ -235,7 +243,7 @@ impl Links {
             Some(link) if link.said_goodbye && link.sender.is_drained() => {
                 self.end(id, DownReason::Leaving, fx);
             }
-            Some(link) if link.pulse_due || link.sender.has_bulk() => drop(self.touch(id)),
+            Some(link) if link.heartbeat_due || link.sender.has_bulk() => drop(self.touch(id)),
             Some(_) | None => {}
         }
         Ok(())
@@ -261,7 +269,7 @@ impl Links {
         }
         if link.up {
             let unsent = link.sender.unsent().collect();
-            self.news.push_back(LinkEvent::Down(id, link.peer, reason, unsent));
+            self.events.push_back(LinkEvent::Down(id, link.peer, reason, unsent));
         }
     }
 

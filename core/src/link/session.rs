@@ -53,8 +53,8 @@ pub(super) struct Link {
     /// Another live node advertises the peer's address, so a dial there says nothing of the peer.
     pub shares_address: bool,
     pub dirty: bool,
-    pub pulse_due: bool,
-    pub pulsed_at: Time,
+    pub heartbeat_due: bool,
+    pub heartbeat_at: Time,
     pub heartbeat: Duration,
     /// The shortest round trip seen.
     pub round_trip: Option<Duration>,
@@ -88,8 +88,8 @@ impl Link {
             shares_name: false,
             shares_address: false,
             dirty: false,
-            pulse_due: false,
-            pulsed_at: fx.now,
+            heartbeat_due: false,
+            heartbeat_at: fx.now,
             heartbeat,
             round_trip: None,
             unacked_bytes: 0,
@@ -127,7 +127,11 @@ impl Link {
         self.echo.map_or(Time::ZERO, |echo| echo + (timeout - timeout / 8))
     }
 
-    pub fn on_pulse(&mut self, heartbeat: Heartbeat, fx: &mut Effects) -> Result<(), Violation> {
+    pub fn on_heartbeat(
+        &mut self,
+        heartbeat: Heartbeat,
+        fx: &mut Effects,
+    ) -> Result<(), Violation> {
         let echo = heartbeat.echo.map(Time::from_stamp);
         if echo > Some(fx.now) || heartbeat.next > self.receiver.received {
             return Err("a heartbeat from the future");
@@ -144,7 +148,7 @@ impl Link {
 
     pub fn note_unacked(&mut self, bytes: usize, urgent: bool) {
         self.unacked_bytes += bytes;
-        self.pulse_due |= urgent || self.unacked_bytes > ACK_AFTER;
+        self.heartbeat_due |= urgent || self.unacked_bytes > ACK_AFTER;
     }
 
     /// Writes all that is due, in one piece.
@@ -152,14 +156,14 @@ impl Link {
         self.dirty = false;
         let Some(conn) = self.conn else { return };
         let (next, has_chunks) = self.sender.prepare(fx.now, self.heartbeat);
-        if !(std::mem::take(&mut self.pulse_due) || has_chunks) {
+        if !(std::mem::take(&mut self.heartbeat_due) || has_chunks) {
             return;
         }
         let (ack, stamp, echo) = (self.receiver.received, fx.now.stamp(), self.stamp);
         let mut out = Vec::with_capacity(128);
         wire::put_signal(&Signal::Heartbeat(Heartbeat { next, ack, stamp, echo }), &mut out);
         self.sender.write(&mut out);
-        (self.pulsed_at, self.unacked_bytes) = (fx.now, 0);
+        (self.heartbeat_at, self.unacked_bytes) = (fx.now, 0);
         fx.push(Output::Transmit(conn, out));
     }
 }

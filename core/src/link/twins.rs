@@ -42,7 +42,7 @@ impl Links {
             claim.contested_since = fx.now;
             for rival in claim.links.clone() {
                 let link = self.touch(rival).expect("a link's claims end with it");
-                (link.is_contested, link.pulse_due) = (true, true);
+                (link.is_contested, link.heartbeat_due) = (true, true);
                 // If it is dead, its successor answers there.
                 if shared == Shared::Address && rival != id && !link.shares_address {
                     self.redial(rival, fx);
@@ -87,17 +87,17 @@ impl Links {
         live: &[LinkId],
         fx: &mut Effects,
     ) {
-        let (mut nodes, mut is_news) = (Vec::from_iter(me), false);
+        let (mut nodes, mut has_advanced) = (Vec::from_iter(me), false);
         for twin in live {
             let link = self.get_mut(*twin).expect("it lives");
             let is_known = match what {
                 Shared::Name => &mut link.shares_name,
                 Shared::Address => &mut link.shares_address,
             };
-            is_news |= !std::mem::replace(is_known, true);
+            has_advanced |= !std::mem::replace(is_known, true);
             nodes.push(link.peer.clone());
         }
-        if is_news {
+        if has_advanced {
             fx.mark(Mark::TwinsFound);
             fx.announce(Event::Twins(what, nodes));
         }

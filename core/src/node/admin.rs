@@ -8,7 +8,7 @@ use crate::owner::Owner;
 use crate::stats::Stats;
 use crate::time::Time;
 use crate::wire::{self, Message};
-use crate::worker::Execution;
+use crate::worker::Worker;
 
 /// A peer that asks while this many answers wait to be sent to it gets none.
 const MAX_UNSENT: usize = 16;
@@ -18,7 +18,7 @@ pub(crate) struct AdminHandler<'a> {
     pub stats: Stats,
     pub drain: &'a mut Drain,
     pub owner: &'a Owner,
-    pub worker: &'a Execution,
+    pub worker: &'a Worker,
 }
 
 impl AdminHandler<'_> {

@@ -7,6 +7,7 @@ mod routing;
 use crate::aggregation::Aggregation;
 use crate::answers::Answers;
 use crate::bug::Bug;
+use crate::census::{Census, census};
 use crate::controllers::{self, Controllers};
 use crate::drain::Drain;
 use crate::effects::Effects;
@@ -17,7 +18,7 @@ use crate::io::{Input, Output};
 use crate::link::{Io, Links};
 use crate::member::{Introduction, Member, Profile};
 use crate::membership::Membership;
-use crate::objects::Shuffle;
+use crate::objects::Objects;
 use crate::owner::{Command, Owner};
 use crate::place::Place;
 use crate::policy::{QueuePolicy, StealPolicy};
@@ -25,9 +26,9 @@ use crate::rng::Rng;
 use crate::settings::{SettingError, Settings};
 use crate::stats::Stats;
 use crate::stealing::Stealing;
-use crate::task::{Kind, Submission};
+use crate::task::{Assignment, Kind, Submission};
 use crate::time::Time;
-use crate::worker::Execution;
+use crate::worker::{OwnSlots, Worker};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -49,8 +50,10 @@ pub struct Config {
     /// The wall clock at its start. Of two live nodes with one name, the later gets the keys.
     pub born: Duration,
     /// Whether to give every [`Event`], rather than those worth a log line.
+    #[doc(hidden)]
     pub record: bool,
     /// A bug to switch on. It has no effect without the `planted-bugs` feature.
+    #[doc(hidden)]
     pub bug: Option<Bug>,
 }
 
@@ -64,9 +67,8 @@ impl Config {
 
 /// One node's every decision.
 ///
-/// A driver gives it inputs, any number in a row, then calls [`poll`](Self::poll) until that gives
-/// nothing, and comes back with [`Input::DeadlineReached`] by [`next_deadline`](Self::next_deadline).
-/// The `now` of successive calls must not go backwards.
+/// A driver gives it inputs, any number in a row, and then calls [`turn`](Self::turn). The `now` of
+/// successive calls must not go backwards.
 pub struct Core {
     fx: Effects,
     links: Links,
@@ -75,12 +77,21 @@ pub struct Core {
     controllers: Controllers,
     /// What the controllers have asked of the owner. Empty between calls.
     commands: VecDeque<Command>,
-    worker: Execution,
-    objects: Shuffle,
+    worker: Worker,
+    objects: Objects,
     stealing: Stealing,
     aggregation: Aggregation,
     drain: Drain,
+    pub(crate) own_slots: OwnSlots,
 }
+
+crate::opaque_debug!(Config);
+crate::opaque_debug!(Core);
+
+census!(Core {
+    empty: owner controllers commands worker objects stealing aggregation links;
+    lasting: fx membership drain own_slots;
+});
 
 impl Core {
     /// A node that has no links yet.
@@ -115,11 +126,12 @@ impl Core {
             owner: Owner::default(),
             controllers: Controllers::default(),
             commands: VecDeque::new(),
-            worker: Execution::new(kinds, queue),
-            objects: Shuffle::default(),
+            worker: Worker::new(kinds, queue),
+            objects: Objects::default(),
             stealing: Stealing::new(steal),
             aggregation: Aggregation::default(),
             drain: Drain::Serving { heeded: false },
+            own_slots: OwnSlots::new(me.slots()),
             fx,
         };
         core.link_up(LinkId::LOCAL, &me);
@@ -136,6 +148,20 @@ impl Core {
         self.membership.peers()
     }
 
+    /// Whether it has finished looking for its cluster. A task that is submitted earlier may see
+    /// only a part of it.
+    pub fn has_joined(&self) -> bool {
+        self.links.has_looked
+    }
+
+    pub(crate) fn has_left(&self) -> bool {
+        self.drain == Drain::Left
+    }
+
+    pub(crate) fn kind_of(&self, assignment: &Assignment) -> &'static Kind {
+        self.worker.kind_of(assignment)
+    }
+
     /// The id of a task that this node owns.
     pub fn id_of(&self, task: TaskKey) -> TaskId {
         TaskId::new(self.fx.me.id(), task.serial)
@@ -148,10 +174,14 @@ impl Core {
         self.objects.count(&mut stats);
         self.aggregation.count(&mut stats);
         self.controllers.count(&mut stats);
+        if self.fx.recording && stats.is_idle() {
+            stats.leftover = self.leftover();
+        }
         stats
     }
 
-    /// Takes a task to own. One [`Output::Resolved`] follows, even if it is refused.
+    /// Takes a task to own. One [`resolve`](crate::driver::Driver::resolve) follows, even if it is
+    /// refused. The core sets no limit on how many it holds: `max_tasks` is the caller's to keep.
     #[inline(always)]
     pub fn submit(&mut self, now: Time, submission: Submission) -> TaskKey {
         self.fx.begin(now);
@@ -168,6 +198,7 @@ impl Core {
 
     /// Makes a task of a fork of the attempt `parent`, unless that is no longer wanted. Its place
     /// comes with its [`Reruns`](crate::place::Reruns).
+    #[doc(hidden)]
     pub fn promote(
         &mut self,
         now: Time,
@@ -194,7 +225,7 @@ impl Core {
     }
 
     /// Takes in something that happened.
-    pub fn handle(&mut self, now: Time, input: Input<'_>) {
+    pub(crate) fn handle(&mut self, now: Time, input: Input<'_>) {
         self.fx.begin(now);
         let (links, fx) = (&mut self.links, &mut self.fx);
         match input {
@@ -211,11 +242,11 @@ impl Core {
             Input::Stream(id, input) => {
                 self.aggregation.producer.take(id, input, &mut Io { links, fx })
             }
-            Input::Leave(grace) => self.leave(grace),
+            Input::Leave(grace) => self.begin_drain(grace),
             Input::DeadlineReached => {
                 links.sweep(fx);
-                self.drain.due(now).into_iter().for_each(|grace| self.leave(grace));
-                self.spread_news();
+                self.drain.due(now).into_iter().for_each(|grace| self.begin_drain(grace));
+                self.route_events();
                 let (links, fx) = (&mut self.links, &mut self.fx);
                 if self.drain.is_member() {
                     self.membership.tick(links, fx);
@@ -225,10 +256,10 @@ impl Core {
                 self.aggregation.producer.look_for_owners(&mut Io { links, fx });
             }
         }
-        self.spread_news();
+        self.route_events();
     }
 
-    fn leave(&mut self, grace: Duration) {
+    fn begin_drain(&mut self, grace: Duration) {
         let (links, fx) = (&mut self.links, &mut self.fx);
         self.drain.begin(grace, &mut self.worker, links, fx);
         self.aggregation.producer.drain(&mut Io { links, fx });
@@ -239,7 +270,7 @@ impl Core {
     /// Placing, offering and writing wait until the other outputs are taken, so that one batch of
     /// inputs gives one write on each link.
     #[inline]
-    pub fn poll(&mut self) -> Option<Output> {
+    pub(crate) fn poll(&mut self) -> Option<Output> {
         if self.fx.outputs.is_empty() {
             self.settle();
         }
@@ -247,7 +278,7 @@ impl Core {
     }
 
     /// When the core next needs [`Input::DeadlineReached`].
-    pub fn next_deadline(&self) -> Time {
+    pub(crate) fn next_deadline(&self) -> Time {
         let dials =
             if self.drain.is_member() { self.membership.next_deadline() } else { Time::NEVER };
         let work = self.owner.next_deadline().min(self.worker.next_deadline());
@@ -260,6 +291,7 @@ impl Core {
     ///
     /// # Panics
     /// If they disagree, which is a bug in the core.
+    #[doc(hidden)]
     pub fn validate(&self) {
         self.links.validate();
         self.owner.validate();

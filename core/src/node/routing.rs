@@ -1,7 +1,8 @@
-//! Takes each report, message and piece of news to the machine that decides on it.
+//! Takes each report, message and event to the machine that decides on it.
 
 use super::Core;
 use super::admin::AdminHandler;
+use crate::bug::Bug;
 use crate::controllers::{Controllers, Request};
 use crate::event::Event;
 use crate::identity::Checkpoint;
@@ -16,7 +17,9 @@ use crate::wire::{self, Message, StreamMessage, Violation};
 impl Core {
     pub(super) fn on_report(&mut self, run: RunId, report: Report) {
         if let Report::Exited(_) = report {
-            self.controllers.forks.run_ended(run);
+            if !self.fx.planted(Bug::TreeKept) {
+                self.controllers.forks.run_ended(run);
+            }
             if !self.controllers.children.is_empty() {
                 self.control(|it, cx| it.children.parent_ended(run, cx));
             }
@@ -55,13 +58,13 @@ impl Core {
         self.worker.on_report(run, report, io.links, io.fx);
     }
 
-    fn has_news(&self) -> bool {
-        self.links.has_news() || self.owner.has_events() || self.controllers.forks.has_requests()
+    fn has_events(&self) -> bool {
+        self.links.has_events() || self.owner.has_events() || self.controllers.forks.has_requests()
     }
 
     pub(super) fn settle(&mut self) {
         loop {
-            self.spread_news();
+            self.route_events();
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
             // A body that ran any sooner would see only a part of the cluster.
             let takes_work = self.membership.has_discovered(io.links, io.fx);
@@ -75,7 +78,7 @@ impl Core {
             self.stealing.serve(&mut self.owner, &mut self.controllers.forks, io);
             if self.stealing.victim.awaits_driver() {
                 return;
-            } else if self.has_news()
+            } else if self.has_events()
                 || self.owner.is_dirty()
                 || self.stealing.victim.owes_answers()
             {
@@ -87,7 +90,7 @@ impl Core {
             self.stealing.ask(free_slots, !self.drain.is_serving(), io);
             let writes = || !self.aggregation.producer.is_drained();
             self.drain.advance(&mut self.owner, &mut self.worker, writes, io);
-            if !self.has_news() && !self.owner.is_dirty() {
+            if !self.has_events() && !self.owner.is_dirty() {
                 self.worker.order_stops(&mut self.fx);
                 return self.links.flush(&mut self.fx);
             }
@@ -102,7 +105,7 @@ impl Core {
         self.aggregation.producer.look_for_owners(io);
     }
 
-    pub(super) fn spread_news(&mut self) {
+    pub(super) fn route_events(&mut self) {
         loop {
             self.run_controllers();
             let (links, fx) = (&mut self.links, &mut self.fx);
@@ -118,8 +121,8 @@ impl Core {
                     }
                 }
             }
-            let Some(news) = links.pop_news() else { return };
-            match news {
+            let Some(event) = links.pop_event() else { return };
+            match event {
                 LinkEvent::Message(link, message, payload) => {
                     if let Err(violation) = self.route(link, message, payload) {
                         self.links.close_on_violation(link, violation, &mut self.fx);
@@ -140,9 +143,9 @@ impl Core {
                     self.aggregation.down(link, &mut Io { links, fx });
                     self.control(|it, cx| it.aggregators.down(link, cx));
                 }
-                LinkEvent::Healthy(link, fit) => {
-                    self.owner.set_healthy(link, fit);
-                    self.stealing.thief.set_healthy(link, fit);
+                LinkEvent::Healthy(link, is_healthy) => {
+                    self.owner.set_healthy(link, is_healthy);
+                    self.stealing.thief.set_healthy(link, is_healthy);
                 }
                 LinkEvent::Answered(address, node) => {
                     self.membership.answered(address, node, links, fx)
@@ -153,8 +156,8 @@ impl Core {
         }
     }
 
-    fn route_note(&mut self, link: LinkId, note: StreamMessage, payload: Payload) {
-        match note {
+    fn route_stream_message(&mut self, link: LinkId, message: StreamMessage, payload: Payload) {
+        match message {
             StreamMessage::Attach { aggregator, nonce } => {
                 self.control(|it, cx| it.aggregators.on_attach(link, aggregator, nonce, cx))
             }
@@ -167,15 +170,15 @@ impl Core {
             StreamMessage::Relay(flow) => {
                 self.control(|it, cx| it.aggregators.relay(link, flow, payload, cx))
             }
-            note => {
+            message => {
                 let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
-                self.aggregation.on_note(link, note, payload, io);
+                self.aggregation.on_message(link, message, payload, io);
             }
         }
     }
 
     fn route(&mut self, link: LinkId, message: Message, payload: Payload) -> Result<(), Violation> {
-        let Self { links, fx, membership, objects: shuffle, stealing, owner, worker, .. } = self;
+        let Self { links, fx, membership, objects, stealing, owner, worker, .. } = self;
         let io = &mut Io { links, fx };
         match message {
             Message::Attempt(attempt) => worker.on_attempt(link, attempt, payload, links, fx)?,
@@ -201,9 +204,9 @@ impl Core {
             Message::Members { members, more } => {
                 membership.on_members(link, members, more, links, fx)
             }
-            Message::Release(output) => shuffle.on_release(link, output, io),
-            Message::Fetch(id, chunk) => shuffle.on_fetch(link, id, *chunk, io)?,
-            Message::Fetched(id) => shuffle.on_fetched(link, id, payload, io)?,
+            Message::Release(output) => objects.on_release(link, output, io),
+            Message::Fetch(id, chunk) => objects.on_fetch(link, id, *chunk, io)?,
+            Message::Fetched(id) => objects.on_fetched(link, id, payload, io)?,
             Message::Surplus => {
                 owner.member_at(link).into_iter().for_each(|it| stealing.thief.on_surplus(link, it))
             }
@@ -223,12 +226,12 @@ impl Core {
                     self.control(|it, cx| it.forks.on_tree(run, tree, cx));
                 }
             }
-            Message::Aggregation(note) => self.route_note(link, *note, payload),
+            Message::Aggregation(message) => self.route_stream_message(link, *message, payload),
             Message::Ask(number, question) => {
                 let (began, stats) = (self.fx.began, self.stats());
                 let (owner, worker) = (&self.owner, &self.worker);
-                let desk = AdminHandler { began, stats, drain: &mut self.drain, owner, worker };
-                desk.on_ask(
+                let handler = AdminHandler { began, stats, drain: &mut self.drain, owner, worker };
+                handler.on_ask(
                     link,
                     number,
                     question,

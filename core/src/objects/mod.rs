@@ -4,6 +4,7 @@
 //! holder, or else through the job's owner, which reaches every holder that it still counts on.
 
 use crate::bug::Bug;
+use crate::census::census;
 use crate::event::Mark;
 use crate::ids::{AttemptId, LinkId, RunId};
 use crate::io::{Output, ReadId};
@@ -42,7 +43,7 @@ enum Way {
 const WAYS: [Way; 2] = [Way::Direct, Way::Relayed];
 
 #[derive(Default)]
-pub(crate) struct Shuffle {
+pub(crate) struct Objects {
     /// With the link to each one's owner.
     held: BTreeMap<AttemptId, LinkId>,
     lanes: BTreeMap<(LinkId, Way), Lane>,
@@ -52,7 +53,13 @@ pub(crate) struct Shuffle {
     serial: u64,
 }
 
-impl Shuffle {
+census!(Objects {
+    empty: held lanes reads;
+    each: owed;
+    lasting: serial;
+});
+
+impl Objects {
     /// A map has left an output with the driver. Without an owner, nobody wants it.
     pub fn hold(&mut self, output: AttemptId, owner: Option<LinkId>, io: &mut Io) {
         match owner {

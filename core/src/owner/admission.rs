@@ -2,7 +2,7 @@
 
 use super::Owner;
 use super::attempts::{Service, Workers};
-use super::backlog::LineKey;
+use super::backlog::ClassKey;
 use super::route::{Candidates, Route, RouteKey};
 use super::task::{State, Task};
 use super::{Happened, Share, Target};
@@ -71,26 +71,26 @@ fn destination(task: &Task, candidates: &[Member], workers: &Workers) -> Destina
 }
 
 impl Owner {
-    /// The line of a task's route, which knows its candidates.
-    pub(super) fn route_line(&mut self, key: TaskKey, fx: &mut Effects) -> Result<usize, Cause> {
+    /// The class of a task's route, which knows its candidates.
+    pub(super) fn route_class(&mut self, key: TaskKey, fx: &mut Effects) -> Result<usize, Cause> {
         let task = &self.tasks[key];
-        let line_key = LineKey::Route(RouteKey::of(task));
-        if let Some(line) = self.backlog.find(&line_key) {
-            self.ask_again(line, fx)?;
-            return Ok(line);
+        let class_key = ClassKey::Route(RouteKey::of(task));
+        if let Some(class) = self.backlog.find(&class_key) {
+            self.ask_again(class, fx)?;
+            return Ok(class);
         }
         let route = Route::of(task);
         let candidates = route.candidates(&self.workers, fx)?;
-        Ok(self.backlog.add(line_key, Some(route), candidates))
+        Ok(self.backlog.add(class_key, Some(route), candidates))
     }
 
     /// A predicate may change its mind while the view stays the same.
-    pub(super) fn ask_again(&mut self, line: usize, fx: &mut Effects) -> Result<(), Cause> {
-        let entry = self.backlog.line(line);
+    pub(super) fn ask_again(&mut self, class: usize, fx: &mut Effects) -> Result<(), Cause> {
+        let entry = self.backlog.class(class);
         if let Some(route) = entry.route.as_ref().filter(|route| route.is_volatile()) {
             let candidates = route.candidates(&self.workers, fx)?;
             if candidates != *entry.candidates {
-                self.backlog.set_candidates(line, candidates);
+                self.backlog.set_candidates(class, candidates);
                 self.dirty = true;
             }
         }
@@ -109,16 +109,16 @@ impl Owner {
     fn try_admit(&mut self, key: TaskKey, io: &mut Io) -> Result<(), Cause> {
         let task = &mut self.tasks[key];
         task.with_fallback = matches!(task.spec().target, Target::Pinned(_) | Target::Offered(_));
-        let line = self.route_line(key, io.fx)?;
+        let class = self.route_class(key, io.fx)?;
         let (task, candidates) =
-            (&mut self.tasks[key], &self.backlog.line(line).candidates.members);
+            (&mut self.tasks[key], &self.backlog.class(class).candidates.members);
         if task.history().named_node.as_ref().is_some_and(|node| !candidates.contains(node)) {
             task.history_mut().named_node = None;
         }
         match destination(task, candidates, &self.workers) {
             Destination::Node(node) => self.bind(key, &node, io.fx),
-            Destination::AnyCandidate => self.settle_in(key, line, io.fx),
-            Destination::HomesOfKeys => return self.map_keys(key, line, io),
+            Destination::AnyCandidate => self.settle_in(key, class, io.fx),
+            Destination::HomesOfKeys => return self.map_keys(key, class, io),
             Destination::EveryCandidate => self.fan_out(key, candidates.clone(), io.fx),
             Destination::BackToController => {
                 let was_sent = task.number > 0;
@@ -130,7 +130,7 @@ impl Owner {
         Ok(())
     }
 
-    fn settle_in(&mut self, key: TaskKey, line: usize, fx: &mut Effects) {
+    fn settle_in(&mut self, key: TaskKey, class: usize, fx: &mut Effects) {
         let task = &mut self.tasks[key];
         task.view = self.view;
         if let Some(deadline) = task.history().placement_deadline {
@@ -138,27 +138,27 @@ impl Owner {
             task.history_mut().placement_deadline = None;
             task.history_mut().extension = (deadline <= fx.now).then_some((self.view, task.number));
         }
-        self.set_state(key, State::Waiting(line));
+        self.set_state(key, State::Waiting(class));
     }
 
     /// Has a task wait for one of its candidates.
     pub(super) fn bind(&mut self, key: TaskKey, node: &Member, fx: &mut Effects) {
         let link = self.workers.link_of(node).expect("a candidate is in view");
         let task = &self.tasks[key];
-        let line_key = LineKey::Node(link, task.need(), task.is_stealable());
-        let line = self.backlog.find(&line_key).unwrap_or_else(|| {
+        let class_key = ClassKey::Node(link, task.need(), task.is_stealable());
+        let class = self.backlog.find(&class_key).unwrap_or_else(|| {
             let worker = self.workers.get(link).expect("a candidate is in view");
-            self.backlog.add(line_key, None, Candidates::of(&[worker]))
+            self.backlog.add(class_key, None, Candidates::of(&[worker]))
         });
-        self.settle_in(key, line, fx);
+        self.settle_in(key, class, fx);
     }
 
-    /// Moves a task that may no longer be stolen to its node's other line.
+    /// Moves a task that may no longer be stolen to its node's other class.
     pub(super) fn rebind(&mut self, key: TaskKey, fx: &mut Effects) {
-        let Task { state: State::Waiting(line), view, .. } = self.tasks[key] else {
+        let Task { state: State::Waiting(class), view, .. } = self.tasks[key] else {
             return;
         };
-        self.bind(key, &self.backlog.line(line).candidates.members[0].clone(), fx);
+        self.bind(key, &self.backlog.class(class).candidates.members[0].clone(), fx);
         self.tasks[key].view = view;
     }
 
@@ -200,8 +200,8 @@ impl Owner {
         }
     }
 
-    fn map_keys(&mut self, key: TaskKey, line: usize, io: &mut Io) -> Result<(), Cause> {
-        let (task, candidates) = (&self.tasks[key], &self.backlog.line(line).candidates.members);
+    fn map_keys(&mut self, key: TaskKey, class: usize, io: &mut Io) -> Result<(), Cause> {
+        let (task, candidates) = (&self.tasks[key], &self.backlog.class(class).candidates.members);
         let homes = homes(&task.options, Some(task.as_view()), task.keys(), candidates)?;
         if homes.iter().any(|home| Some(home) != homes.first()) {
             self.split_by_keys(key, group_keys(task.keys(), homes, candidates), io);
@@ -246,42 +246,42 @@ impl Owner {
         if std::mem::replace(&mut self.tasks[key].with_fallback, true) {
             return self.wait_for_a_node(key, io);
         }
-        let line = self.route_line(key, io.fx)?;
-        if self.backlog.line(line).candidates.members.is_empty() {
+        let class = self.route_class(key, io.fx)?;
+        if self.backlog.class(class).candidates.members.is_empty() {
             return self.wait_for_a_node(key, io);
         }
-        self.map_keys(key, line, io)
+        self.map_keys(key, class, io)
     }
 
-    /// Brings the lines up to date. Of the tasks that wait, only those that have lost their place
+    /// Brings the classes up to date. Of the tasks that wait, only those that have lost their place
     /// are touched now; one that waits for a node is mapped again when its turn comes.
     pub(super) fn view_changed(&mut self, io: &mut Io) {
         self.view = self.view.wrapping_add(1);
         self.dirty = true;
         let quorate = self.workers.len() >= io.fx.settings.min_members;
         let mut displaced: Vec<_> = self.tasks.unschedulable().collect();
-        self.backlog.drop_empty_lines();
-        for line in self.backlog.lines() {
-            let entry = self.backlog.line(line);
+        self.backlog.drop_empty_classes();
+        for class in self.backlog.classes() {
+            let entry = self.backlog.class(class);
             let stands = match (&entry.route, entry.key) {
                 (Some(route), _) => match route.candidates(&self.workers, io.fx) {
                     Ok(candidates) if !candidates.members.is_empty() => {
-                        self.backlog.set_candidates(line, candidates);
+                        self.backlog.set_candidates(class, candidates);
                         true
                     }
                     Ok(_) | Err(_) => false,
                 },
-                (None, LineKey::Node(link, ..)) => {
+                (None, ClassKey::Node(link, ..)) => {
                     quorate && self.workers.get(link).is_some_and(|it| it.service == Service::Open)
                 }
-                (None, LineKey::Route(_)) => unreachable!("the line of a route has one"),
+                (None, ClassKey::Route(_)) => unreachable!("the class of a route has one"),
             };
             if !stands {
-                displaced.extend(self.backlog.tasks_of(line));
+                displaced.extend(self.backlog.tasks_of(class));
             }
         }
         displaced.iter().for_each(|key| self.set_state(*key, State::Moving));
-        self.backlog.drop_empty_lines();
+        self.backlog.drop_empty_classes();
         displaced.into_iter().for_each(|key| self.admit(key, io));
     }
 }

@@ -1,6 +1,7 @@
 //! The nodes in view as an owner sees them: what each has of ours, and room for how much more.
 
 use super::backlog::{Need, Rank};
+use crate::census::census;
 use crate::ids::{LinkId, NodeId};
 use crate::member::Member;
 use crate::policy::{Load, Loads};
@@ -18,7 +19,7 @@ const RESERVE: usize = 2;
 
 /// An attempt that was sent and has not been answered. It outlives its task if that is cancelled.
 ///
-/// Only its [`Worker`] changes it, since that keeps sums over its attempts.
+/// Only its [`RemoteWorker`] changes it, since that keeps sums over its attempts.
 #[derive(Clone, Copy)]
 pub(super) struct InFlight {
     pub sent: Sent,
@@ -61,7 +62,7 @@ pub(super) enum Service {
     Released,
 }
 
-pub(super) struct Worker {
+pub(super) struct RemoteWorker {
     pub link: LinkId,
     pub member: Member,
     pub service: Service,
@@ -81,7 +82,12 @@ pub(super) struct Worker {
     kind: Option<(&'static Kind, u32)>,
 }
 
-impl Worker {
+census!(RemoteWorker {
+    empty: flights load bytes apart recalling;
+    lasting: link member service is_healthy credit others floor kind;
+});
+
+impl RemoteWorker {
     fn has_credit(&self) -> bool {
         self.is_healthy
             && self.load < self.credit
@@ -238,7 +244,7 @@ impl Worker {
 
 #[derive(Default)]
 pub(super) struct Workers {
-    table: Table<Worker>,
+    table: Table<RemoteWorker>,
     by_id: BTreeMap<NodeId, LinkId>,
     /// Those with credit to spare, as of the last `update` of each.
     roomy: BTreeSet<LinkId>,
@@ -248,10 +254,16 @@ pub(super) struct Workers {
     cursor: Option<LinkId>,
 }
 
+census!(Workers {
+    empty: crowded in_flight;
+    each: table;
+    lasting: by_id roomy cursor;
+});
+
 impl Workers {
     pub fn add(&mut self, link: LinkId, member: Member) {
         self.by_id.insert(member.id(), link);
-        let worker = Worker {
+        let worker = RemoteWorker {
             link,
             member,
             service: Service::Open,
@@ -269,7 +281,7 @@ impl Workers {
         self.table.insert(link.index(), worker);
     }
 
-    pub fn remove(&mut self, link: LinkId) -> Worker {
+    pub fn remove(&mut self, link: LinkId) -> RemoteWorker {
         let worker = self.table.remove(link.index()).expect("a link goes up before it goes down");
         self.by_id.remove(&worker.member.id());
         self.roomy.remove(&link);
@@ -278,12 +290,12 @@ impl Workers {
         worker
     }
 
-    pub fn get(&self, link: LinkId) -> Option<&Worker> {
+    pub fn get(&self, link: LinkId) -> Option<&RemoteWorker> {
         self.table.get(link.index()).filter(|worker| worker.link == link)
     }
 
     /// Changes a worker that is in view, and notes whether it has credit to spare afterwards.
-    pub fn update<T>(&mut self, link: LinkId, change: impl FnOnce(&mut Worker) -> T) -> T {
+    pub fn update<T>(&mut self, link: LinkId, change: impl FnOnce(&mut RemoteWorker) -> T) -> T {
         let worker = self.table.get_mut(link.index()).expect("the worker is in view");
         let had_credit = worker.has_credit();
         self.crowded -= usize::from(worker.is_crowded());
@@ -303,7 +315,7 @@ impl Workers {
         self.by_id.get(&member.id()).copied()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Worker> {
+    pub fn iter(&self) -> impl Iterator<Item = &RemoteWorker> {
         self.table.values()
     }
 
@@ -325,7 +337,7 @@ impl Workers {
         &mut self,
         nodes: &[LinkId],
         need: Need,
-        fits: impl Fn(&Worker) -> bool,
+        fits: impl Fn(&RemoteWorker) -> bool,
     ) -> Option<LinkId> {
         let fits = |link: &&LinkId| self.get(**link).is_some_and(&fits);
         let from = self.cursor.unwrap_or(LinkId::LOCAL);
@@ -410,7 +422,7 @@ mod tests {
         let tickets =
             [0, 5, 1, 4, 2, 3].map(|priority| launch(&mut workers, priority, Need::Credit));
         workers.update(LINK, |worker| worker.start(tickets[0]));
-        assert_eq!(workers.update(LINK, |worker| worker.set_credit(2, 0)), []);
+        assert_eq!(workers.update(LINK, |worker| worker.set_credit(2, 0)).len(), 0);
         let excess = workers.update(LINK, |worker| worker.set_credit(1, 0));
         assert_eq!(excess, [2, 4, 5, 3, 1].map(|nth| tickets[nth]));
     }

@@ -1,10 +1,11 @@
 //! The tasks that wait at their owner, arranged so that finding the next never scans them.
 //!
-//! A *line* holds the tasks that wait for one node, or for any that one route admits. A *pool*
-//! holds the lines that wait for the same nodes. When a pool's first task finds no room, the whole
-//! pool is blocked until something changes, however many lines and tasks it has.
+//! A scheduling *class* holds the tasks that wait for one node, or for any that one route admits. A *pool*
+//! holds the classes that wait for the same nodes. When a pool's first task finds no room, the whole
+//! pool is blocked until something changes, however many classes and tasks it has.
 
 use super::route::{Candidates, Route, RouteKey};
+use crate::census::census;
 use crate::ids::{LinkId, TaskKey};
 use crate::ordered::Ordered;
 use slab::Slab;
@@ -12,8 +13,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-/// Empty lines are kept, as a cache of candidates, until this many more exist than are in use.
-const SPARE_LINES: usize = 64;
+/// Empty classes are kept, as a cache of candidates, until this many more exist than are in use.
+const SPARE_CLASSES: usize = 64;
 
 /// The order of placement: the least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,15 +36,15 @@ pub(super) enum Need {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum LineKey {
+pub(super) enum ClassKey {
     Route(RouteKey),
     /// With whether its tasks may be stolen.
     Node(LinkId, Need, bool),
 }
 
-pub(super) struct Line {
-    pub key: LineKey,
-    /// Keeps alive what the key points at. A line for one node has none.
+pub(super) struct Class {
+    pub key: ClassKey,
+    /// Keeps alive what the key points at. A class for one node has none.
     pub route: Option<Route>,
     pub candidates: Arc<Candidates>,
     tasks: Ordered<Rank, ()>,
@@ -51,11 +52,11 @@ pub(super) struct Line {
     listed: Option<(usize, Rank)>,
 }
 
-impl Line {
+impl Class {
     fn need(&self) -> Need {
         match self.key {
-            LineKey::Route(route) => route.need,
-            LineKey::Node(_, need, _) => need,
+            ClassKey::Route(route) => route.need,
+            ClassKey::Node(_, need, _) => need,
         }
     }
 
@@ -68,104 +69,110 @@ type PoolKey = (Arc<[LinkId]>, Need);
 
 struct Pool {
     key: PoolKey,
-    lines: BTreeSet<(Rank, usize)>,
+    classes: BTreeSet<(Rank, usize)>,
     /// Its entry in `open`, which is no later than its first task.
     listed: Option<Rank>,
 }
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    lines: Slab<Line>,
-    by_key: BTreeMap<LineKey, usize>,
-    lines_in_use: usize,
+    classes: Slab<Class>,
+    by_key: BTreeMap<ClassKey, usize>,
+    classes_in_use: usize,
     pools: Slab<Pool>,
     by_nodes: BTreeMap<PoolKey, usize>,
     open: BTreeSet<(Rank, usize)>,
     blocked: BTreeSet<usize>,
-    /// The lines that have tasks which may be stolen, with the node that they wait for.
+    /// The classes that have tasks which may be stolen, with the node that they wait for.
     stealable: BTreeMap<usize, LinkId>,
 }
 
+census!(Backlog {
+    empty: classes_in_use pools by_nodes open blocked stealable;
+    lasting: classes by_key;
+});
+
 impl Backlog {
-    pub fn line(&self, line: usize) -> &Line {
-        &self.lines[line]
+    pub fn class(&self, class: usize) -> &Class {
+        &self.classes[class]
     }
 
-    pub fn lines(&self) -> Vec<usize> {
-        self.lines.iter().map(|(line, _)| line).collect()
+    pub fn classes(&self) -> Vec<usize> {
+        self.classes.iter().map(|(class, _)| class).collect()
     }
 
-    pub fn find(&self, key: &LineKey) -> Option<usize> {
+    pub fn find(&self, key: &ClassKey) -> Option<usize> {
         self.by_key.get(key).copied()
     }
 
-    /// Adds an empty line. Indices of other empty lines do not outlive this call.
-    pub fn add(&mut self, key: LineKey, route: Option<Route>, candidates: Candidates) -> usize {
-        if self.lines.len() >= 2 * self.lines_in_use + SPARE_LINES {
-            self.drop_empty_lines();
+    /// Adds an empty class. Indices of other empty classes do not outlive this call.
+    pub fn add(&mut self, key: ClassKey, route: Option<Route>, candidates: Candidates) -> usize {
+        if self.classes.len() >= 2 * self.classes_in_use + SPARE_CLASSES {
+            self.drop_empty_classes();
         }
         let candidates = Arc::new(candidates);
-        let line = Line { key, route, candidates, tasks: Ordered::default(), listed: None };
-        let line = self.lines.insert(line);
-        self.by_key.insert(key, line);
-        line
+        let class = Class { key, route, candidates, tasks: Ordered::default(), listed: None };
+        let class = self.classes.insert(class);
+        self.by_key.insert(key, class);
+        class
     }
 
-    pub fn drop_empty_lines(&mut self) {
-        self.lines.retain(|_, line| !line.is_empty() || self.by_key.remove(&line.key).is_none());
-        crate::table::release(&mut self.lines);
+    pub fn drop_empty_classes(&mut self) {
+        self.classes
+            .retain(|_, class| !class.is_empty() || self.by_key.remove(&class.key).is_none());
+        crate::table::release(&mut self.classes);
     }
 
-    pub fn set_candidates(&mut self, line: usize, candidates: Candidates) {
-        self.unlist(line);
-        self.lines[line].candidates = Arc::new(candidates);
-        self.list(line);
+    pub fn set_candidates(&mut self, class: usize, candidates: Candidates) {
+        self.unlist(class);
+        self.classes[class].candidates = Arc::new(candidates);
+        self.list(class);
     }
 
-    pub fn push(&mut self, line: usize, rank: Rank) {
-        let entry = &mut self.lines[line];
+    pub fn push(&mut self, class: usize, rank: Rank) {
+        let entry = &mut self.classes[class];
         entry.tasks.insert(rank, ());
         if entry.listed.is_none_or(|(_, listed)| rank < listed) {
-            self.unlist(line);
-            self.list(line);
+            self.unlist(class);
+            self.list(class);
         }
     }
 
-    pub fn remove(&mut self, line: usize, rank: Rank) {
-        let tasks = &mut self.lines[line].tasks;
+    pub fn remove(&mut self, class: usize, rank: Rank) {
+        let tasks = &mut self.classes[class].tasks;
         tasks.remove(&rank);
         if tasks.is_empty() {
-            self.unlist(line);
+            self.unlist(class);
         }
     }
 
-    pub fn tasks_of(&self, line: usize) -> Vec<TaskKey> {
-        self.lines[line].tasks.keys().map(|rank| rank.task).collect()
+    pub fn tasks_of(&self, class: usize) -> Vec<TaskKey> {
+        self.classes[class].tasks.keys().map(|rank| rank.task).collect()
     }
 
-    /// Enters a line that has tasks in its pool, and opens that.
-    fn list(&mut self, line: usize) {
-        let entry = &mut self.lines[line];
+    /// Enters a class that has tasks in its pool, and opens that.
+    fn list(&mut self, class: usize) {
+        let entry = &mut self.classes[class];
         let Some(&first) = entry.tasks.first() else { return };
         let key = (entry.candidates.links.clone(), entry.need());
         let pool = *self.by_nodes.entry(key).or_insert_with_key(|key| {
-            self.pools.insert(Pool { key: key.clone(), lines: BTreeSet::new(), listed: None })
+            self.pools.insert(Pool { key: key.clone(), classes: BTreeSet::new(), listed: None })
         });
         entry.listed = Some((pool, first));
-        if let LineKey::Node(node, _, true) = entry.key {
-            self.stealable.insert(line, node);
+        if let ClassKey::Node(node, _, true) = entry.key {
+            self.stealable.insert(class, node);
         }
-        self.lines_in_use += 1;
-        self.pools[pool].lines.insert((first, line));
+        self.classes_in_use += 1;
+        self.pools[pool].classes.insert((first, class));
         self.reopen(pool);
     }
 
-    fn unlist(&mut self, line: usize) {
-        let Some((pool, listed)) = self.lines[line].listed.take() else { return };
-        self.lines_in_use -= 1;
-        self.stealable.remove(&line);
-        self.pools[pool].lines.remove(&(listed, line));
-        if self.pools[pool].lines.is_empty() {
+    fn unlist(&mut self, class: usize) {
+        let Some((pool, listed)) = self.classes[class].listed.take() else { return };
+        self.classes_in_use -= 1;
+        self.stealable.remove(&class);
+        self.pools[pool].classes.remove(&(listed, class));
+        if self.pools[pool].classes.is_empty() {
             self.close(pool);
             self.by_nodes.remove(&self.pools.remove(pool).key);
         }
@@ -180,14 +187,14 @@ impl Backlog {
 
     fn reopen(&mut self, pool: usize) {
         self.close(pool);
-        let &(first, _) = self.pools[pool].lines.first().expect("a pool has lines");
+        let &(first, _) = self.pools[pool].classes.first().expect("a pool has classes");
         self.pools[pool].listed = Some(first);
         self.open.insert((first, pool));
     }
 
-    /// Sets aside the pool of a line that has tasks.
-    pub fn block(&mut self, line: usize) {
-        let (pool, _) = self.lines[line].listed.expect("the line has tasks");
+    /// Sets aside the pool of a class that has tasks.
+    pub fn block(&mut self, class: usize) {
+        let (pool, _) = self.classes[class].listed.expect("the class has tasks");
         self.close(pool);
         self.blocked.insert(pool);
     }
@@ -198,22 +205,22 @@ impl Backlog {
         }
     }
 
-    /// The first task of the pools that are not blocked, with its line.
+    /// The first task of the pools that are not blocked, with its class.
     ///
     /// Entries are corrected only here, and only when there is another to compare with.
     pub fn first(&mut self) -> Option<(TaskKey, usize)> {
         loop {
             let &(pool_entry, pool) = self.open.first()?;
-            let lines = &mut self.pools[pool].lines;
-            let &(line_entry, line) = lines.first().expect("a pool has lines");
-            let &first = self.lines[line].tasks.first().expect("a listed line has tasks");
-            let alone = lines.len() == 1 && self.open.len() == 1;
-            if alone || (first == line_entry && first == pool_entry) {
-                return Some((first.task, line));
+            let classes = &mut self.pools[pool].classes;
+            let &(class_entry, class) = classes.first().expect("a pool has classes");
+            let &first = self.classes[class].tasks.first().expect("a listed class has tasks");
+            let alone = classes.len() == 1 && self.open.len() == 1;
+            if alone || (first == class_entry && first == pool_entry) {
+                return Some((first.task, class));
             }
-            lines.pop_first();
-            lines.insert((first, line));
-            self.lines[line].listed = Some((pool, first));
+            classes.pop_first();
+            classes.insert((first, class));
+            self.classes[class].listed = Some((pool, first));
             self.reopen(pool);
         }
     }
@@ -223,9 +230,9 @@ impl Backlog {
     }
 
     /// The first tasks that wait for each node and may be stolen.
-    pub fn stealable(&self, per_line: usize) -> impl Iterator<Item = (Rank, LinkId)> {
-        self.stealable.iter().flat_map(move |(line, node)| {
-            self.lines[*line].tasks.keys().take(per_line).map(|rank| (*rank, *node))
+    pub fn stealable(&self, per_class: usize) -> impl Iterator<Item = (Rank, LinkId)> {
+        self.stealable.iter().flat_map(move |(class, node)| {
+            self.classes[*class].tasks.keys().take(per_class).map(|rank| (*rank, *node))
         })
     }
 
@@ -236,9 +243,9 @@ impl Backlog {
     /// Checks the arrangement, and returns the number of tasks.
     pub fn validate(&self) -> usize {
         assert_eq!(self.open.len() + self.blocked.len(), self.pools.len(), "open or blocked");
-        let sizes = self.lines.iter().map(|(_, line)| {
-            assert_eq!(line.listed.is_none(), line.is_empty(), "a line with tasks is in a pool");
-            line.tasks.len()
+        let sizes = self.classes.iter().map(|(_, class)| {
+            assert_eq!(class.listed.is_none(), class.is_empty(), "a class with tasks is in a pool");
+            class.tasks.len()
         });
         sizes.sum()
     }

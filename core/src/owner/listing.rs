@@ -30,8 +30,8 @@ impl Owner {
     fn explain(&self, task: &Task, fx: &mut Effects) -> String {
         let name = |link: LinkId| self.member_at(link).map_or("a lost node", |it| it.name());
         match task.state {
-            State::Waiting(line) => {
-                let nodes = match &*self.backlog.line(line).candidates.links {
+            State::Waiting(class) => {
+                let nodes = match &*self.backlog.class(class).candidates.links {
                     [only] if self.workers.get(*only).is_some_and(|it| !it.is_healthy) => {
                         return format!("waits for {}, which is silent", name(*only));
                     }

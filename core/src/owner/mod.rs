@@ -27,6 +27,7 @@ pub(crate) use spec::{Briefing, ControllerId, Demand, NewTask, Provenance, Recov
 pub(crate) use view::LiveAttempt;
 
 use crate::bug::Bug;
+use crate::census::census;
 use crate::effects::Effects;
 use crate::event::{Event, Mark};
 use crate::ids::{AttemptId, LinkId, TaskId, TaskKey};
@@ -64,6 +65,11 @@ pub(crate) struct Owner {
     floor: i32,
     stats: Stats,
 }
+
+census!(Owner {
+    empty: tasks workers backlog events;
+    lasting: draining drain_epoch view dirty may_steal floor stats;
+});
 
 impl Owner {
     fn next_ids(&mut self, fx: &Effects) -> (TaskKey, TaskId) {
@@ -133,14 +139,14 @@ impl Owner {
     #[inline(always)]
     fn set_state(&mut self, key: TaskKey, state: State) {
         match self.tasks.set_state(key, state) {
-            State::Waiting(line) => self.backlog.remove(line, self.tasks[key].rank()),
+            State::Waiting(class) => self.backlog.remove(class, self.tasks[key].rank()),
             // A draining worker may have been waiting for this.
             State::Held(Hold::WithOutput(_)) => self.dirty = true,
             State::Moving | State::Unschedulable(_) | State::InFlight(..) | State::Delayed(_) => {}
             State::Held(Hold::ForController) => {}
         }
-        if let State::Waiting(line) = state {
-            self.backlog.push(line, self.tasks[key].rank());
+        if let State::Waiting(class) = state {
+            self.backlog.push(class, self.tasks[key].rank());
             self.dirty = true;
         }
     }

@@ -22,7 +22,7 @@ const MAX_CHECKED: usize = 256 << 10;
 impl Owner {
     fn flight(&self, link: LinkId, ticket: Ticket) -> Result<&InFlight, Violation> {
         let flight = self.workers.get(link).and_then(|worker| worker.attempt(ticket));
-        flight.ok_or("news of an attempt that it does not have")
+        flight.ok_or("a report on an attempt that it does not have")
     }
 
     /// Notes that an attempt's body was entered. Returns its task, unless that has given it up.
@@ -284,8 +284,8 @@ impl Owner {
             return Ok(None);
         }
         self.tasks[key].with_fallback = false;
-        let line = self.route_line(key, io.fx)?;
-        retry::decide(&self.tasks[key], error, &self.backlog.line(line).candidates.members, io.fx)
+        let class = self.route_class(key, io.fx)?;
+        retry::decide(&self.tasks[key], error, &self.backlog.class(class).candidates.members, io.fx)
     }
 
     /// An attempt has returned, and its worker holds its output.

@@ -1,6 +1,6 @@
 //! Which nodes can take a task, and what rules out the others.
 
-use super::attempts::{Service, Worker, Workers};
+use super::attempts::{RemoteWorker, Service, Workers};
 use super::backlog::Need;
 use super::task::Task;
 use crate::bug::Bug;
@@ -52,7 +52,7 @@ pub(super) struct Candidates {
 }
 
 impl Candidates {
-    pub fn of(workers: &[&Worker]) -> Self {
+    pub fn of(workers: &[&RemoteWorker]) -> Self {
         let mut members: Vec<_> = workers.iter().map(|worker| worker.member.clone()).collect();
         members.sort_by(|a, b| (a.name(), a.id()).cmp(&(b.name(), b.id())));
         let mut links: Vec<_> = workers.iter().map(|worker| worker.link).collect();
@@ -81,7 +81,11 @@ impl Route {
         self.options.filter.is_volatile()
     }
 
-    fn objection(&self, worker: &Worker, fx: &mut Effects) -> Result<Option<RuledOut>, Cause> {
+    fn objection(
+        &self,
+        worker: &RemoteWorker,
+        fx: &mut Effects,
+    ) -> Result<Option<RuledOut>, Cause> {
         let node = &worker.member;
         let versions = node.tasks().filter(|(name, _)| *name == self.kind.name).map(|task| task.1);
         let version = versions.min_by_key(|version| version.abs_diff(self.kind.version));
@@ -111,7 +115,7 @@ impl Route {
                 eligible.push(worker);
             }
         }
-        let reluctance = |worker: &Worker| {
+        let reluctance = |worker: &RemoteWorker| {
             let at_risk = worker.link == LinkId::LOCAL && self.key.need > Need::Credit;
             (worker.service != Service::Open, at_risk)
         };

@@ -2,8 +2,8 @@
 
 use super::Owner;
 use super::Target;
-use super::attempts::{LoadsFor, Sent, Service, Worker};
-use super::backlog::{LineKey, Need};
+use super::attempts::{LoadsFor, RemoteWorker, Sent, Service};
+use super::backlog::{ClassKey, Need};
 use super::route::passes_filter;
 use super::task::State;
 use crate::bug::Bug;
@@ -30,7 +30,7 @@ enum Room {
     None,
 }
 
-fn fits(worker: &Worker, need: Need, reserved: &Reserved) -> bool {
+fn fits(worker: &RemoteWorker, need: Need, reserved: &Reserved) -> bool {
     worker.has_room(need) && (need == Need::Nothing || !reserved.contains(&worker.link))
 }
 
@@ -43,8 +43,8 @@ impl Owner {
         self.may_steal = true;
         self.backlog.unblock_all();
         let mut reserved = Reserved::new();
-        while let Some((key, line)) = self.backlog.first() {
-            if let Err(cause) = self.place_one(key, line, &mut reserved, io) {
+        while let Some((key, class)) = self.backlog.first() {
+            if let Err(cause) = self.place_one(key, class, &mut reserved, io) {
                 self.fail(key, cause, io);
             }
         }
@@ -61,34 +61,34 @@ impl Owner {
         self.dirty
     }
 
-    /// Sends the first task of a line, moves it, or blocks the line's pool.
+    /// Sends the first task of a class, moves it, or blocks the class's pool.
     fn place_one(
         &mut self,
         key: TaskKey,
-        line: usize,
+        class: usize,
         reserved: &mut Reserved,
         io: &mut Io,
     ) -> Result<(), Cause> {
         if self.tasks[key].deadline <= io.fx.now {
             return Err(Cause::TimedOut);
         }
-        self.ask_again(line, io.fx)?;
-        if self.has_lost_its_place(key, line, io)? {
+        self.ask_again(class, io.fx)?;
+        if self.has_lost_its_place(key, class, io)? {
             self.admit(key, io);
             return Ok(());
         }
-        let suggested = match self.find_room(key, line, reserved) {
+        let suggested = match self.find_room(key, class, reserved) {
             Room::On(link) => link,
             Room::AfterRecall(link, ticket) => {
                 self.recall(link, ticket, io);
                 return Ok(());
             }
             Room::None => {
-                self.backlog.block(line);
+                self.backlog.block(class);
                 return Ok(());
             }
         };
-        let link = self.select(key, line, suggested, io)?;
+        let link = self.select(key, class, suggested, io)?;
         let task = &mut self.tasks[key];
         let (need, priority) = (task.need(), task.options.priority);
         let worker = self.workers.get(link).expect("a candidate is in view");
@@ -106,12 +106,12 @@ impl Owner {
         Ok(())
     }
 
-    fn has_lost_its_place(&self, key: TaskKey, line: usize, io: &mut Io) -> Result<bool, Cause> {
-        let (task, line) = (&self.tasks[key], self.backlog.line(line));
-        Ok(match (line.key, line.candidates.members.first()) {
+    fn has_lost_its_place(&self, key: TaskKey, class: usize, io: &mut Io) -> Result<bool, Cause> {
+        let (task, class) = (&self.tasks[key], self.backlog.class(class));
+        Ok(match (class.key, class.candidates.members.first()) {
             (_, None) => true,
-            (LineKey::Route(_), Some(_)) => false,
-            (LineKey::Node(..), Some(node)) => {
+            (ClassKey::Route(_), Some(_)) => false,
+            (ClassKey::Node(..), Some(node)) => {
                 let asks = task.options.filter.is_volatile();
                 task.view != self.view
                     || (asks && !passes_filter(&task.options, task.need(), node, io.fx)?)
@@ -120,10 +120,10 @@ impl Owner {
     }
 
     /// A candidate that has room for the task, by its credit or by its reserve.
-    fn find_room(&mut self, key: TaskKey, line: usize, reserved: &mut Reserved) -> Room {
+    fn find_room(&mut self, key: TaskKey, class: usize, reserved: &mut Reserved) -> Room {
         let task = &self.tasks[key];
         let (need, priority) = (task.need(), task.options.priority);
-        let nodes = &self.backlog.line(line).candidates.links;
+        let nodes = &self.backlog.class(class).candidates.links;
         let found = self.workers.suggest(nodes, need, |it| fits(it, need, reserved));
         if let Some(link) = found {
             return Room::On(link);
@@ -155,7 +155,7 @@ impl Owner {
     fn select(
         &mut self,
         key: TaskKey,
-        line: usize,
+        class: usize,
         suggested: LinkId,
         io: &mut Io,
     ) -> Result<LinkId, Cause> {
@@ -165,11 +165,11 @@ impl Owner {
         }
         // A task that waits for its keys' node may still be sent to any of its route's.
         let is_free = !task.keys().is_empty() && task.history().named_node.is_none();
-        let line = if is_free { self.route_line(key, io.fx)? } else { line };
+        let class = if is_free { self.route_class(key, io.fx)? } else { class };
         let is_first = self.tasks[key].history().failures.attempts.is_empty();
         self.ask_mapping(
             key,
-            line,
+            class,
             suggested,
             if is_first { Reason::First } else { Reason::Retry },
             io,
@@ -179,12 +179,12 @@ impl Owner {
     pub(super) fn ask_mapping(
         &self,
         key: TaskKey,
-        line: usize,
+        class: usize,
         suggested: LinkId,
         reason: Reason,
         io: &mut Io,
     ) -> Result<LinkId, Cause> {
-        let (task, candidates) = (&self.tasks[key], &self.backlog.line(line).candidates);
+        let (task, candidates) = (&self.tasks[key], &self.backlog.class(class).candidates);
         let node = &self.workers.get(suggested).expect("it has room").member;
         let fallback = std::slice::from_ref(node);
         let candidates = if candidates.members.is_empty() { fallback } else { &candidates.members };
@@ -202,7 +202,7 @@ impl Owner {
         let policy = &task.options.mapping;
         let chosen = |member: &Member| {
             let link = self.workers.link_of(member)?;
-            self.backlog.line(line).candidates.links.binary_search(&link).ok().map(|_| link)
+            self.backlog.class(class).candidates.links.binary_search(&link).ok().map(|_| link)
         };
         match policy.ask(|policy| policy.select(&mut cx))?.0 {
             Choice::Accept => Ok(suggested),

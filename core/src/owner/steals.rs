@@ -2,7 +2,7 @@
 //!
 //! A task that was sent moves only when its worker has let go of it, so a steal costs no retry.
 
-use super::attempts::{Service, Worker};
+use super::attempts::{RemoteWorker, Service};
 use super::backlog::{Need, Rank};
 use super::task::{State, Task};
 use super::{Owner, Target};
@@ -20,7 +20,7 @@ const MAX_STEALS: u8 = 2;
 /// Unless ours fill its worker's slots, an attempt counts as queued only if it has not been heard to
 /// start this long after two round trips.
 const START_DELAY: Duration = Duration::from_millis(5);
-/// How many tasks of each line are looked at, beyond what the thief could take twice over.
+/// How many tasks of each class are looked at, beyond what the thief could take twice over.
 const LOOK_AHEAD: usize = 32;
 
 impl Task {
@@ -53,7 +53,7 @@ impl Owner {
         let expected = || {
             let giving = self.workers.iter().filter(|worker| worker.recalling() > 0);
             giving
-                .flat_map(Worker::attempts)
+                .flat_map(RemoteWorker::attempts)
                 .filter(|(_, it)| it.recalled && it.thief == Some(link))
                 .count()
         };
@@ -65,9 +65,9 @@ impl Owner {
     }
 
     /// The tasks that wait for one node, each with that node; and when more will count as waiting.
-    fn steal_candidates(&self, per_line: usize, io: &Io) -> (Vec<(Rank, LinkId)>, Time) {
+    fn steal_candidates(&self, per_class: usize, io: &Io) -> (Vec<(Rank, LinkId)>, Time) {
         let (mut waiting, mut later): (Vec<_>, _) =
-            (self.backlog.stealable(per_line).collect(), Time::NEVER);
+            (self.backlog.stealable(per_class).collect(), Time::NEVER);
         for worker in self.workers.iter().filter(|worker| worker.is_crowded() && worker.is_healthy)
         {
             let running = worker.attempts().filter(|(_, it)| it.started && !it.parked).count();
@@ -86,8 +86,8 @@ impl Owner {
     }
 
     fn candidates_of(&mut self, key: TaskKey, io: &mut Io) -> std::sync::Arc<[LinkId]> {
-        let line = self.route_line(key, io.fx);
-        line.map(|line| self.backlog.line(line).candidates.links.clone()).unwrap_or_default()
+        let class = self.route_class(key, io.fx);
+        class.map(|class| self.backlog.class(class).candidates.links.clone()).unwrap_or_default()
     }
 
     /// Those of `nodes` that could steal something, each with such a task; and when to look again.
@@ -151,8 +151,8 @@ impl Owner {
                 break;
             }
             let chosen = self
-                .route_line(key, io.fx)
-                .and_then(|line| self.ask_mapping(key, line, thief, Reason::Steal, io));
+                .route_class(key, io.fx)
+                .and_then(|class| self.ask_mapping(key, class, thief, Reason::Steal, io));
             let task = &mut self.tasks[key];
             if chosen != Ok(thief) {
                 task.steals = MAX_STEALS;

@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub(super) enum State {
     /// Between two other states, within one call.
     Moving,
-    /// In this line of the backlog.
+    /// In this class of the backlog.
     Waiting(usize),
     /// No node can take it, and it fails at this time unless one comes.
     Unschedulable(Time),

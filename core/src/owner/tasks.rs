@@ -2,6 +2,7 @@
 
 use super::backlog::Rank;
 use super::task::{Hold, State, Task};
+use crate::census::census;
 use crate::ids::{LinkId, TaskKey};
 use crate::table;
 use crate::time::Time;
@@ -18,6 +19,11 @@ pub(super) struct Tasks {
     outputs: BTreeSet<(LinkId, TaskKey)>,
     in_flight: usize,
 }
+
+census!(Tasks {
+    empty: table timers unschedulable outputs in_flight;
+    lasting: ;
+});
 
 impl Index<TaskKey> for Tasks {
     type Output = Task;

@@ -1,7 +1,7 @@
 //! What the other machines may read of the owner. Controllers get nothing more.
 
 use super::Owner;
-use super::attempts::{Service, Worker};
+use super::attempts::{RemoteWorker, Service};
 use super::route::Route;
 use super::spec::Spec;
 use super::task::{Hold, State};
@@ -83,7 +83,7 @@ impl Owner {
 
     /// How many attempts could be sent to a node at once.
     pub fn room_at(&self, link: LinkId) -> usize {
-        self.workers.get(link).map_or(0, Worker::room)
+        self.workers.get(link).map_or(0, RemoteWorker::room)
     }
 
     /// Whether some node that does not drain could take a task.

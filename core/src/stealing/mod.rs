@@ -8,6 +8,7 @@
 mod thief;
 mod victim;
 
+use crate::census::census;
 use crate::controllers::ForkJoin;
 use crate::effects::Effects;
 use crate::event::Event;
@@ -47,6 +48,11 @@ pub(crate) struct Stealing {
     pub thief: Thief,
     pub victim: Victim,
 }
+
+census!(Stealing {
+    empty: victim;
+    lasting: policy thief;
+});
 
 impl Stealing {
     pub fn new(policy: Option<Box<dyn StealPolicy>>) -> Self {

@@ -43,8 +43,8 @@ impl Thief {
     }
 
     /// A victim that has gone quiet must not keep this node from asking others.
-    pub fn set_healthy(&mut self, link: LinkId, fit: bool) {
-        if !fit {
+    pub fn set_healthy(&mut self, link: LinkId, is_healthy: bool) {
+        if !is_healthy {
             self.asking.take_if(|(asked, _)| *asked == link);
         }
     }
@@ -74,16 +74,16 @@ impl Thief {
         if self.asking.is_some() || self.victims.is_empty() {
             return None;
         }
-        // The fit come first.
-        let mut fit = 0;
+        // The healthy ones come first.
+        let mut healthy = 0;
         for place in 0..self.links.len() {
             if io.links.is_healthy(self.links[place]) {
-                self.links.swap(fit, place);
-                self.victims.swap(fit, place);
-                fit += 1;
+                self.links.swap(healthy, place);
+                self.victims.swap(healthy, place);
+                healthy += 1;
             }
         }
-        let candidates = Some(&self.victims[..fit]).filter(|it| !it.is_empty())?;
+        let candidates = Some(&self.victims[..healthy]).filter(|it| !it.is_empty())?;
         let place = policy.ask(io.fx, |policy, fx| {
             let mut cx = Victims { thief: &fx.me, candidates, now: fx.now, rng: &mut fx.rng };
             let find = |node: Member| {

@@ -1,6 +1,7 @@
 //! A node with work to spare: whom it tells, and what it gives to those who ask.
 
 use super::Policy;
+use crate::census::census;
 use crate::controllers::ForkJoin;
 use crate::forks::Survey;
 use crate::ids::{LinkId, RunId, TaskKey};
@@ -44,6 +45,11 @@ pub(crate) struct Victim {
     served: Vec<(LinkId, u64)>,
     next_look: Option<Time>,
 }
+
+census!(Victim {
+    empty: forking requests served;
+    lasting: uninformed grounds surveying next_look;
+});
 
 fn age_for(thief: LinkId, io: &Io) -> Duration {
     io.links.round_trip(thief).max(LEAST_AGE)

@@ -251,7 +251,7 @@ pub fn promotion(thief: Option<Member>, rng: &mut Rng) -> Promotion {
     match thief {
         _ if rng.chance(0.3) => Promotion::Keyed(&KIND, payload(rng), [[1]].into_iter().collect()),
         Some(thief) => Promotion::Stolen(&KIND, payload(rng), thief),
-        None => Promotion::Resident(payload(rng)),
+        None => Promotion::Resident,
     }
 }
 

@@ -199,10 +199,10 @@ impl End for Driver {
                     Event::Placed(attempt, _) => self.attempts.push(attempt),
                     _ => {}
                 },
-                Output::Left => self.has_left = true,
                 _ => {}
             }
         }
+        self.has_left = self.core.has_left();
         self.check();
         None
     }

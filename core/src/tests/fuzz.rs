@@ -4,8 +4,8 @@
 //! from an empty corpus gets past the handshake at once.
 
 use super::arbitrary::{self, KIND};
+use super::choices::Choices;
 use super::net::{Bare, End, Net, SIDES, anyone, profile};
-use super::tape::Tape;
 use super::world::{MISCHIEF, ROUTINE, World, recent};
 use crate::event::DownReason;
 use crate::ids::{ConnId, NodeId};
@@ -42,11 +42,11 @@ pub fn messages(input: &[u8]) {
 pub(super) type Delivered = (Vec<(Message, Payload)>, Option<DownReason>);
 
 pub(super) fn run_frames(input: &[u8]) -> Delivered {
-    let mut tape = Tape(input);
-    let (mut rng, mut stream) = (tape.rng(), Vec::new());
+    let mut choices = Choices(input);
+    let (mut rng, mut stream) = (choices.rng(), Vec::new());
     // One step can write a whole chunk, and long streams would only slow the search.
-    while !tape.is_empty() && stream.len() < 4 * MAX_CHUNK {
-        stream.extend(traffic(&mut tape));
+    while !choices.is_empty() && stream.len() < 4 * MAX_CHUNK {
+        stream.extend(traffic(&mut choices));
     }
     let pieces = cut(&stream, &mut rng);
     assert_eq!(deframe(&[&stream]), deframe(&pieces), "the cuts changed the frames");
@@ -95,8 +95,8 @@ fn receive(pieces: &[&[u8]]) -> Delivered {
     pieces.iter().for_each(|piece| net.input(0, Input::Received(conn, piece)));
     net.collect();
     let mut delivered = Delivered::default();
-    for news in net.left.news {
-        match news {
+    for event in net.left.events {
+        match event {
             LinkEvent::Message(_, message, payload) => {
                 assert_eq!(delivered.1, None, "a message came after the link's end");
                 delivered.0.push((message, payload));
@@ -131,43 +131,44 @@ fn signal(signal: &Signal) -> Vec<u8> {
 }
 
 /// Some bytes for an established link.
-fn traffic(tape: &mut Tape) -> Vec<u8> {
-    let head = |tape: &mut Tape, len: usize| {
-        let message = arbitrary::message(4, &mut tape.rng());
-        wire::encoded(&tape.vary((message, len)))
+fn traffic(choices: &mut Choices) -> Vec<u8> {
+    let head = |choices: &mut Choices, len: usize| {
+        let message = arbitrary::message(4, &mut choices.rng());
+        wire::encoded(&choices.vary((message, len)))
     };
-    let size = |tape: &mut Tape| tape.pick([0, 1, 2, 40, 80, 3000, MAX_CHUNK, MAX_CHUNK + 1]);
-    match tape.below(16) {
-        0 => tape.bytes(255).to_vec(),
+    let size =
+        |choices: &mut Choices| choices.pick([0, 1, 2, 40, 80, 3000, MAX_CHUNK, MAX_CHUNK + 1]);
+    match choices.below(16) {
+        0 => choices.bytes(255).to_vec(),
         1 => {
             let lanes = [Lane::Control, Lane::BulkStart, Lane::BulkPiece, Lane::BulkAbort];
-            chunk(tape.pick(lanes), tape.bytes(255))
+            chunk(choices.pick(lanes), choices.bytes(255))
         }
         2 => {
-            let mut frame = arbitrary::frame(&mut tape.rng());
-            tape.damage(&mut frame);
+            let mut frame = arbitrary::frame(&mut choices.rng());
+            choices.damage(&mut frame);
             frame
         }
         3 | 4 => {
-            let [next, ack, stamp] = [3, 8, 256].map(|bound| tape.below(bound) as u64);
-            let heartbeat = Heartbeat { next, ack, stamp, echo: tape.pick([None, Some(0)]) };
-            signal(&Signal::Heartbeat(tape.vary(heartbeat)))
+            let [next, ack, stamp] = [3, 8, 256].map(|bound| choices.below(bound) as u64);
+            let heartbeat = Heartbeat { next, ack, stamp, echo: choices.pick([None, Some(0)]) };
+            signal(&Signal::Heartbeat(choices.vary(heartbeat)))
         }
         5 => chunk(Lane::BulkAbort, &[]),
-        6 => chunk(Lane::BulkPiece, &vec![tape.byte(); size(tape)]),
+        6 => chunk(Lane::BulkPiece, &vec![choices.byte(); size(choices)]),
         7..10 => {
-            let (len, sent) = (size(tape), tape.pick([2, 2, 1, 0]));
-            let mut out = chunk(Lane::BulkStart, &head(tape, len));
+            let (len, sent) = (size(choices), choices.pick([2, 2, 1, 0]));
+            let mut out = chunk(Lane::BulkStart, &head(choices, len));
             for half in [len / 2, len - len / 2].into_iter().take(sent) {
-                out.extend(chunk(Lane::BulkPiece, &vec![tape.byte(); half]));
+                out.extend(chunk(Lane::BulkPiece, &vec![choices.byte(); half]));
             }
             out
         }
         _ => {
             let mut data = Vec::new();
-            for _ in 0..=tape.below(3) {
-                let payload = tape.bytes(7);
-                data.extend(head(tape, payload.len()).iter().chain(payload));
+            for _ in 0..=choices.below(3) {
+                let payload = choices.bytes(7);
+                data.extend(head(choices, payload.len()).iter().chain(payload));
             }
             chunk(Lane::Control, &data)
         }
@@ -175,14 +176,14 @@ fn traffic(tape: &mut Tape) -> Vec<u8> {
 }
 
 pub(super) fn run_handshake(input: &[u8]) -> World {
-    let mut tape = Tape(input);
-    let mut world = World::new(tape.rng());
+    let mut choices = Choices(input);
+    let mut world = World::new(choices.rng());
     // The core dials its configured peer.
     world.net.pass(Duration::ZERO);
     world.collect();
-    while !tape.is_empty() {
-        let step = tape.byte();
-        world.rng = tape.rng();
+    while !choices.is_empty() {
+        let step = choices.byte();
+        world.rng = choices.rng();
         let net = &mut world.net;
         let conn = match recent(&net.left.conns, &mut world.rng) {
             Some(conn) if step & 0x20 == 0 => conn,
@@ -194,28 +195,29 @@ pub(super) fn run_handshake(input: &[u8]) -> World {
             3 => net.input(0, Input::Rejected(conn, "no".into())),
             4 => {
                 let errors = [DialError::Rejected, DialError::Unreachable, |_| DialError::Gone];
-                net.input(0, Input::DialFailed(conn, tape.pick(errors)(String::new())));
+                net.input(0, Input::DialFailed(conn, choices.pick(errors)(String::new())));
             }
-            5 | 6 => net.pass(Duration::from_millis(tape.pick([1, 100, 600, 1100, 6000]))),
+            5 | 6 => net.pass(Duration::from_millis(choices.pick([1, 100, 600, 1100, 6000]))),
             // The real peer gets its turn, so that a question has a link to be passed over.
             7 => settle(net),
             8 => net.right.send(Message::Answer(conn.0), arbitrary::payload(&mut world.rng)),
             9 => net.left.submit(&mut world.rng),
             // A few of these pass the limits on open handshakes and questions.
             10 => {
-                let bytes = if tape.below(2) == 0 { opening(&world, &mut tape) } else { vec![] };
-                for _ in 0..tape.pick([2, 2, 2, 2, 2, 2, 10, 40]) {
+                let bytes =
+                    if choices.below(2) == 0 { opening(&world, &mut choices) } else { vec![] };
+                for _ in 0..choices.pick([2, 2, 2, 2, 2, 2, 10, 40]) {
                     let conn = world.net.left.accept(world.net.now);
                     world.net.input(0, Input::Received(conn, &bytes));
                 }
             }
-            11..16 => feed(&mut world, conn, &traffic(&mut tape)),
+            11..16 => feed(&mut world, conn, &traffic(&mut choices)),
             16..19 => {
-                let sent = next_signal(&mut tape);
-                feed(&mut world, conn, &signal(&tape.vary(sent)));
+                let sent = next_signal(&mut choices);
+                feed(&mut world, conn, &signal(&choices.vary(sent)));
             }
             _ => {
-                let bytes = opening(&world, &mut tape);
+                let bytes = opening(&world, &mut choices);
                 world.net.input(0, Input::Connected(conn));
                 feed(&mut world, conn, &bytes);
             }
@@ -235,39 +237,39 @@ fn feed(world: &mut World, conn: ConnId, bytes: &[u8]) {
 }
 
 /// What may follow a hello.
-fn next_signal(tape: &mut Tape) -> Signal {
-    let [a, b] = [(); 2].map(|()| tape.below(4) as u64);
-    match tape.below(8) {
+fn next_signal(choices: &mut Choices) -> Signal {
+    let [a, b] = [(); 2].map(|()| choices.below(4) as u64);
+    match choices.below(8) {
         0 | 1 => Signal::Offer { number: a },
         2 | 3 => Signal::Choose { link: a, turn: b },
-        4 => Signal::Refuse(String::from_utf8_lossy(tape.bytes(16)).into()),
-        5 => Signal::Answer { piece: tape.bytes(16).to_vec(), more: a == 0 },
+        4 => Signal::Refuse(String::from_utf8_lossy(choices.bytes(16)).into()),
+        5 => Signal::Answer { piece: choices.bytes(16).to_vec(), more: a == 0 },
         _ => Signal::Heartbeat(Heartbeat { next: 0, ack: 0, stamp: a, echo: Some(0) }),
     }
 }
 
 /// The first bytes on a connection: an operator's question, or some or all of a handshake.
-fn opening(world: &World, tape: &mut Tape) -> Vec<u8> {
+fn opening(world: &World, choices: &mut Choices) -> Vec<u8> {
     let (me, peer) = (world.net.left.core.me().id(), world.net.right.fx.me.id());
-    let id = tape.pick([NodeId(0), NodeId(1), NodeId(u64::MAX), NodeId(u64::MAX - 1), peer, me]);
+    let id = choices.pick([NodeId(0), NodeId(1), NodeId(u64::MAX), NodeId(u64::MAX - 1), peer, me]);
     let settings = Settings::default();
-    let mut out = if tape.below(4) == 0 {
-        let question = match tape.below(8) {
-            0 => Question::Drain(arbitrary::duration(&mut tape.rng())),
+    let mut out = if choices.below(4) == 0 {
+        let question = match choices.below(8) {
+            0 => Question::Drain(arbitrary::duration(&mut choices.rng())),
             listed => Question::Status(listed as u32 - 1),
         };
-        Inquiry::ask(&settings.cluster, tape.pick([None, Some(id)]), tape.vary(question))
+        Inquiry::ask(&settings.cluster, choices.pick([None, Some(id)]), choices.vary(question))
     } else {
         let mut profile =
-            Profile { tasks: vec![(KIND.name.into(), 0)], ..profile(tape.pick([1, 1, 0])) };
-        profile.address.take_if(|_| tape.below(4) == 0);
+            Profile { tasks: vec![(KIND.name.into(), 0)], ..profile(choices.pick([1, 1, 0])) };
+        profile.address.take_if(|_| choices.below(4) == 0);
         profile.labels.insert("key".into(), "value".into());
         let mut introduction = wire::encoded(&(
             Introduction::new(id, Duration::ZERO, profile, &settings),
             Condition::default(),
         ));
-        tape.damage(&mut introduction);
-        let [link, turn] = [(); 2].map(|()| tape.below(4) as u64);
+        choices.damage(&mut introduction);
+        let [link, turn] = [(); 2].map(|()| choices.below(4) as u64);
         let signals = [
             Signal::Hello { protocol: PROTOCOL, cluster: settings.cluster, introduction },
             if me < id { Signal::Offer { number: link } } else { Signal::Choose { link, turn } },
@@ -278,31 +280,31 @@ fn opening(world: &World, tape: &mut Tape) -> Vec<u8> {
                 echo: Some(world.net.now.stamp()),
             }),
         ];
-        signals.iter().take(tape.pick([3, 3, 2, 1])).flat_map(signal).collect()
+        signals.iter().take(choices.pick([3, 3, 2, 1])).flat_map(signal).collect()
     };
-    tape.damage(&mut out);
+    choices.damage(&mut out);
     out
 }
 
 pub(super) fn run_messages(input: &[u8]) -> World {
-    let mut tape = Tape(input);
-    let mut world = World::new(tape.rng());
+    let mut choices = Choices(input);
+    let mut world = World::new(choices.rng());
     relink(&mut world);
-    while !tape.is_empty() {
-        let step = tape.byte();
-        world.rng = tape.rng();
+    while !choices.is_empty() {
+        let step = choices.byte();
+        world.rng = choices.rng();
         match usize::from(step % 64) {
             rare if rare < MISCHIEF.len() => MISCHIEF[rare].0(&mut world),
             routine @ ..40 => ROUTINE[routine % ROUTINE.len()].0(&mut world),
             40 => {
                 if let Some(id) = recent(&world.net.left.reads, &mut world.rng) {
-                    let bytes = (tape.below(4) > 0).then(|| arbitrary::payload(&mut world.rng));
+                    let bytes = (choices.below(4) > 0).then(|| arbitrary::payload(&mut world.rng));
                     world.net.input(0, Input::Read(id, bytes));
                 }
             }
             _ => {
                 relink(&mut world);
-                if let Some((message, payload)) = utterance(&mut world, &mut tape) {
+                if let Some((message, payload)) = utterance(&mut world, &mut choices) {
                     world.net.right.send(message, payload);
                 }
             }
@@ -330,16 +332,16 @@ fn relink(world: &mut World) {
     }
 }
 
-/// What the peer says next, unless the tape's bytes are no message.
-fn utterance(world: &mut World, tape: &mut Tape) -> Option<(Message, Payload)> {
+/// What the peer says next, unless the choices's bytes are no message.
+fn utterance(world: &mut World, choices: &mut Choices) -> Option<(Message, Payload)> {
     let World { net, rng, held, heard, vacant, .. } = world;
-    let (mut message, payload) = match tape.below(8) {
+    let (mut message, payload) = match choices.below(8) {
         0 | 1 => {
-            let (message, payload) = wire::take(tape.bytes(255)).ok()?;
+            let (message, payload) = wire::take(choices.bytes(255)).ok()?;
             return Some((message, payload.into()));
         }
         // The core's own words have payloads that make sense, such as the steps of a job.
-        2 | 3 => heard.iter().rev().nth(tape.below(8))?.clone(),
+        2 | 3 => heard.iter().rev().nth(choices.below(8))?.clone(),
         4 => {
             let Exit::Value(value) = arbitrary::exit(rng) else { return None };
             let place = (!held.is_empty()).then(|| rng.below(held.len()))?;
@@ -351,12 +353,12 @@ fn utterance(world: &mut World, tape: &mut Tape) -> Option<(Message, Payload)> {
         }
         6 => {
             let nodes = [net.left.core.me().id(), net.right.fx.me.id()];
-            let [nodes, forgiven] = [(); 2].map(|()| nodes[tape.below(3)..].to_vec());
-            let tree = Tree { version: tape.below(4) as u64, nodes, forgiven };
+            let [nodes, forgiven] = [(); 2].map(|()| nodes[choices.below(3)..].to_vec());
+            let tree = Tree { version: choices.below(4) as u64, nodes, forgiven };
             let attempt = recent(&net.left.attempts, rng)?;
-            (Message::Tree(tape.below(4) as u32, attempt), tree.encode())
+            (Message::Tree(choices.below(4) as u32, attempt), tree.encode())
         }
-        _ => (arbitrary::message(*vacant, rng), tape.bytes(64).into()),
+        _ => (arbitrary::message(*vacant, rng), choices.bytes(64).into()),
     };
     if let Message::Attempt(attempt) = &mut message {
         attempt.ticket = *vacant;
@@ -364,7 +366,7 @@ fn utterance(world: &mut World, tape: &mut Tape) -> Option<(Message, Payload)> {
     }
     // From its end, where an attempt has its step, its keys and its checkpoint.
     let mut payload: Vec<u8> = payload.iter().rev().copied().collect();
-    tape.damage(&mut payload);
+    choices.damage(&mut payload);
     payload.reverse();
-    Some((tape.vary(message), payload.into()))
+    Some((choices.vary(message), payload.into()))
 }

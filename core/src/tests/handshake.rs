@@ -83,8 +83,8 @@ impl Pair {
         self.net.collect();
         for side in 0..2 {
             let before = self.links[side].len();
-            for news in std::mem::take(&mut self.side(side).news) {
-                match news {
+            for event in std::mem::take(&mut self.side(side).events) {
+                match event {
                     LinkEvent::Up(..) => self.links[side].push(Tally::default()),
                     LinkEvent::Message(_, message, payload) => {
                         self.receive(side, &message, &payload)

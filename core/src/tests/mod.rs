@@ -2,6 +2,7 @@
 //! follows no rules. The harness is also compiled for the fuzzer.
 
 mod arbitrary;
+mod choices;
 mod driver;
 pub mod fuzz;
 #[cfg(test)]
@@ -13,7 +14,6 @@ mod handshake;
 mod net;
 #[cfg(test)]
 mod robustness;
-mod tape;
 mod world;
 
 /// Runs `test` on each seed, and names the one that fails. `CORE_SEEDS` overrides how many.

@@ -35,7 +35,7 @@ pub struct Bare {
     pub fx: Effects,
     pub link: Option<LinkId>,
     /// For the test to take.
-    pub news: Vec<LinkEvent>,
+    pub events: Vec<LinkEvent>,
     pub marks: BTreeSet<Mark>,
 }
 
@@ -56,7 +56,7 @@ impl Bare {
             recording: true,
             bug: None,
         };
-        Self { links: Links::default(), fx, link: None, news: Vec::new(), marks: BTreeSet::new() }
+        Self { links: Links::default(), fx, link: None, events: Vec::new(), marks: BTreeSet::new() }
     }
 
     pub fn send(&mut self, message: Message, payload: Payload) {
@@ -95,13 +95,13 @@ impl End for Bare {
     }
 
     fn poll(&mut self) -> Option<Output> {
-        while let Some(news) = self.links.pop_news() {
-            match news {
+        while let Some(event) = self.links.pop_event() {
+            match event {
                 LinkEvent::Up(link, _) => self.link = Some(link),
                 LinkEvent::Down(link, ..) => self.link = self.link.filter(|it| *it != link),
                 _ => {}
             }
-            self.news.push(news);
+            self.events.push(event);
         }
         self.links.flush(&mut self.fx);
         loop {
@@ -128,7 +128,7 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    fn has_news_for(&self, side: usize) -> bool {
+    fn has_events_for(&self, side: usize) -> bool {
         let ended = self.reset || self.conns[1 - side].is_none();
         self.conns[side].is_some() && (ended || !self.inbound[side].is_empty())
     }
@@ -188,7 +188,7 @@ impl<L: End, R: End> Net<L, R> {
     /// The pipes and sides at which something can happen next.
     pub fn pending(&self) -> Vec<(usize, usize)> {
         let all = (0..self.pipes.len()).flat_map(|pipe| [(pipe, 0), (pipe, 1)]);
-        all.filter(|(pipe, side)| self.pipes[*pipe].has_news_for(*side)).collect()
+        all.filter(|(pipe, side)| self.pipes[*pipe].has_events_for(*side)).collect()
     }
 
     /// Gives a side the next of: the end of its dial, one write, or the end of the connection.

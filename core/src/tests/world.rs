@@ -187,8 +187,8 @@ impl World {
 
     pub fn collect(&mut self) {
         self.net.collect();
-        for news in std::mem::take(&mut self.net.right.news) {
-            match news {
+        for event in std::mem::take(&mut self.net.right.events) {
+            match event {
                 LinkEvent::Message(_, message, payload) => {
                     if let Message::Attempt(attempt) = &message {
                         self.held.push(attempt.ticket);

@@ -1,11 +1,11 @@
 //! A worker's oldest attempts and what each does, as an operator is told.
 
-use super::Execution;
+use super::Worker;
 use super::run::{Intent, Run, State};
 use crate::effects::Effects;
 use crate::operator::{Entry, lowest};
 
-impl Execution {
+impl Worker {
     pub fn oldest(&self, count: usize, fx: &Effects) -> Vec<Entry> {
         let entry = |run: &Run| Entry {
             task: run.assignment.attempt.task,

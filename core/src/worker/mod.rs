@@ -4,15 +4,21 @@
 
 pub(crate) mod credit;
 mod listing;
+pub(crate) mod own_slots;
 mod queue;
 mod ready;
 mod reports;
 mod run;
+mod slots;
 
-pub use ready::{Pull, ReadyList};
+pub(crate) use own_slots::OwnSlots;
+#[cfg(any(test, fuzzing))]
+pub(crate) use ready::{Pull, ReadyList};
 pub use reports::TICK;
+pub use slots::{Next, SlotPool, Waits};
 
 use crate::bug::Bug;
+use crate::census::census;
 use crate::effects::Effects;
 use crate::event::{Event, Mark};
 use crate::ids::{AttemptId, LinkId, RunId};
@@ -34,7 +40,7 @@ use std::collections::VecDeque;
 /// also counts those in transit, which credit bounds.
 const MAX_TICKET_GAP: usize = 1 << 18;
 
-pub(crate) struct Execution {
+pub(crate) struct Worker {
     kinds: Vec<&'static Kind>,
     policy: Contained<dyn QueuePolicy>,
     runs: Slab<Run>,
@@ -65,7 +71,13 @@ pub(crate) struct Execution {
     abandoned: bool,
 }
 
-impl Execution {
+census!(Worker {
+    empty: runs offered queued claims taking_back to_stop lapsed untold running;
+    each: owners;
+    lasting: kinds policy touched next_tick next_review next_load serial started draining abandoned;
+});
+
+impl Worker {
     pub fn new(kinds: Vec<&'static Kind>, policy: Box<dyn QueuePolicy>) -> Self {
         Self {
             kinds,

@@ -1,6 +1,6 @@
 //! From the queue policy to the ready list, in the policy's order and only under a lease.
 
-use super::Execution;
+use super::Worker;
 use super::run::{Intent, State};
 use crate::bug::Bug;
 use crate::effects::Effects;
@@ -18,7 +18,7 @@ use crate::wire::Ending;
 /// How many attempts beyond the slots' own may be on the ready list.
 const LOOK_AHEAD: usize = 1024;
 
-impl Execution {
+impl Worker {
     pub(super) fn enqueue(&mut self, id: RunId, links: &mut Links, fx: &mut Effects) {
         if self.runs[id.index()].assignment.is_slotless() {
             return self.clear_to_start(id, links, fx);

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 /// What a free slot finds.
 #[derive(Debug)]
-pub enum Pull {
+pub(crate) enum Pull {
     /// Run this.
     Start(Ready),
     /// Give the slot to this parked attempt.
@@ -19,9 +19,9 @@ pub enum Pull {
     Empty,
 }
 
-/// The attempts that the core has offered, in its order. A driver with threads puts it under a lock.
+/// The attempts that the core has offered, in its order.
 #[derive(Debug, Default)]
-pub struct ReadyList {
+pub(crate) struct ReadyList {
     offered: VecDeque<Ready>,
     woken: VecDeque<RunId>,
     /// The head was reported stale, and will be taken back.
@@ -61,8 +61,40 @@ impl ReadyList {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.offered.is_empty() && self.woken.is_empty()
+    }
+
     /// How many slots could find work.
     pub fn available(&self) -> usize {
         self.woken.len() + if self.stalled { 0 } else { self.offered.len() }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::member::{Member, Profile};
+    use crate::task::Extras;
+
+    pub fn run(serial: u64) -> RunId {
+        RunId::new(serial as usize, serial)
+    }
+
+    pub fn ready(serial: u64, until: Time) -> Ready {
+        let node = Member::unlinked(Profile::default());
+        Ready { run: run(serial), until, ..Ready::unowned(&node, Extras::default()) }
+    }
+
+    #[test]
+    fn nothing_starts_behind_a_stale_entry_until_that_is_taken_back() {
+        let mut list = ReadyList::default();
+        list.offer(ready(0, Time::ZERO));
+        list.offer(ready(1, Time::NEVER));
+        assert!(matches!(list.pull(Time::ZERO), Pull::Stale(it) if it == run(0)));
+        assert!(matches!(list.pull(Time::ZERO), Pull::Empty));
+        assert!(list.take_back(run(0)));
+        assert!(matches!(list.pull(Time::ZERO), Pull::Start(it) if it.run == run(1)));
+        assert!(!list.take_back(run(1)));
     }
 }

@@ -1,7 +1,7 @@
 //! What the slots report, and what of it the owners are told: starts, results and credit.
 
 use super::run::{Intent, State};
-use super::{Execution, credit};
+use super::{Worker, credit};
 use crate::effects::Effects;
 use crate::event::Mark;
 use crate::identity::{Checkpoint, Finished};
@@ -17,7 +17,7 @@ use std::time::Duration;
 /// A task that ends within this time costs no message but its result.
 pub const TICK: Duration = Duration::from_millis(2);
 
-impl Execution {
+impl Worker {
     /// Slots need not wake the driver for a start, since it looks again this soon after anything
     /// that lets one happen.
     pub(super) fn tick_soon(&mut self, fx: &Effects) {

@@ -1,6 +1,7 @@
 //! One attempt on its worker, and one owner as a worker sees it.
 
 use super::credit::Meter;
+use crate::census::census;
 use crate::ids::{LinkId, RunId, TaskId};
 use crate::keys::Keys;
 use crate::member::Member;
@@ -79,6 +80,11 @@ pub(super) struct RemoteOwner {
     pub touched: bool,
     pub said_no_more: bool,
 }
+
+census!(RemoteOwner {
+    empty: tickets held;
+    lasting: link member most_tickets meter told touched said_no_more;
+});
 
 /// Cuts an attempt's payload into its parts, or returns `None` if the sizes do not add up.
 pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> Option<Assignment> {

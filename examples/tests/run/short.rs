@@ -1,4 +1,4 @@
-//! The examples that take no arguments and run in one process.
+//! The examples that take no arguments.
 
 use crate::support::{example, stderr};
 
@@ -42,4 +42,14 @@ fn the_wrong_policy_is_caught_and_the_mended_one_is_compared() {
     assert!(lines[2].starts_with("picks-candidates is broken") && lines[2].contains("StayWarm"));
     assert!(lines.iter().any(|line| line.starts_with("StayWarmIfPossible keeps its contract")));
     assert!(lines.last().unwrap().starts_with("RandomNode "));
+}
+
+#[test]
+fn a_node_without_tokio_shares_its_tasks_with_ordinary_ones_and_fails_over() {
+    let lines = lines_of("embedded");
+    let figures = lines.iter().map(|line| line.split_once(": ").unwrap());
+    let figures: Vec<(_, u64)> = figures.map(|(name, it)| (name, it.parse().unwrap())).collect();
+    let sum = (1..=60).map(|number| number * number).sum();
+    assert_eq!(figures[0], ("sum", sum));
+    assert!(matches!(figures[1..], [("failed over", 1..), ("embedded", 1..), ("survivor", 1..)]));
 }

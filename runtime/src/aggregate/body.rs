@@ -25,7 +25,7 @@ use tasklane_core::internals::{
 const TURNS_PER_POLL: usize = 16;
 
 pub(super) fn kind<S: Sink>() -> &'static Kind {
-    const { &Kind { name: S::NAME, version: S::VERSION, check_value: |_, _| Ok(()) } }
+    const { &Kind::new(S::NAME, S::VERSION) }
 }
 
 pub(super) fn decoder<S: Sink>(depth: usize) -> Decoder {

@@ -5,7 +5,7 @@ use super::{AggregatorId, Sink};
 use crate::codec::Limits;
 use crate::codec::encoding::{Decoder, OwnError};
 use crate::codec::record::put_record;
-use crate::state::producer_buffer::{Ending, ProducerBuffer};
+use crate::state::producer_buffer::ProducerBuffer;
 use crate::state::shared::{KeepAlive, Shared};
 use crate::task::context::Context;
 use serde::Serialize;
@@ -18,7 +18,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use tasklane_core::Cause;
-use tasklane_core::internals::{Entry, MAX_RECORD};
+use tasklane_core::internals::{Entry, MAX_RECORD, StreamEnd};
 
 /// What an aggregator takes to remember the partition of a key that it holds.
 const ROUTE: usize = 32;
@@ -55,7 +55,7 @@ impl<E: Serialize + DeserializeOwned> WriteError<E> {
     }
 
     /// The error of the record with this number, in a buffer that has ended.
-    fn of(Ending { cause, error, sent }: Ending, number: u64, decoder: Decoder) -> Self {
+    fn of(StreamEnd { cause, error, sent }: StreamEnd, number: u64, decoder: Decoder) -> Self {
         let decoded = (cause == Cause::Task).then(|| decoder.error(&error));
         let (cause, sink_error) = match decoded.transpose() {
             Ok(sink_error) => (cause, sink_error),

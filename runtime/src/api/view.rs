@@ -31,11 +31,11 @@ tasklane_core::opaque_debug!(ViewChanges);
 impl ViewChanges {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         let batches = stream::unfold((shared, View::default()), |(shared, seen)| async move {
-            let news = shared.watch(|view| match changes(&seen, view) {
+            let event = shared.watch(|view| match changes(&seen, view) {
                 changes if !changes.is_empty() => Some(Some((changes, view.clone()))),
                 _ => view.stopped.then_some(None),
             });
-            let (changes, seen) = news.await?;
+            let (changes, seen) = event.await?;
             Some((stream::iter(changes), (shared, seen)))
         });
         Self(batches.flatten().fuse().boxed())

@@ -10,9 +10,9 @@ use serde::de::{DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::guard::SPARE_ITEMS;
-use super::{CHECKSUM, CodecError, Json, Limits, decode_described, encode, json};
+use super::{CHECKSUM, CodecError, Json, Limits, decode_described, encode};
 use tasklane_core::internals::Key;
+use tasklane_core::internals::value::{MAX_JSON_DEPTH, SPARE_ITEMS};
 
 const DEPTH: usize = 128;
 
@@ -328,7 +328,7 @@ fn json_writes_only_as_deep_as_it_reads() {
         let steps: [fn(Value) -> Value; 2] = [|v| json!([[], v]), |v| json!({ "a": {}, "b": v })];
         for step in steps {
             // The empty sibling of the innermost value is one more level.
-            let deepest = nest(json::MAX_DEPTH - 1, Value::Null, step);
+            let deepest = nest(MAX_JSON_DEPTH - 1, Value::Null, step);
             let text = Tree::Text(Json(deepest.clone()));
             assert_invalid(
                 decode::<Json<Value>>(&bare(&step(deepest.clone()).to_string()), DEPTH),

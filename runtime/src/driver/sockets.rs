@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 use tasklane_core::DialError;
-use tasklane_core::internals::{ConnId, Core, Input};
+use tasklane_core::driver::{ConnEvent, ConnId, Core};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 const READ_BYTES: usize = 128 << 10;
@@ -74,17 +74,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     /// Tells `input` what has happened, and returns whether the connection lives on.
-    fn poll(&mut self, id: ConnId, buffer: &mut [u8], mut input: impl FnMut(Input<'_>)) -> bool {
+    fn poll(&mut self, buffer: &mut [u8], mut input: impl FnMut(ConnEvent<'_>)) -> bool {
         if let State::Dialling(dial) = &mut self.state {
             match dial.as_mut().poll(&mut Context::from_waker(&self.waker)) {
                 Poll::Pending => return true,
                 Poll::Ready(Err(error)) => {
-                    input(Input::DialFailed(id, error));
+                    input(ConnEvent::DialFailed(error));
                     return false;
                 }
                 Poll::Ready(Ok(stream)) => self.state = State::Open(stream),
             }
-            input(Input::Connected(id));
+            input(ConnEvent::Connected);
             // The first read may begin a handshake, so the core gets its chance to close first.
             self.waker.wake_by_ref();
             return true;
@@ -96,14 +96,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             match Pin::new(&mut *stream).poll_read(cx, &mut read) {
                 Poll::Pending if !self.broken => return true,
                 Poll::Ready(Ok(())) if !read.filled().is_empty() => {
-                    input(Input::Received(id, read.filled()));
+                    input(ConnEvent::Received(read.filled()));
                 }
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
-                    input(Input::Rejected(id, error.to_string()));
+                    input(ConnEvent::Rejected(error.to_string()));
                     return false;
                 }
                 Poll::Pending | Poll::Ready(_) => {
-                    input(Input::Closed(id));
+                    input(ConnEvent::Closed);
                     return false;
                 }
             }
@@ -173,7 +173,7 @@ impl<T: Transport> Sockets<T> {
         let woken = std::mem::take(&mut *self.woken.connections.lock());
         for id in woken {
             let Some(connection) = self.connections.get_mut(&id) else { continue };
-            if !connection.poll(id, &mut self.buffer, |input| core.handle(shared.now(), input)) {
+            if !connection.poll(&mut self.buffer, |it| core.on_connection(shared.now(), id, it)) {
                 self.connections.remove(&id);
             }
         }

@@ -59,6 +59,10 @@ impl Waiters {
         }
     }
 
+    pub fn leftover(&self) -> Option<&'static str> {
+        (!self.table.is_empty() || !self.displaced.is_empty()).then_some("Waiters")
+    }
+
     fn insert(&mut self, waiter: Waiter) {
         if let Some(old) = self.table.insert(waiter.task.index(), waiter) {
             self.displaced.insert(old.task, old);

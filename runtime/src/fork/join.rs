@@ -2,7 +2,7 @@
 
 use super::child::{Body, Forkable, Typed, caught, panicked};
 use crate::state::attempt::{Attempt, Wait};
-use crate::state::fork_table::{Child, EncodedOutcome, Settled, Taken};
+use crate::state::fork_table::{Child, EncodedOutcome, Join, Settled};
 use crate::state::shared::Command;
 use crate::task::Task;
 use crate::task::context::Context;
@@ -110,9 +110,7 @@ impl<O: Send + 'static, E: Send + 'static> Fork<O, E> {
         }
         let serial = fork_table.deque.next_serial();
         if travels && !attempt.is_standalone() {
-            let mut taken = Taken::default();
-            (taken.child, taken.key) = (Some(child), key);
-            fork_table.taken.insert(serial, taken);
+            fork_table.insert(serial, Some(child), key);
             drop(fork_table);
             shared.command(Command::Promote(attempt.clone(), serial));
         } else if fork_table.deque.push(serial, child) {
@@ -138,12 +136,12 @@ impl<O: Send + 'static, E: Send + 'static> Fork<O, E> {
         if let Some(child) = fork_table.deque.take(serial) {
             return Ok(child);
         }
-        Err(match fork_table.taken.get_mut(&serial) {
-            Some(Taken { settled: None, waker, .. }) => {
+        Err(match fork_table.taken.get_mut(&serial).map(|taken| &mut taken.join) {
+            Some(Join { settled: None, waker, .. }) => {
                 *waker = Some(cx.waker().clone());
                 Poll::Pending
             }
-            taken => Poll::Ready(taken.and_then(|taken| taken.settled.take())),
+            join => Poll::Ready(join.and_then(|join| join.settled.take())),
         })
     }
 

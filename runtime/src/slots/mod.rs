@@ -1,14 +1,14 @@
 //! The slots, which run attempts.
 //!
-//! A runner is a spawned future that holds one slot and runs attempts until none is ready. No more
-//! runners hold a slot than the node has slots.
+//! A runner is a spawned future that holds one slot and runs attempts until none is ready. The core's
+//! `SlotPool` decides who has a slot.
 
 mod runner;
 mod strands;
 
 use crate::state::attempt::Attempt;
 use crate::state::shared::Shared;
-use crate::state::slot_pool::{Permit, Slots};
+use crate::state::slot_pool::Slots;
 use parking_lot::MutexGuard;
 use std::sync::Arc;
 use tasklane_core::internals::{Event, Ready};
@@ -16,7 +16,7 @@ use tasklane_core::internals::{Event, Ready};
 /// Puts attempts on the ready list, and spawns runners for them.
 pub(crate) fn offer(shared: &Arc<Shared>, offers: impl Iterator<Item = Ready>) {
     let mut slots = shared.slots.lock();
-    offers.for_each(|ready| slots.ready.offer(ready));
+    offers.for_each(|ready| slots.pool.offer(ready));
     spawn_runners(shared, slots);
 }
 
@@ -24,16 +24,13 @@ pub(crate) fn offer(shared: &Arc<Shared>, offers: impl Iterator<Item = Ready>) {
 pub(crate) fn launch(shared: &Arc<Shared>, Ready { run, assignment, .. }: Ready) {
     shared.record(|| Event::Pulled(assignment.attempt));
     let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
-    shared.slots.lock().pulled.insert(run.index(), (attempt.clone(), Permit::Slotless));
+    shared.slots.lock().pulled.insert(run.index(), attempt.clone());
     shared.host.spawn(runner::new(shared.clone(), Some(attempt)));
 }
 
 /// Spawns a runner for each free slot that would find work.
 fn spawn_runners(shared: &Arc<Shared>, mut slots: MutexGuard<'_, Slots>) {
-    let unclaimed = slots.ready.available().saturating_sub(slots.starting);
-    let count = unclaimed.min(shared.me.slots() - slots.held);
-    slots.held += count;
-    slots.starting += count;
+    let count = slots.pool.claim_runners();
     drop(slots);
     (0..count).for_each(|_| shared.host.spawn(runner::new(shared.clone(), None)));
 }

@@ -7,13 +7,13 @@ use crate::state::attempt::Attempt;
 use crate::state::fork_table::Settled;
 use crate::state::registration::Body;
 use crate::state::shared::{Command, Shared};
-use crate::state::slot_pool::{Permit, Slots};
+use crate::state::slot_pool::Slots;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
-use tasklane_core::internals::{Event, Exit, Fault, Payload, Pull, Ready, Report, panic_message};
+use tasklane_core::internals::{Event, Exit, Fault, Next, Payload, Ready, panic_message};
 use tracing::{Instrument, Level, Span, level_filters::LevelFilter};
 
 /// Tasks that never wait would keep the runtime's thread for as long as there are more of them.
@@ -84,7 +84,7 @@ impl Runner {
         let (has_slot, ended) = match ended {
             Some((attempt, exit)) => (report_exit(&mut slots, &attempt, exit), Some(attempt)),
             None => {
-                slots.starting -= 1;
+                slots.pool.arrive();
                 (true, None)
             }
         };
@@ -113,39 +113,27 @@ impl Runner {
 
 /// Removes an attempt that has ended from the pool. Returns whether it held a slot.
 fn report_exit(slots: &mut Slots, attempt: &Attempt, exit: Exit) -> bool {
-    let entry = slots.pulled.remove(attempt.run.index());
+    slots.pulled.remove(attempt.run.index());
     attempt.shared.record(|| Event::Exited(attempt.assignment.attempt, exit.clone()));
-    slots.report(attempt.run, Report::Exited(exit));
-    entry.is_some_and(|(_, permit)| permit == Permit::Held)
+    slots.pool.exit(attempt.run, exit)
 }
 
-/// Gives a free slot to the first entry of the ready list that can use it, or else to the pool.
+/// Asks the pool what a free slot is for.
 fn pull(shared: &Arc<Shared>, slots: &mut Slots) -> SlotUse {
-    loop {
-        let now = shared.now();
-        slots.pulled_at = now;
-        match slots.ready.pull(now) {
-            Pull::Start(Ready { run, assignment, .. }) => {
-                shared.record(|| Event::Pulled(assignment.attempt));
-                let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
-                slots.pulled.insert(run.index(), (attempt.clone(), Permit::Held));
-                return SlotUse::Start(attempt);
-            }
-            Pull::Resume(run) => {
-                // The attempt may have ended while it waited for a slot.
-                let Some((attempt, permit)) = slots.find(run) else { continue };
-                shared.record(|| Event::Resumed(attempt.assignment.attempt));
-                *permit = Permit::Held;
-                let attempt = attempt.clone();
-                slots.report(run, Report::Resumed);
-                return SlotUse::HandOver(attempt);
-            }
-            Pull::Stale(run) => slots.report(run, Report::Stale),
-            Pull::Empty => {
-                slots.held -= 1;
-                return SlotUse::None;
-            }
+    slots.pulled_at = shared.now();
+    match slots.pool.next(slots.pulled_at) {
+        Next::Start(Ready { run, assignment, .. }) => {
+            shared.record(|| Event::Pulled(assignment.attempt));
+            let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
+            slots.pulled.insert(run.index(), attempt.clone());
+            SlotUse::Start(attempt)
         }
+        Next::HandOver(run) => {
+            let attempt = slots.attempt(run).expect("the pool and the table change together");
+            shared.record(|| Event::Resumed(attempt.assignment.attempt));
+            SlotUse::HandOver(attempt)
+        }
+        Next::Retire => SlotUse::None,
     }
 }
 
@@ -180,7 +168,7 @@ fn resident(attempt: Arc<Attempt>) -> Result<Body, Fault> {
     let (parent, serial) = parent.filter(|_| task.owner() == shared.me.id()).ok_or_else(gone)?;
     Ok(Box::pin(async move {
         let child =
-            parent.fork_table.lock().taken.get_mut(&serial).and_then(|taken| taken.child.take());
+            parent.fork_table.lock().taken.get_mut(&serial).and_then(|taken| taken.fork.take());
         if let Some(child) = child {
             let place = attempt.place();
             parent.settle(serial, Settled::Here(child.run(attempt, place).await));
@@ -227,13 +215,13 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
         );
         let _ = guarded(|| drop(left));
     }
-    if attempt.control.lock().blocking > 0 {
+    if attempt.control.lock().waits.blocking > 0 {
         // Blocking code that outlives the body may run until it sees the attempt cancelled.
         attempt.stop();
     }
     poll_fn(|cx| {
         let mut control = attempt.control.lock();
-        if control.blocking == 0 {
+        if control.waits.blocking == 0 {
             return Poll::Ready(());
         }
         (control.waker, control.parked) = (Some(cx.waker().clone()), false);
@@ -267,9 +255,8 @@ fn poll_body(
         return Poll::Ready(exit);
     }
     let mut control = attempt.control.lock();
-    let yielded = std::mem::take(&mut control.yielded);
-    let parks =
-        !yielded && control.waits > 0 && control.blocking == 0 && !attempt.assignment.is_slotless();
+    let parks = control.waits.parks() && !attempt.assignment.is_slotless();
+    let yielded = std::mem::take(&mut control.waits.yielded);
     (control.waker, control.parked) = (Some(cx.waker().clone()), parks);
     drop(control);
     if attempt.is_stopped() {
@@ -287,32 +274,23 @@ fn poll_body(
 fn park(attempt: &Attempt) {
     let shared = &attempt.shared;
     let mut slots = shared.slots.lock();
-    let Some((_, permit)) = slots.find(attempt.run) else { return };
-    *permit = Permit::Released;
-    slots.held -= 1;
-    shared.record(|| Event::Parked(attempt.assignment.attempt));
-    slots.report(attempt.run, Report::Parked);
-    spawn_runners(shared, slots);
-    shared.driver.wake();
+    if slots.pool.park(attempt.run) {
+        shared.record(|| Event::Parked(attempt.assignment.attempt));
+        spawn_runners(shared, slots);
+        shared.driver.wake();
+    }
 }
 
 /// Asks for a slot for a parked attempt, and returns whether it has one. If not, the attempt is
 /// woken when it gets one.
 fn try_resume(attempt: &Attempt) -> bool {
     let mut slots = attempt.shared.slots.lock();
-    match slots.find(attempt.run) {
-        Some((_, Permit::Held)) => {
-            drop(slots);
-            let mut control = attempt.control.lock();
-            (control.waker, control.parked) = (None, false);
-            return true;
-        }
-        Some((_, permit @ Permit::Released)) => {
-            *permit = Permit::Requested;
-            slots.ready.wake(attempt.run);
-            spawn_runners(&attempt.shared, slots);
-        }
-        Some((_, Permit::Requested | Permit::Slotless)) | None => {}
+    if !slots.pool.resume(attempt.run) {
+        spawn_runners(&attempt.shared, slots);
+        return false;
     }
-    false
+    drop(slots);
+    let mut control = attempt.control.lock();
+    (control.waker, control.parked) = (None, false);
+    true
 }

@@ -54,7 +54,7 @@ impl Attempt {
     /// Says that the current poll yields rather than waits. The attempt keeps its slot, and is
     /// polled again.
     pub fn keep_slot(&self) {
-        self.control.lock().yielded = true;
+        self.control.lock().waits.yielded = true;
     }
 
     /// Hands a strand to the attempt's runner, or drops it if the attempt has stopped.
@@ -81,7 +81,7 @@ impl Strands {
     pub fn poll(&mut self, attempt: &Arc<Attempt>, cx: &mut Context<'_>) -> bool {
         let mut control = attempt.control.lock();
         let mut new = std::mem::take(&mut control.new_strands);
-        let would_park = control.waits > 0 && control.blocking == 0 && !control.yielded;
+        let would_park = control.waits.parks();
         drop(control);
         new.extend((would_park && new.is_empty()).then(|| attempt.helper()).flatten());
         let mut changed = !new.is_empty();

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::task::Waker;
 use tasklane_core::Progress;
 use tasklane_core::internals::{
-    Assignment, Checkpoint, ChildNames, Extras, Feed, Payload, Place, Report, RunId, Segment,
+    Assignment, Checkpoint, ChildNames, Extras, Feed, Payload, Place, Report, RunId, Segment, Waits,
 };
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -34,6 +34,8 @@ pub(crate) struct Attempt {
     pub generators: AtomicU64,
     child_names: Mutex<Option<Box<ChildNames>>>,
     pub joins: AtomicU32,
+    /// A strand runs one of its forks while the body waits for another. Only its runner uses this.
+    pub is_helping: AtomicBool,
     /// The attempt has no owner, so nobody keeps its checkpoints or reads its progress.
     standalone: bool,
     stopped: AtomicBool,
@@ -46,13 +48,8 @@ pub(crate) struct Attempt {
 pub(crate) struct Control {
     /// The runner's waker, while the runner is not polling the body.
     pub waker: Option<Waker>,
-    /// How many handles of the attempt's children are being awaited.
-    pub waits: usize,
-    /// Calls of `blocking` that have not returned.
-    pub blocking: usize,
+    pub waits: Waits,
     pub parked: bool,
-    /// The body returned `Pending` only to share its thread, so the attempt must not park.
-    pub yielded: bool,
     /// Strands that the runner has not seen yet.
     pub new_strands: Vec<Work>,
     /// Progress that the driver has not fetched.
@@ -76,7 +73,7 @@ pub(crate) struct Wait(Arc<Attempt>);
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        self.0.control.lock().waits -= 1;
+        self.0.control.lock().waits.children -= 1;
     }
 }
 
@@ -85,7 +82,7 @@ struct Blocking(Arc<Attempt>);
 
 impl Drop for Blocking {
     fn drop(&mut self) {
-        self.0.update(|control| control.blocking -= 1);
+        self.0.update(|control| control.waits.blocking -= 1);
     }
 }
 
@@ -104,6 +101,7 @@ impl Attempt {
             generators,
             child_names,
             joins,
+            is_helping: AtomicBool::new(false),
             standalone,
             stopped,
             control,
@@ -218,7 +216,7 @@ impl Attempt {
 
     pub fn begin_wait(self: &Arc<Self>) -> Wait {
         let holder = self.slot_holder();
-        holder.update(|control| control.waits += 1);
+        holder.update(|control| control.waits.children += 1);
         Wait(holder)
     }
 
@@ -228,7 +226,7 @@ impl Attempt {
     ) -> R {
         let (sender, result) = oneshot::channel();
         let slot = Blocking(self.slot_holder());
-        slot.0.update(|control| control.blocking += 1);
+        slot.0.update(|control| control.waits.blocking += 1);
         let span = tracing::Span::current();
         self.shared.host.blocking(Box::new(move || {
             let result = span.in_scope(|| catch_unwind(AssertUnwindSafe(code)));

@@ -10,8 +10,9 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use tasklane_core::internals::{Admission, Submitter};
 use tasklane_core::internals::{Failed, Payload, Resolution, Spread, Submission, TaskKey};
-use tasklane_core::{Cause, JobProgress, Limit, Progress, Started, TaskId};
+use tasklane_core::{Cause, JobProgress, Progress, Started, TaskId};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// A result, with its task's place in the order of submission.
@@ -46,6 +47,12 @@ pub(crate) struct Mail {
     /// Nobody will read any more.
     pub closed: bool,
     pub cancelled: bool,
+}
+
+impl Mail {
+    pub fn live_tasks(&self) -> Vec<TaskKey> {
+        self.live.iter().map(|(_, task)| *task).collect()
+    }
 }
 
 /// Who submits: a user, who keeps the node alive, or an attempt, which may wait without its slot.
@@ -188,35 +195,32 @@ impl Receiver {
             let shared = self.origin.shared();
             let mut inbox = shared.inbox.lock();
             self.cluster_slots = inbox.cluster_slots;
-            let mut refusal = inbox.stopped.then_some(Cause::Leaving);
-            let mut admitted = 0;
-            while refusal.is_none() && admitted < tasks.len() {
-                match inbox.quota.admit(template.size() + tasks[admitted].payload.len()) {
-                    Ok(()) => admitted += 1,
-                    Err(limit) => refusal = Some(Cause::LimitReached(limit)),
-                }
+            let mut mail = self.mailbox.lock();
+            let open = mail.unresolved + mail.deliveries.len();
+            let (mut admitted, mut admission) = (0, Admission::Admitted);
+            while !inbox.stopped && admitted < tasks.len() && admission == Admission::Admitted {
+                let submitter = match (waker, &self.origin) {
+                    (None, _) => Submitter::Single,
+                    (Some(_), Origin::Outside(_)) => Submitter::Map,
+                    (Some(_), Origin::Within(_)) => Submitter::NestedMap { open: open + admitted },
+                };
+                let bytes = template.size() + tasks[admitted].payload.len();
+                admission = inbox.quota.admit(bytes, submitter);
+                admitted += usize::from(admission == Admission::Admitted);
             }
+            mail.unresolved += admitted;
+            drop(mail);
+            let refusal = match admission {
+                Admission::Refused(limit) => Some(Cause::LimitReached(limit)),
+                Admission::Admitted | Admission::Wait => inbox.stopped.then_some(Cause::Leaving),
+            };
             let rest = tasks.split_off(admitted);
             let accepted = std::mem::replace(tasks, rest);
-            let unresolved = {
-                let mut mail = self.mailbox.lock();
-                mail.unresolved += admitted;
-                mail.unresolved + mail.deliveries.len()
-            };
             if admitted > 0 {
                 let (mailbox, template) = (self.mailbox.clone(), template.clone());
                 inbox.commands.push(Command::Submit { mailbox, template, tasks: accepted, span });
             }
-            // A task that waited for others' room might wait for its own parent's.
-            let may_wait = unresolved > 0 || matches!(self.origin, Origin::Outside(_));
-            let may_fit = match refusal {
-                Some(Cause::LimitReached(Limit::TaskBytes(limit))) => {
-                    template.size() + tasks[0].payload.len() <= limit
-                }
-                Some(Cause::LimitReached(_)) => true,
-                Some(_) | None => false,
-            };
-            let waker = waker.filter(|_| may_wait && may_fit);
+            let waker = waker.filter(|_| admission == Admission::Wait);
             if let Some(waker) = waker.filter(|it| !inbox.starved.iter().any(|w| w.will_wake(it))) {
                 inbox.starved.push(waker.clone());
             }
@@ -224,10 +228,8 @@ impl Receiver {
             if admitted > 0 {
                 shared.driver.wake();
             }
-            match refusal {
-                Some(cause) if waker.is_none() => self.refuse(tasks.remove(0).index, cause),
-                Some(_) | None => return,
-            }
+            let Some(cause) = refusal else { return };
+            self.refuse(tasks.remove(0).index, cause);
         }
     }
 

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
-use tasklane_core::internals::{Bug, TaskKey};
+use tasklane_core::internals::{Bug, SlotPool, TaskKey};
 use tasklane_core::internals::{Event, Options, Payload, Quota, ReadId, Settings, Submission};
 use tasklane_core::{Member, Stats, Time};
 use tokio::sync::Notify;
@@ -119,7 +119,7 @@ impl Shared {
                 cluster_slots: me.slots(),
                 stopped: false,
             }),
-            slots: Mutex::default(),
+            slots: Mutex::new(Slots::new(SlotPool::new(me.slots()))),
             view: Mutex::new(View::alone(&me)),
             view_changed: Notify::new(),
             driver: DriverWaker::default(),
@@ -130,6 +130,20 @@ impl Shared {
     pub fn state<S: Send + Sync + 'static>(&self) -> Result<&S, MissingState> {
         let state = self.states.get(&TypeId::of::<S>());
         state.and_then(|state| state.downcast_ref()).ok_or(MissingState(type_name::<S>()))
+    }
+
+    /// A table that is not empty, for the simulator's check of leaks.
+    pub fn leftover(&self) -> Option<&'static str> {
+        let is_idle = |slots: &Slots| slots.pool.is_idle() && slots.pulled.is_empty();
+        // Each lock is released before the next is taken.
+        let tables: [(_, &dyn Fn() -> bool); _] = [
+            ("Shared::promoted", &|| self.promoted.lock().is_empty()),
+            ("Shared::outputs", &|| self.outputs.lock().is_empty()),
+            ("Shared::producer_buffers", &|| self.producer_buffers.lock().is_empty()),
+            ("Inbox::quota", &|| self.inbox.lock().quota.is_unused()),
+            ("Shared::slots", &|| is_idle(&self.slots.lock())),
+        ];
+        tables.into_iter().find(|(_, is_empty)| !is_empty()).map(|(name, _)| name)
     }
 
     pub fn now(&self) -> Time {

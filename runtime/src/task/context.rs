@@ -15,7 +15,7 @@ use tasklane_core::{Cause, Member, Progress, Rng, TaskId};
 use tokio_util::sync::CancellationToken;
 
 /// What errors call the task of a context that has no node.
-static STANDALONE: Kind = Kind { name: "test", version: 0, check_value: |_, _| Ok(()) };
+static STANDALONE: Kind = Kind::new("test", 0);
 
 /// One attempt's view of its node, its task and its owner. Cheap to clone.
 pub struct Context {

@@ -57,7 +57,7 @@ fn a_check_that_failover_breaks_is_shrunk_to_one_fault_and_fails_alike_twice() {
     );
     assert_eq!(first.to_string(), report);
     assert!(report.contains(&format!("TASKLANE_REPLAY={} cargo test kit::a_check", first.seed())));
-    assert!(report.contains("enters attempt 2 of count 1"), "{report}");
+    assert_eq!(first.history().tasks()[0].runs(), 2);
 }
 
 #[test]
@@ -113,19 +113,10 @@ fn the_environment_replays_a_seed_or_a_saved_plan() {
 fn a_test_that_hangs_says_what_it_waited_for() {
     let sim = || cluster().time_limit(Duration::from_secs(20)).seeds(0..1);
     let on_a_task = failure(sim(), async |node| Ok(node.submit(Count(u32::MAX.into())).await?));
-    assert!(
-        on_a_task
-            .violation()
-            .message
-            .contains("n0 still waits for count 1, which has not ended on n")
-    );
+    assert_eq!(on_a_task.violation().task, Some(on_a_task.history().tasks()[0].id));
     let on_nothing = failure(sim(), async |_| std::future::pending().await);
-    assert!(
-        on_nothing
-            .violation()
-            .message
-            .contains("the test has not ended, though it waits for no task")
-    );
+    assert_eq!(on_nothing.violation().task, None);
+    assert_eq!(on_nothing.violation().promise, "resolves-once");
     assert!(on_nothing.violation().at < Duration::from_secs(60));
 }
 

@@ -54,8 +54,8 @@ fn a_worker_that_cannot_be_heard_starts_no_old_attempt_and_both_sides_link_anew(
         let [running, queued] = history.tasks() else { unreachable!() };
         assert_eq!(queued.attempts[0].worker.name(), "n1");
         assert_eq!((ran_on(running), ran_on(queued)), (vec!["n1", "n2"], vec!["n2"]));
-        assert_eq!((links_ended(history, "n0", "n1"), links_ended(history, "n1", "n0")), (1, 1));
-        assert_eq!(history.to_string().matches("n0     links to n1").count(), 2);
+        assert_eq!((links_ended(history, 0, 1), links_ended(history, 1, 0)), (1, 1));
+        assert_eq!(history.links_between(0, 1).opened, 2);
     });
 }
 
@@ -97,10 +97,7 @@ fn fifty_splits_and_heals_resolve_every_task_and_leave_nothing() {
         // The run itself checks that each task ends once, and that all tables end empty.
         let history = run(engine, &plan);
         assert_eq!(history.tasks().iter().filter(|task| task.resolved.is_some()).count(), 500);
-        assert_eq!(
-            (links_ended(&history, "n0", "n4"), links_ended(&history, "n3", "n2")),
-            (50, 50)
-        );
+        assert_eq!((links_ended(&history, 0, 4), links_ended(&history, 3, 2)), (50, 50));
         assert!(history.hits(Mark::OrphanStopped) + history.hits(Mark::LinkTimedOut) >= 300);
         assert!(history.tasks().iter().any(|task| task.retries > 0));
     }

@@ -44,12 +44,13 @@ pub fn all_succeed_in_one_run(history: &History, tasks: usize) -> bool {
 }
 
 /// How often `node` ended a link to `peer`.
-pub fn links_ended(history: &History, node: &str, peer: &str) -> usize {
-    history.to_string().matches(&format!("{node:<6} ends its link to {peer}")).count()
+pub fn links_ended(history: &History, node: usize, peer: usize) -> usize {
+    history.links_between(node, peer).ended
 }
 
 pub fn no_link_ended(history: &History) -> bool {
-    !history.to_string().contains("ends its link")
+    let nodes = || history.lives().iter().map(|life| life.node);
+    nodes().all(|node| nodes().all(|peer| links_ended(history, node, peer) == 0))
 }
 
 /// The nodes on which a task's body was entered, in order.

@@ -58,12 +58,12 @@ impl Machine {
             })
         };
         it.batcher.feed(now, feed, decode).expect("the core delivers what was sent");
-        self.do_chores(run, out);
+        self.run_batcher(run, out);
     }
 
     pub fn committed(&mut self, run: RunId, out: &mut Outside) {
         self.aggregator(run).into_iter().for_each(|(it, _)| it.batcher.committed());
-        self.do_chores(run, out);
+        self.run_batcher(run, out);
     }
 
     pub fn written(&mut self, run: RunId, partition: u32, out: &mut Outside) {
@@ -90,10 +90,10 @@ impl Machine {
             }
             Reception::Failed => return self.exit(run, Exit::Error(encode(&"as planned")), out),
         }
-        self.do_chores(run, out);
+        self.run_batcher(run, out);
     }
 
-    pub fn do_chores(&mut self, run: RunId, out: &mut Outside) {
+    pub fn run_batcher(&mut self, run: RunId, out: &mut Outside) {
         let (now, boot) = (self.now(out), self.boot);
         while let Some((it, spec)) = self.aggregator(run) {
             let report = match it.batcher.next(now) {
@@ -137,7 +137,7 @@ impl Machine {
                     return;
                 }
             };
-            self.slots.reports.push((run, report));
+            self.slots.pool.report(run, report);
         }
     }
 }

@@ -1,48 +1,44 @@
 //! One simulated node: its core, and a driver that does for it what the real one does.
 
 use super::Outside;
+use super::caller::Caller;
+use super::duties::Duties;
 use super::net::{EndId, Segment};
 use super::producers::Producers;
 use super::slots::Slots;
-use super::steps::{self, Outputs};
+use super::steps::Outputs;
 use super::timeline::{Boot, Due, Job, Timeline};
-use crate::harness::Observation;
+use crate::Who;
 use crate::harness::{Clock, Conditions, Order};
-use crate::plan::{Build, LABEL, TaskSpec};
-use crate::script::build::{Current, Next};
+use crate::plan::{Build, LABEL};
+use crate::script::Script;
+use crate::script::build::Current;
 use crate::script::sink::Store;
 use crate::script::tree::Branch;
-use crate::script::{self, Role, Script};
-use crate::{Promise, Who};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
-use tasklane::{DialError, Sink, Stats, Task};
+use tasklane::{DialError, Member, Sink, Stats, Task};
 use tasklane_core::Time;
-use tasklane_core::internals::TaskKey;
-use tasklane_core::internals::{Config, ConnId, Core, Event, Input, Kind, Options, Output};
-use tasklane_core::internals::{Profile, Report, RunId, SharedPolicy, Spread, Submission};
+use tasklane_core::driver::{Config, ConnEvent, ConnId, Core, Kind, Profile, Settings, Turn};
+use tasklane_core::internals::Event;
+use tasklane_core::internals::operator::{Inquiry, Question};
 
-static KIND: Kind = Kind { name: Script::<Current>::NAME, version: 0, check_value: |_, _| Ok(()) };
-static NEXT: Kind = Kind { version: 1, ..KIND };
-static JOB: Kind = Kind { name: "job", ..KIND };
-pub(super) static TREE: Kind = Kind { name: Branch::NAME, ..KIND };
-static SINK: Kind = Kind { name: Store::NAME, ..KIND };
+pub(super) static KIND: Kind = Kind::new(Script::<Current>::NAME, 0);
+pub(super) static NEXT: Kind = Kind::new(KIND.name, 1);
+pub(super) static JOB: Kind = Kind::new("job", 0);
+pub(super) static TREE: Kind = Kind::new(Branch::NAME, 0);
+pub(super) static SINK: Kind = Kind::new(Store::NAME, 0);
 
-/// Who waits for a task.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Waiter {
-    /// With the task's group, and its place in that.
-    Plan(usize, u32),
-    Parent(RunId),
-}
-
+/// All of a node but its core.
 pub(super) struct Machine {
     pub boot: Boot,
-    pub core: Core,
+    pub me: Member,
+    pub settings: Settings,
+    pub caller: Caller,
     pub slots: Slots,
     pub outputs: Outputs,
     pub producers: Producers,
+    pub ends: BTreeMap<ConnId, EndId>,
     /// What came up while it was paused.
     pub deferred: Vec<Job>,
     pub has_left: bool,
@@ -53,14 +49,10 @@ pub(super) struct Machine {
     clock: Clock,
     /// The earliest deadline on the timeline.
     armed: Duration,
-    ends: BTreeMap<ConnId, EndId>,
-    /// What each group's tasks have in common, as one executor would give them.
-    templates: BTreeMap<Role, Submission>,
-    waiters: BTreeMap<TaskKey, Waiter>,
 }
 
 impl Machine {
-    pub fn new(boot: Boot, out: &mut Outside) -> Self {
+    pub fn new(boot: Boot, out: &mut Outside) -> (Self, Core) {
         let (plan, node) = (&out.harness.plan, boot.0);
         let (spec, name) = (&plan.nodes[node], plan.name_of(node));
         let mut profile = Profile::default();
@@ -92,6 +84,12 @@ impl Machine {
         if spec.aggregator_memory > 0 {
             config.settings.aggregator_memory = spec.aggregator_memory as usize;
         }
+        if spec.max_tasks > 0 {
+            config.settings.max_tasks = spec.max_tasks.into();
+        }
+        if spec.max_payload > 0 {
+            config.settings.max_payload = spec.max_payload as usize;
+        }
         config.settings.peers = out.harness.peers_of(node);
         config.settings.failure_timeout = plan.failure_timeout;
         config.settings.placement_timeout = plan.placement_timeout();
@@ -100,39 +98,42 @@ impl Machine {
         let mut clock =
             Clock::new(out.time.now, Duration::from_millis(out.time.rng.below(100_000) as u64));
         clock.set_percent(out.time.now, out.harness.conditions.clock_percent(node));
+        let settings = config.settings.clone();
         let core = Core::new(config, Time::ZERO + clock.read(out.time.now));
-        let (slots, deferred, ends, templates, waiters) = Default::default();
         let core = core.expect("a plan's settings are checked when it is made");
-        Self {
+        let machine = Self {
             boot,
-            core,
-            slots,
+            me: core.me().clone(),
+            caller: Caller::new(&settings),
+            settings,
+            slots: Slots::new(core.me().slots()),
             outputs: Outputs::default(),
             producers: Producers::default(),
-            deferred,
+            ends: BTreeMap::new(),
+            deferred: Vec::new(),
             has_left: false,
             struck: false,
             unchecked_turns: 0,
             clock,
             armed: Duration::MAX,
-            ends,
-            templates,
-            waiters,
-        }
+        };
+        (machine, core)
     }
 
     pub fn now(&self, out: &Outside) -> Time {
         Time::ZERO + self.clock.read(out.time.now)
     }
 
-    pub fn stats(&self) -> Stats {
-        let mut stats = self.core.stats();
+    pub fn stats(&self, core: &Core) -> Stats {
+        let mut stats = core.stats();
+        let is_idle = self.slots.pool.is_idle() && self.caller.is_idle();
+        stats.leftover = stats.leftover.or((!is_idle).then_some("its slots or its quota"));
         stats.shuffle_bytes = self.outputs.bytes();
         stats
     }
 
     pub fn record(&mut self, event: Event, out: &mut Outside) {
-        self.struck |= out.harness.record(self.boot.0, self.core.me(), event);
+        self.struck |= out.harness.record(self.boot.0, &self.me, event);
     }
 
     /// The conditions have changed. A node that goes on after a pause finds things in any order.
@@ -148,7 +149,7 @@ impl Machine {
         }
     }
 
-    pub fn work(&mut self, job: Job, out: &mut Outside) {
+    pub fn work(&mut self, job: Job, core: &mut Core, out: &mut Outside) {
         let now = self.now(out);
         self.struck = false;
         match job {
@@ -158,17 +159,17 @@ impl Machine {
             Job::Pull => self.pull(out),
             Job::Worked(run) => self.worked(run, out),
             Job::Written(run, partition) => self.written(run, partition, out),
-            Job::Produce(production) => self.produce(production, out),
-            Job::Close(task) => self.core.handle(now, Input::Close(task)),
-            Job::Read(end) => self.read(end, out),
-            Job::Order(Order::Leave(_, grace)) => self.core.handle(now, Input::Leave(grace)),
-            Job::Order(Order::Submit { group, nth }) => {
-                self.submit(Role { group, child: false }, Waiter::Plan(group, nth), out);
+            Job::Produce(production) => self.produce(production, core, out),
+            Job::Close(task) => core.close_aggregator(now, task),
+            Job::Read(end) => self.read(end, core, out),
+            Job::Order(Order::Leave(_, grace)) => core.leave(now, grace),
+            Job::Order(Order::Drain(_, grace)) => {
+                let question = Inquiry::ask(&self.settings.cluster, None, Question::Drain(grace));
+                let conn = core.accept(now, "an operator".into());
+                core.on_connection(now, conn, ConnEvent::Received(&question));
             }
-            Job::Order(Order::Cancel { group, nth }) => {
-                let parts = self.waiters.iter().filter(|(_, it)| **it == Waiter::Plan(group, nth));
-                parts.for_each(|(task, _)| self.core.handle(now, Input::Cancel(*task)));
-            }
+            Job::Order(Order::Submit { group, nth }) => self.submit_planned(group, nth, core, out),
+            Job::Order(Order::Cancel { group, nth }) => self.cancel(group, nth, core, out),
             Job::Order(order) => unreachable!("{order:?} is not for one node"),
         }
         // Slots have threads of their own, so the driver may hear from them a moment later.
@@ -176,28 +177,26 @@ impl Machine {
         {
             return out.time.soon(self.boot, Job::Drive);
         }
-        self.drive(out);
+        self.drive(core, out);
     }
 
-    fn read(&mut self, id: EndId, out: &mut Outside) {
+    fn read(&mut self, id: EndId, core: &mut Core, out: &mut Outside) {
         let now = self.now(out);
         while let Some(segment) = out.net.read(id, &out.harness.conditions, &mut out.time) {
             let end = out.net.end(id).expect("it has just been read");
             if let Segment::Incoming(from) = segment {
-                let conn = self.core.accept(now, Who::Node(from).to_string());
+                let conn = core.accept(now, Who::Node(from).to_string());
                 self.ends.insert(*end.conn.insert(conn), id);
             }
             let conn = end.conn.expect("a connection is accepted before it is read");
-            self.core.handle(
-                now,
-                match &segment {
-                    Segment::Incoming(_) => continue,
-                    Segment::Connected => Input::Connected(conn),
-                    Segment::Data(bytes) => Input::Received(conn, bytes),
-                    Segment::Refused => Input::DialFailed(conn, DialError::Gone),
-                    Segment::Closed => Input::Closed(conn),
-                },
-            );
+            let event = match &segment {
+                Segment::Incoming(_) => continue,
+                Segment::Connected => ConnEvent::Connected,
+                Segment::Data(bytes) => ConnEvent::Received(bytes),
+                Segment::Refused => ConnEvent::DialFailed(DialError::Gone),
+                Segment::Closed => ConnEvent::Closed,
+            };
+            core.on_connection(now, conn, event);
             if let Segment::Refused | Segment::Closed = segment {
                 self.ends.remove(&conn);
                 out.net.close(id, true, &mut out.time);
@@ -205,93 +204,39 @@ impl Machine {
         }
     }
 
-    pub fn submit(&mut self, role: Role, waiter: Waiter, out: &mut Outside) {
-        let (spec, policies) = (role.spec(&out.harness.plan), &out.simulator.policies);
-        let template = self.templates.entry(role).or_insert_with(|| {
-            let mut options = Options::new(
-                policies.mapping.as_ref().map_or_else(|| spec.mapping(), |make| make()),
-            );
-            let failover =
-                policies.failover.as_ref().map_or_else(|| spec.failover(), |make| Some(make()));
-            options.failover = failover.filter(|_| !spec.broadcast).map(SharedPolicy::failover);
-            (options.filter, options.priority) = (spec.filter(), spec.priority);
-            options.stealable = spec.stealable;
-            (options.timeout, options.attempt_timeout) = (spec.timeout, spec.attempt_timeout);
-            let (kind, payload) = match out.harness.plan.nodes[self.boot.0].build.submits_next(role)
-            {
-                true => (&NEXT, script::encode(&Script::<Next>::new(role, 0, &spec))),
-                false => (&KIND, script::encode(&Script::<Current>::new(role, 0, &spec))),
-            };
-            Submission {
-                kind,
-                payload,
-                options: Arc::new(options),
-                spread: Spread::One,
-                parent: None,
-            }
-        });
-        let mut submission = template.clone();
-        let mut book = None;
-        match waiter {
-            _ if let Some(it) = &spec.aggregator => {
-                let store = Store { role, book: *book.insert(out.harness.oracle.open()) };
-                (submission.kind, submission.payload) = (&SINK, script::encode(&store));
-                submission.spread = Spread::Aggregator {
-                    pinned: it.pinned.then(|| out.harness.plan.pinned_wait()),
-                };
-            }
-            _ if let Some(job) = &spec.job => {
-                (submission.kind, submission.spread) = (&JOB, Spread::Job(steps::plan(job)));
-            }
-            _ if let Some(tree) = &spec.tree => {
-                (submission.kind, submission.payload) =
-                    (&TREE, script::encode(&Branch::root(role, tree)));
-            }
-            Waiter::Parent(run) => submission.parent = Some(run.into()),
-            Waiter::Plan(..) if spec.broadcast => submission.spread = Spread::Broadcast,
-            Waiter::Plan(_, nth) if spec.keys > 0 => {
-                submission.spread = Spread::Keys(
-                    spec.keys_of(nth).map(|key| script::encode(&key).to_vec()).collect(),
-                );
-            }
-            Waiter::Plan(..) => {}
-        }
-        let task = self.core.submit(self.now(out), submission);
-        self.waiters.insert(task, waiter);
-        self.producers.created.extend(book.map(|book| (task, (role.group, book))));
+    /// Gives the core what callers and slots have for it. Returns whether that is anything.
+    fn take_inputs(&mut self, core: &mut Core, out: &mut Outside) -> bool {
+        let (now, mut reports) = (self.now(out), Vec::new());
+        let keyed = std::mem::take(&mut self.slots.keyed);
+        self.slots.pool.swap_reports(&mut reports);
+        let has_any = self.submit_waiting(core, out) || !keyed.is_empty() || !reports.is_empty();
+        keyed.into_iter().for_each(|fork| self.promote(fork, None, core, out));
+        reports.into_iter().for_each(|(run, report)| core.report(now, run, report));
+        has_any
     }
 
-    fn drive(&mut self, out: &mut Outside) {
-        let now = self.now(out);
-        loop {
-            for (run, report) in self.slots.reports.drain(..) {
-                self.core.handle(now, Input::Run(run, report));
-            }
-            self.send_keyed_forks(now);
-            if now >= self.core.next_deadline() {
-                self.core.handle(now, Input::DeadlineReached);
-            }
-            while let Some(output) = self.core.poll() {
-                self.carry_out(output, now, out);
-            }
-            if self.slots.ready.available() > 0 && !self.has_left {
-                self.rouse_slots(out);
-            }
-            if (self.slots.reports.is_empty() && self.slots.keyed.is_empty()) || self.has_left {
-                break;
-            } else if self.struck {
+    fn drive(&mut self, core: &mut Core, out: &mut Outside) {
+        self.take_inputs(core, out);
+        let deadline = loop {
+            let Turn::Until(deadline) = core.turn(self.now(out), &mut Duties(self, out)) else {
+                self.has_left = true;
+                return;
+            };
+            self.rouse_slots(out);
+            if self.struck {
                 out.time.soon(self.boot, Job::Drive);
-                break;
+                break deadline;
+            } else if !self.take_inputs(core, out) {
+                break deadline;
             }
-        }
+        };
         // It takes time in proportion to the cluster, so from 32 nodes on it skips turns.
         self.unchecked_turns = self.unchecked_turns.checked_sub(1).unwrap_or_else(|| {
-            self.core.validate();
+            core.validate();
             (out.harness.plan.nodes.len() / 32).pow(3)
         });
         out.harness.counts.handles[self.boot.0] =
-            self.waiters.len() + self.producers.unacknowledged();
-        let deadline = self.core.next_deadline();
+            self.caller.open() + self.producers.unacknowledged();
         if deadline != Time::NEVER {
             // Like a real timer it never fires within the same instant.
             let at =
@@ -300,85 +245,6 @@ impl Machine {
                 self.armed = at;
                 out.time.at(at, Due::On(self.boot, Job::Deadline(at)));
             }
-        }
-    }
-
-    fn carry_out(&mut self, output: Output, now: Time, out: &mut Outside) {
-        match output {
-            Output::Dial(conn, address) => {
-                let Ok(Who::Node(to)) = address.try_into() else {
-                    unreachable!("addresses are names")
-                };
-                self.ends.insert(conn, out.net.dial(self.boot, conn, to, &mut out.time));
-            }
-            Output::Transmit(conn, bytes) => {
-                out.harness.counts.writes += 1;
-                out.harness.counts.bytes += bytes.len() as u64;
-                if let Some(end) = self.ends.get(&conn) {
-                    out.net.transmit(*end, bytes, &out.harness.conditions, &mut out.time);
-                }
-            }
-            Output::Close(conn) => {
-                self.ends
-                    .remove(&conn)
-                    .into_iter()
-                    .for_each(|end| out.net.close(end, true, &mut out.time));
-            }
-            Output::Offer(ready) => self.slots.ready.offer(ready),
-            Output::TakeBack(run) => {
-                if out.time.rng.below(4) == 0 {
-                    self.pull(out);
-                }
-                let answer =
-                    if self.slots.ready.take_back(run) { Report::Returned } else { Report::Kept };
-                self.core.handle(now, Input::Run(run, answer));
-            }
-            Output::Stop(run) => self.stop(run, out),
-            Output::Saved(run) => self.saved(run, out),
-            Output::Split { from, part } => drop(self.waiters.insert(part, self.waiters[&from])),
-            Output::Progress(..) | Output::JobProgress(..) => {}
-            Output::Read(id, chunk) => {
-                self.core.handle(now, Input::Read(id, self.outputs.read(chunk)))
-            }
-            Output::Fetched(run, tag, bytes) => self.fetched(run, tag, bytes, out),
-            Output::Survey { run, age, thief } => self.survey(run, thief.as_ref(), age, now),
-            Output::Promote { run, thief, count } => self.give(run, thief, count, now),
-            Output::Joined(task, result) => self.joined(task, result),
-            Output::Launch(ready) => self.start(ready, out),
-            Output::Feed(run, feed) => self.feed(run, *feed, out),
-            Output::Serving(task, aggregator) => self.start_producers(task, aggregator, out),
-            Output::Stream(aggregator, news) => self.hear(aggregator, *news, out),
-            Output::Discard(output) => self.outputs.discard(output),
-            Output::Resolved(task, resolution) => match self.waiters.remove(&task) {
-                Some(Waiter::Parent(run)) => self.child_ended(run),
-                Some(_) if let Some((_, book)) = self.producers.created.remove(&task) => {
-                    let summary = resolution
-                        .result
-                        .ok()
-                        .and_then(|it| script::take::<Vec<u64>>(&mut &it[..]));
-                    summary
-                        .into_iter()
-                        .for_each(|it| out.harness.observe(Observation::Summed(book, it)));
-                }
-                Some(Waiter::Plan(group, _)) => {
-                    let TaskSpec { job, tree, .. } = &out.harness.plan.tasks[group];
-                    let verdict = match (&resolution.result, job, tree) {
-                        (Ok(_), Some(job), _) => job.verify(steps::notes(resolution)),
-                        (Ok(total), _, Some(tree)) => {
-                            tree.verify(script::take(&mut &total[..]).unwrap_or(0))
-                        }
-                        _ => Ok(()),
-                    };
-                    out.harness.judge(group, verdict);
-                }
-                None => out.harness.violate(
-                    Promise::ResolvesOnce,
-                    "a handle got a second outcome".into(),
-                    None,
-                ),
-            },
-            Output::Event(event) => self.record(*event, out),
-            Output::Left => self.has_left = true,
         }
     }
 }

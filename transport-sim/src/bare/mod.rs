@@ -1,6 +1,8 @@
 //! The core engine: bare cores that pass real bytes, on a clock that jumps to the next event.
 
 mod aggregators;
+mod caller;
+mod duties;
 mod machine;
 mod net;
 mod producers;
@@ -15,6 +17,7 @@ use machine::Machine;
 use net::Net;
 use std::sync::Arc;
 use std::time::Duration;
+use tasklane_core::driver::Core;
 use timeline::{Boot, Due, Job, Timeline};
 
 /// All that is not one machine's own.
@@ -26,7 +29,7 @@ struct Outside<'a> {
 }
 
 struct Engine<'a> {
-    machines: Vec<Option<Box<Machine>>>,
+    machines: Vec<Option<Box<(Machine, Core)>>>,
     boots: u64,
     outside: Outside<'a>,
 }
@@ -36,7 +39,7 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> Run {
     let rules = script::rules(plan.clone(), Duration::ZERO, simulator.policies.failover.is_none());
     let (net, time) = (Net::new(plan.latency, plan.seed % 2 == 1), Timeline::new(plan.seed));
     let mut harness = Harness::new(plan, nodes, rules, None);
-    harness.patience += simulator.policies.patience();
+    harness.time_limit += simulator.policies.time_limit();
     let outside = Outside { simulator, harness, net, time };
     let mut engine = Engine { machines: (0..nodes).map(|_| None).collect(), boots: 0, outside };
     if let Err(panic) = crate::panics::catch(|| engine.run()) {
@@ -63,17 +66,17 @@ impl Engine<'_> {
                 Some(Due::Wherever(node, job)) => {
                     machines[node]
                         .as_ref()
-                        .map(|it| it.boot)
+                        .map(|it| it.0.boot)
                         .into_iter()
                         .for_each(|it| self.work(it, job));
                 }
                 Some(Due::Syn(end)) => {
                     let listening = |node: usize| {
-                        machines[node].as_ref().filter(|it| it.core.me().address().is_some())
+                        machines[node].as_ref().filter(|it| it.0.me.address().is_some())
                     };
                     net.syn(
                         end,
-                        |node| listening(node).map(|it| it.boot),
+                        |node| listening(node).map(|it| it.0.boot),
                         &harness.conditions,
                         time,
                     );
@@ -82,8 +85,10 @@ impl Engine<'_> {
                     if harness.is_quiet() {
                         harness.counts.connections = net.connections();
                     }
-                    harness
-                        .advance(|node| machines[node].as_ref().map(|it| it.stats()), &mut orders);
+                    harness.advance(
+                        |node| machines[node].as_ref().map(|it| it.0.stats(&it.1)),
+                        &mut orders,
+                    );
                     orders.drain(..).for_each(|order| self.obey(order));
                 }
             }
@@ -91,13 +96,12 @@ impl Engine<'_> {
     }
 
     fn work(&mut self, boot: Boot, job: Job) {
-        let Some(machine) = self.machines[boot.0].as_mut().filter(|it| it.boot == boot) else {
-            return;
-        };
+        let life = self.machines[boot.0].as_deref_mut().filter(|it| it.0.boot == boot);
+        let Some((machine, core)) = life else { return };
         if self.outside.harness.conditions.is_paused(boot.0) {
             return machine.deferred.push(job);
         }
-        machine.work(job, &mut self.outside);
+        machine.work(job, core, &mut self.outside);
         if machine.has_left {
             self.stop(boot.0);
         }
@@ -116,7 +120,7 @@ impl Engine<'_> {
             Order::Start(node) => {
                 self.boots += 1;
                 let machine = Machine::new(Boot(node, self.boots), &mut self.outside);
-                let boot = self.machines[node].insert(Box::new(machine)).boot;
+                let boot = self.machines[node].insert(Box::new(machine)).0.boot;
                 return self.work(boot, Job::Drive);
             }
             Order::Kill(node) => return self.stop(node),
@@ -126,7 +130,7 @@ impl Engine<'_> {
                 return self.machines[node]
                     .iter_mut()
                     .filter(|_| spills)
-                    .for_each(|it| it.outputs.damage());
+                    .for_each(|it| it.0.outputs.damage());
             }
             Order::ConditionsChanged => {
                 net.resend(&harness.conditions, time);
@@ -134,14 +138,14 @@ impl Engine<'_> {
                     .machines
                     .iter_mut()
                     .flatten()
-                    .for_each(|it| it.feel(&harness.conditions, time));
+                    .for_each(|it| it.0.feel(&harness.conditions, time));
             }
-            Order::Leave(node, _) => node,
+            Order::Leave(node, _) | Order::Drain(node, _) => node,
             Order::Submit { group, .. } | Order::Cancel { group, .. } => {
                 harness.plan.tasks[group].owner.0
             }
         };
-        if let Some(boot) = self.machines[node].as_ref().map(|machine| machine.boot) {
+        if let Some(boot) = self.machines[node].as_ref().map(|it| it.0.boot) {
             self.work(boot, Job::Order(order));
         }
     }

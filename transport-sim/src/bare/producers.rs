@@ -8,7 +8,8 @@ use crate::script::{encode, padding};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tasklane_core::TaskId;
-use tasklane_core::internals::{Chunk, Input, StreamEvent, StreamInput, TaskKey};
+use tasklane_core::driver::{Core, TaskKey};
+use tasklane_core::internals::{Outbox, StreamEvent, StreamInput};
 
 /// One producer, with the records that it has yet to send.
 #[derive(Clone, Copy, Debug)]
@@ -17,11 +18,12 @@ pub(super) struct Production {
     group: usize,
     book: u64,
     left: u8,
+    /// The number and the turn of a record that waits for room.
+    waiting: Option<(u64, u64)>,
 }
 
-#[derive(Default)]
-struct Outlet {
-    open: bool,
+struct Stream {
+    outbox: Outbox,
     /// The stream's records, by their numbers in the oracle.
     records: Vec<u64>,
     acked: usize,
@@ -31,14 +33,14 @@ struct Outlet {
 pub(super) struct Producers {
     /// With each one's group and book.
     pub created: BTreeMap<TaskKey, (usize, u64)>,
-    outlets: BTreeMap<TaskId, Outlet>,
+    streams: BTreeMap<TaskId, Stream>,
     /// The aggregators that have closed or are gone, as far as this node has heard.
     over: BTreeSet<TaskId>,
 }
 
 impl Producers {
     pub fn unacknowledged(&self) -> usize {
-        self.outlets.values().map(|outlet| outlet.records.len() - outlet.acked).sum()
+        self.streams.values().map(|stream| stream.records.len() - stream.acked).sum()
     }
 }
 
@@ -50,7 +52,8 @@ impl Machine {
         for node in
             (0..it.producers.into()).map(|place: usize| (self.boot.0 + place) % plan.nodes.len())
         {
-            let production = Production { aggregator, group, book, left: it.records };
+            let production =
+                Production { aggregator, group, book, left: it.records, waiting: None };
             out.time.at(now, Due::Wherever(node, Job::Produce(production)));
         }
         out.time.at(
@@ -59,62 +62,66 @@ impl Machine {
         );
     }
 
-    pub fn produce(&mut self, mut production: Production, out: &mut Outside) {
-        let (Production { aggregator, group, book, left }, now) = (production, self.now(out));
+    pub fn produce(&mut self, mut production: Production, core: &mut Core, out: &mut Outside) {
+        let (Production { aggregator, group, book, left, .. }, now) = (production, self.now(out));
         let (every, size) =
             (out.harness.plan.tasks[group].every, out.harness.plan.tasks[group].size);
         if left == 0 || self.producers.over.contains(&aggregator) {
             return;
         }
-        let (mut pause, outlet) =
-            (every.max(Duration::from_millis(5)), self.producers.outlets.get_mut(&aggregator));
-        match outlet {
-            None => {
-                self.producers.outlets.insert(aggregator, Outlet::default());
-                self.core.handle(now, Input::Stream(aggregator, StreamInput::Attach));
+        let Stream { outbox, records, .. } =
+            self.producers.streams.entry(aggregator).or_insert_with(|| Stream {
+                outbox: Outbox::new(&self.settings, 1),
+                records: Vec::new(),
+                acked: 0,
+            });
+        let mut pause = Duration::ZERO;
+        for _ in 0..=out.time.rng.below(left.min(3).into()) {
+            let (number, turn) = production.waiting.take().unzip();
+            let number = number.unwrap_or_else(|| out.harness.oracle.issue(book));
+            let record =
+                encode(&(number, padding(if number.is_multiple_of(3) { size } else { 0 })));
+            let weight = record.len() + 100;
+            if outbox.put(&record, weight, turn).expect("it is not over").is_none() {
+                production.waiting =
+                    Some((number, turn.unwrap_or_else(|| outbox.join_queue(weight))));
+                pause = pause.max(Duration::from_millis(5));
+                break;
             }
-            Some(outlet) if outlet.open => {
-                let (count, mut bytes) =
-                    (1 + out.time.rng.below(left.min(3).into()) as u32, Vec::new());
-                for number in (0..count).map(|_| out.harness.oracle.issue(book)) {
-                    outlet.records.push(number);
-                    bytes.extend_from_slice(&encode(&(
-                        number,
-                        padding(if number.is_multiple_of(3) { size } else { 0 }),
-                    )));
-                }
-                let chunk =
-                    Chunk { count, weight: bytes.len() as u32 + 100 * count, bytes: bytes.into() };
-                self.core.handle(now, Input::Stream(aggregator, StreamInput::Records(chunk)));
-                (production.left, pause) = (left - count as u8, every * count);
-            }
-            Some(_) => {}
+            turn.inspect(|turn| _ = outbox.leave_queue(*turn));
+            records.push(number);
+            production.left -= 1;
+            pause += every;
         }
+        core.on_stream(now, aggregator, outbox.take());
         out.time.at(out.time.now + pause, Due::On(self.boot, Job::Produce(production)));
     }
 
-    pub fn hear(&mut self, aggregator: TaskId, news: StreamEvent, out: &mut Outside) {
-        let (now, outlet) =
-            (self.now(out), self.producers.outlets.get_mut(&aggregator).expect("it attached"));
-        match news {
-            StreamEvent::Open => outlet.open = true,
+    pub fn hear(
+        &mut self,
+        aggregator: TaskId,
+        event: StreamEvent,
+        out: &mut Outside,
+    ) -> Vec<StreamInput> {
+        let stream = self.producers.streams.get_mut(&aggregator).expect("it attached");
+        match event {
+            StreamEvent::Open => {}
             StreamEvent::Acked { upto, .. } => {
-                let from = std::mem::replace(&mut outlet.acked, upto as usize);
-                outlet.records[from..upto as usize]
-                    .iter()
-                    .for_each(|number| out.harness.observe(Observation::Acked(*number)));
+                let from = std::mem::replace(&mut stream.acked, upto as usize);
+                for number in &stream.records[from..upto as usize] {
+                    out.harness.observe(Observation::Acked(*number));
+                }
             }
-            StreamEvent::Closing => {
-                self.producers.over.insert(aggregator);
-                self.core.handle(now, Input::Stream(aggregator, StreamInput::Sealed));
-            }
+            StreamEvent::Closing => _ = self.producers.over.insert(aggregator),
             StreamEvent::Ended { sent, .. } => {
-                outlet.records[sent as usize..]
-                    .iter()
-                    .for_each(|number| out.harness.observe(Observation::Refused(*number)));
-                self.producers.outlets.remove(&aggregator);
+                for number in &stream.records[sent as usize..] {
+                    out.harness.observe(Observation::Refused(*number));
+                }
+                self.producers.streams.remove(&aggregator);
                 self.producers.over.insert(aggregator);
+                return Vec::new();
             }
         }
+        stream.outbox.apply(event)
     }
 }

@@ -1,11 +1,11 @@
-//! A simulated node's slots, which pull from the real ready list and act out the plan's tasks.
+//! A simulated node's slots, which come from the real pool and act out the plan's tasks.
 
 use super::Outside;
 use super::aggregators::AggregatorBody;
-use super::machine::{Machine, Waiter};
+use super::machine::Machine;
 use super::steps::StepBody;
 use super::timeline::{Due, Job};
-use super::trees::{Fork, TreeBody};
+use super::trees::TreeBody;
 use crate::harness::Observation;
 use crate::plan::{Ending, TaskSpec};
 use crate::script::{self, Role};
@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use tasklane::{AttemptId, Progress};
 use tasklane_core::internals::{
-    Bug, Event, Exit, Fault, Pull, Ready, ReadyList, Report, RunId, TaskKey,
+    Bug, Event, Exit, Fault, Next, Ready, Report, RunId, SlotPool, Waits,
 };
 
 const LONGEST_STALL: Duration = Duration::from_millis(10);
@@ -24,8 +24,8 @@ pub(super) enum Doing {
     Whole,
     FirstHalf,
     Saving,
-    /// Parked, for this many children.
-    Waiting(u8),
+    /// For its children or its forks.
+    Waiting,
     SecondHalf,
     Hanging,
 }
@@ -39,35 +39,37 @@ pub(super) struct Body {
     pub aggregator: Option<Box<AggregatorBody>>,
     failures: u32,
     doing: Doing,
-    seated: bool,
+    waits: Waits,
     stopped: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Slots {
-    pub ready: ReadyList,
-    pub reports: Vec<(RunId, Report)>,
+    pub pool: SlotPool,
     pub bodies: BTreeMap<RunId, Body>,
-    /// Forks that the driver is to send to their keys, and those that have become tasks.
-    pub keyed: Vec<(RunId, u64, Fork)>,
-    pub promoted: BTreeMap<TaskKey, (RunId, u64, Fork)>,
-    held: usize,
-    /// Until then, the free ones wait for the system to run their threads.
+    /// The parents and serials of the forks that the driver is to send to their keys, and of those
+    /// that have become tasks, under the tasks' serials.
+    pub keyed: Vec<(RunId, u64)>,
+    pub promoted: BTreeMap<u64, (RunId, u64)>,
+    /// The runners that have been spawned and have yet to run, and those between two attempts.
+    spawned: usize,
+    free: usize,
+    /// Until then, those wait for the system to run their threads.
     stalled_until: Duration,
 }
 
 impl Slots {
-    fn unseat(&mut self, run: RunId) {
-        self.held -=
-            usize::from(self.bodies.get_mut(&run).is_some_and(|it| std::mem::take(&mut it.seated)));
+    pub fn new(slots: usize) -> Self {
+        let (bodies, keyed, promoted, spawned, free, stalled_until) = Default::default();
+        Self { pool: SlotPool::new(slots), bodies, keyed, promoted, spawned, free, stalled_until }
     }
 }
 
 impl Machine {
-    /// Has the free slots look for work: at once, in a moment, or as late as on a busy machine.
+    /// Has the free runners look for work: at once, in a moment, or as late as on a busy machine.
     pub fn rouse_slots(&mut self, out: &mut Outside) {
         let time = &mut out.time;
-        if time.now < self.slots.stalled_until {
+        self.slots.spawned += self.slots.pool.claim_runners();
+        if self.slots.spawned + self.slots.free == 0 || time.now < self.slots.stalled_until {
             return;
         }
         match time.rng.below(16) {
@@ -82,39 +84,42 @@ impl Machine {
     }
 
     pub fn pull(&mut self, out: &mut Outside) {
-        while self.slots.held < self.core.me().slots() {
-            match self.slots.ready.pull(self.now(out)) {
-                Pull::Start(ready) => self.start(ready, out),
-                Pull::Resume(run) => {
-                    let Some(body) = self.slots.bodies.get_mut(&run) else { continue };
-                    let attempt = body.attempt;
-                    (body.seated, self.slots.held) = (true, self.slots.held + 1);
-                    self.tell(run, Report::Resumed, Event::Resumed(attempt), out);
+        loop {
+            for _ in 0..std::mem::take(&mut self.slots.spawned) + self.slots.pool.claim_runners() {
+                self.slots.pool.arrive();
+                self.slots.free += 1;
+            }
+            let Some(others) = self.slots.free.checked_sub(1) else { return };
+            self.slots.free = others;
+            match self.slots.pool.next(self.now(out)) {
+                Next::Start(ready) => self.start(ready, out),
+                Next::HandOver(run) => {
+                    let attempt = self.body(run).attempt;
+                    self.record(Event::Resumed(attempt), out);
                     match self.body(run).tree {
                         Some(_) => self.climb(run, out),
                         None => self.work_on(run, Doing::SecondHalf, out),
                     }
                 }
-                Pull::Stale(run) => self.slots.reports.push((run, Report::Stale)),
-                Pull::Empty => return,
+                Next::Retire => {}
             }
         }
     }
 
-    fn tell(&mut self, run: RunId, report: Report, event: Event, out: &mut Outside) {
-        self.record(event, out);
-        self.slots.reports.push((run, report));
-    }
-
     pub fn start(&mut self, Ready { run, assignment, .. }: Ready, out: &mut Outside) {
-        let role = Role::of(&assignment.payload).expect("the core delivers what was submitted");
-        let (attempt, mut spec) = (assignment.attempt, role.spec(&out.harness.plan));
+        let attempt = assignment.attempt;
+        self.record(Event::Pulled(attempt), out);
+        let Some(task) = self.task_of(&assignment) else {
+            let fault = Fault::Undecodable("a fork that this node does not have".into());
+            return self.end(run, attempt, Exit::Fault(Box::new(fault)), out);
+        };
+        let role = Role::of(&task).expect("the core delivers what was submitted");
+        let mut spec = role.spec(&out.harness.plan);
         let step = assignment.extras.as_deref().and_then(|extras| StepBody::new(extras, &mut spec));
-        let tree = spec.tree.is_some().then(|| TreeBody::new(&assignment));
-        let (aggregator, seated) =
-            (AggregatorBody::new(&assignment, &spec), !assignment.is_slotless());
+        let tree = spec.tree.is_some().then(|| TreeBody::new(&task, &assignment));
+        let aggregator = AggregatorBody::new(&assignment, &spec);
         let is_script = step.is_none() && tree.is_none() && aggregator.is_none();
-        let registered = self.core.me().tasks().nth(assignment.kind as usize).filter(|_| is_script);
+        let registered = self.me.tasks().nth(assignment.kind as usize).filter(|_| is_script);
         if let Some(Err(problem)) = registered.map(|it| script::verify(&assignment.payload, it.1)) {
             out.harness.observe(Observation::Untrue(problem));
         }
@@ -135,12 +140,10 @@ impl Machine {
                 aggregator,
                 failures,
                 doing,
-                seated,
+                waits: Waits::default(),
                 stopped: false,
             },
         );
-        self.slots.held += usize::from(seated);
-        self.record(Event::Pulled(attempt), out);
         if ends == Ending::Undecodable {
             return self.exit(
                 run,
@@ -148,9 +151,10 @@ impl Machine {
                 out,
             );
         }
-        self.tell(run, Report::Entered, Event::Entered(attempt), out);
-        if !seated {
-            self.do_chores(run, out);
+        self.record(Event::Entered(attempt), out);
+        self.slots.pool.report(run, Report::Entered);
+        if self.body(run).aggregator.is_some() {
+            self.run_batcher(run, out);
         } else if self.body(run).tree.is_some() {
             self.climb(run, out);
         } else if !self.fetch(run) {
@@ -172,7 +176,7 @@ impl Machine {
     pub fn worked(&mut self, run: RunId, out: &mut Outside) {
         let Some(body) = self.slots.bodies.get_mut(&run) else { return };
         if body.aggregator.is_some() {
-            return self.do_chores(run, out);
+            return self.run_batcher(run, out);
         } else if body.tree.is_some() {
             self.climb(run, out);
             return self.pull(out);
@@ -187,7 +191,7 @@ impl Machine {
                     Report::Checkpoint(Box::new(value().into())),
                 ];
                 body.doing = Doing::Saving;
-                return self.slots.reports.extend(reports.map(|report| (run, report)));
+                return reports.into_iter().for_each(|it| self.slots.pool.report(run, it));
             }
             (Doing::FirstHalf, _) => return self.fork(run, out),
             (_, Ending::Value) if body.step.is_some() => self.finish_step(run, out),
@@ -219,24 +223,24 @@ impl Machine {
         if children == 0 {
             return self.work_on(run, Doing::SecondHalf, out);
         }
-        self.body(run).doing = Doing::Waiting(children);
-        (0..children)
-            .for_each(|_| self.submit(Role { child: true, ..role }, Waiter::Parent(run), out));
-        self.park(run, out);
+        self.caller.children.extend((0..children).map(|_| (Role { child: true, ..role }, run)));
+        self.wait_for(run, children.into(), out);
     }
 
-    pub fn park(&mut self, run: RunId, out: &mut Outside) {
-        let attempt = self.body(run).attempt;
-        self.slots.unseat(run);
-        self.tell(run, Report::Parked, Event::Parked(attempt), out);
+    pub fn wait_for(&mut self, run: RunId, children: usize, out: &mut Outside) {
+        let body = self.body(run);
+        (body.doing, body.waits.children) = (Doing::Waiting, children);
+        let attempt = body.attempt;
+        if body.waits.parks() && self.slots.pool.park(run) {
+            self.record(Event::Parked(attempt), out);
+        }
     }
 
     pub fn child_ended(&mut self, run: RunId) {
-        if let Some(Body { doing: Doing::Waiting(children), .. }) = self.slots.bodies.get_mut(&run)
-        {
-            *children -= 1;
-            if *children == 0 {
-                self.slots.ready.wake(run);
+        if let Some(Body { doing: Doing::Waiting, waits, .. }) = self.slots.bodies.get_mut(&run) {
+            waits.children -= 1;
+            if waits.children == 0 {
+                self.slots.pool.resume(run);
             }
         }
     }
@@ -248,13 +252,17 @@ impl Machine {
         }
         body.stopped = true;
         if out.simulator.bug == Some(Bug::SlotFreedAtCancel) {
-            self.slots.unseat(run);
+            self.slots.pool.park(run);
         }
     }
 
     pub fn exit(&mut self, run: RunId, exit: Exit, out: &mut Outside) {
-        self.slots.unseat(run);
         let body = self.slots.bodies.remove(&run).expect("the caller has found it");
-        self.tell(run, Report::Exited(exit.clone()), Event::Exited(body.attempt, exit), out);
+        self.end(run, body.attempt, exit, out);
+    }
+
+    fn end(&mut self, run: RunId, attempt: AttemptId, exit: Exit, out: &mut Outside) {
+        self.record(Event::Exited(attempt, exit.clone()), out);
+        self.slots.free += usize::from(self.slots.pool.exit(run, exit));
     }
 }

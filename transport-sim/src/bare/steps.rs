@@ -88,9 +88,9 @@ impl Machine {
         let Some(StepBody::Reduce { chunks, .. }) = &self.slots.bodies[&run].step else {
             return false;
         };
-        let fetches =
-            (0..).zip(chunks).map(|(tag, chunk)| (run, Report::Fetch(tag, Box::new(*chunk))));
-        self.slots.reports.extend(fetches);
+        for (tag, chunk) in (0..).zip(chunks) {
+            self.slots.pool.report(run, Report::Fetch(tag, Box::new(*chunk)));
+        }
         !chunks.is_empty()
     }
 
@@ -129,7 +129,7 @@ impl Machine {
                     output.extend(run.concat());
                 }
                 self.outputs.0.insert(attempt, output);
-                self.slots.reports.push((run, Report::Holds));
+                self.slots.pool.report(run, Report::Holds);
                 mapped.encode()
             }
             StepBody::Reduce { fetched, .. } => {

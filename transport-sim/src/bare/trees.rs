@@ -1,36 +1,45 @@
-//! A tree of forks on a simulated node, worked depth first from the real deque.
+//! A tree of forks on a simulated node, worked depth first from the real fork table.
 
 use super::Outside;
 use super::machine::{Machine, TREE};
 use super::slots::Doing;
 use crate::script::tree::Branch;
 use crate::script::{encode, take};
-use std::time::Duration;
-use tasklane_core::internals::{Assignment, Exit, ForkDeque, Input, Joined, Place};
-use tasklane_core::internals::{Promotion, Report, RunId, Survey, TaskKey};
-use tasklane_core::{Keys, Member, Time};
+use tasklane_core::driver::{Core, Exit, Kind, Payload, RunId, TaskKey};
+use tasklane_core::internals::{self, Assignment, ForkTable, Joined, Place, Rejoin, Report};
+use tasklane_core::{Keys, Member};
 
-pub(super) type Fork = (Branch, Place);
+pub(super) struct Fork(Branch, Place);
+
+impl internals::Fork for Fork {
+    fn place(&self) -> Place {
+        self.1
+    }
+
+    fn set_place(&mut self, place: Place) {
+        self.1 = place;
+    }
+
+    fn kind(&self) -> Option<&'static Kind> {
+        Some(&TREE)
+    }
+}
 
 pub(super) struct TreeBody {
-    deque: ForkDeque<Fork>,
+    pub forks: ForkTable<Fork, ()>,
     /// What is to be worked on before the deque.
     next: Option<Fork>,
     /// The sum so far, unless a leaf or a fork has failed.
     total: Option<u64>,
-    /// How many forks are tasks.
-    away: usize,
-    parked: bool,
 }
 
 impl TreeBody {
-    pub fn new(assignment: &Assignment) -> Box<Self> {
-        let branch =
-            take(&mut &assignment.payload[..]).expect("the core delivers what was submitted");
+    pub fn new(task: &[u8], assignment: &Assignment) -> Box<Self> {
+        let branch = take(&mut &*task).expect("the core delivers what was submitted");
         let place =
             assignment.extras.as_ref().and_then(|extras| extras.fork).map(|fork| fork.place);
-        let next = Some((branch, place.unwrap_or_default()));
-        Box::new(Self { deque: ForkDeque::default(), next, total: Some(0), away: 0, parked: false })
+        let next = Some(Fork(branch, place.unwrap_or_default()));
+        Box::new(Self { forks: ForkTable::default(), next, total: Some(0) })
     }
 
     fn add(&mut self, value: Option<u64>) {
@@ -39,33 +48,45 @@ impl TreeBody {
 }
 
 impl Machine {
-    fn tree(&mut self, run: RunId) -> Option<&mut TreeBody> {
+    pub fn tree(&mut self, run: RunId) -> Option<&mut TreeBody> {
         self.slots.bodies.get_mut(&run)?.tree.as_deref_mut()
+    }
+
+    /// An attempt's task. That of a fork which another slot of this node took is still with its
+    /// parent, unless that has ended.
+    pub fn task_of(&mut self, assignment: &Assignment) -> Option<Payload> {
+        let fork = assignment.extras.as_ref().and_then(|extras| extras.fork);
+        if !fork.is_some_and(|fork| fork.resident) {
+            return Some(assignment.payload.clone());
+        }
+        let (run, serial) = *self.slots.promoted.get(&assignment.attempt.task().serial())?;
+        Some(encode(&self.tree(run)?.forks.taken.get(&serial)?.fork.as_ref()?.0))
     }
 
     /// Goes down to the next leaf and works on it; or, without one, waits or ends.
     pub fn climb(&mut self, run: RunId, out: &mut Outside) {
         let body = self.slots.bodies.get_mut(&run).expect("the caller has found it");
         let (tree, spec) = body.tree.as_mut().zip(body.spec.tree.as_ref()).expect("it is a tree");
-        let next = tree.next.take().or_else(|| Some(tree.deque.pop()?.1));
-        let (mut branch, mut place) = match (tree.total, next) {
+        let next = tree.next.take().or_else(|| Some(tree.forks.deque.pop()?.1));
+        let Fork(mut branch, mut place) = match (tree.total, next) {
             (None, _) => return self.exit(run, Exit::Error(encode(&"as planned")), out),
-            (Some(total), None) if tree.away == 0 => {
+            (Some(total), None) if tree.forks.taken.is_empty() => {
                 return self.exit(run, Exit::Value(encode(&total)), out);
             }
             (_, None) => {
-                tree.parked = true;
-                return self.park(run, out);
+                let away = tree.forks.taken.len();
+                return self.wait_for(run, away, out);
             }
             (_, Some(fork)) => fork,
         };
         while let Some([forked, inline]) = branch.split(spec) {
-            let serial = tree.deque.next_serial();
-            if forked.key(spec).is_some() {
-                tree.away += 1;
-                self.slots.keyed.push((run, serial, (forked, place.child(0))));
-            } else if tree.deque.push(serial, (forked, place.child(0))) {
-                self.slots.reports.push((run, Report::Forked));
+            let (serial, key) = (tree.forks.deque.next_serial(), forked.key(spec));
+            let fork = Fork(forked, place.child(0));
+            if let Some(key) = key {
+                tree.forks.insert(serial, Some(fork), Some(Keys::from_iter([encode(&key)])));
+                self.slots.keyed.push((run, serial));
+            } else if tree.forks.deque.push(serial, fork) {
+                self.slots.pool.report(run, Report::Forked);
             }
             (branch, place) = (inline, place.child(1));
         }
@@ -73,66 +94,41 @@ impl Machine {
         self.work_on(run, Doing::Whole, out);
     }
 
-    pub fn survey(&mut self, run: RunId, thief: Option<&Member>, age: Duration, now: Time) {
-        let suits = thief.is_none_or(|thief| thief.tasks().any(|(name, _)| name == TREE.name));
-        let survey =
-            self.tree(run).map_or(Survey::Empty, |it| it.deque.survey(now, age, |_| suits));
-        self.core.handle(now, Input::Run(run, Report::Surveyed(survey)));
-    }
-
-    pub fn give(&mut self, run: RunId, thief: Option<Member>, count: usize, now: Time) {
-        for _ in 0..count {
-            let Some(tree) = self.tree(run) else { return };
-            let Some((serial, fork)) = tree.deque.steal(|_| true) else { return };
-            tree.away += 1;
-            let promotion = match thief.clone() {
-                Some(thief) => Promotion::Stolen(&TREE, encode(&fork.0), thief),
-                None => Promotion::Resident(encode(&fork.0)),
-            };
-            self.promote((run, serial, fork), promotion, now);
-        }
-    }
-
-    fn key_of(&self, run: RunId, branch: &Branch) -> Option<u32> {
-        branch.key(self.slots.bodies.get(&run)?.spec.tree.as_ref()?)
-    }
-
-    pub fn send_keyed_forks(&mut self, now: Time) {
-        for (run, serial, fork) in std::mem::take(&mut self.slots.keyed) {
-            let Some(key) = self.key_of(run, &fork.0) else { continue };
-            let promotion =
-                Promotion::Keyed(&TREE, encode(&fork.0), Keys::from_iter([encode(&key)]));
-            self.promote((run, serial, fork), promotion, now);
-        }
-    }
-
-    fn promote(&mut self, entry: (RunId, u64, Fork), promotion: Promotion, now: Time) {
+    pub fn promote(
+        &mut self,
+        (run, serial): (RunId, u64),
+        thief: Option<&Member>,
+        core: &mut Core,
+        out: &Outside,
+    ) {
+        let now = self.now(out);
+        let Some(tree) = self.tree(run) else { return };
+        let promoting = tree.forks.promote(serial, &[]).expect("no fork is abandoned");
+        let promotion = promoting.describe(thief, |fork| Ok(encode(&fork.0))).expect("it encodes");
         // A parent that the core refuses is being stopped.
-        let task = self.core.promote(now, entry.0, (entry.2.1, Vec::new()), promotion);
-        self.slots.promoted.extend(task.map(|task| (task, entry)));
+        let Some(task) = core.promote(now, run, promoting.place(), promotion) else { return };
+        assert!(tree.forks.promoted(serial, promoting.fork, task).is_ok(), "no fork is abandoned");
+        self.slots.promoted.insert(task.serial(), (run, serial));
     }
 
-    pub fn joined(&mut self, task: TaskKey, joined: Joined) {
-        let result = match joined {
-            Joined::Ended(result) => Some(result),
-            Joined::Unstarted | Joined::Lost => None,
-        };
-        let (run, serial, fork) = self.slots.promoted.remove(&task).expect("a fork is joined once");
-        if result.is_none() && self.key_of(run, &fork.0).is_some() {
-            return self.slots.keyed.push((run, serial, fork));
+    pub fn joined(&mut self, task: TaskKey, joined: Joined, core: &mut Core, out: &Outside) {
+        let promoted = self.slots.promoted.remove(&task.serial());
+        let (run, serial) = promoted.expect("a fork is joined once");
+        let Some(tree) = self.tree(run) else { return };
+        match tree.forks.rejoin(serial, joined, &[]) {
+            Rejoin::Ended(result) => {
+                tree.forks.taken.remove(&serial);
+                tree.add(result.ok().and_then(|value| take(&mut &value[..])));
+                if !tree.forks.taken.is_empty() && tree.total.is_some() {
+                    return;
+                }
+            }
+            Rejoin::Promote => return self.promote((run, serial), None, core, out),
+            Rejoin::Requeued { must_report: true, .. } => {
+                self.slots.pool.report(run, Report::Forked)
+            }
+            Rejoin::Requeued { .. } | Rejoin::Abandoned => {}
         }
-        let Some(tree) = self.slots.bodies.get_mut(&run).and_then(|it| it.tree.as_mut()) else {
-            return;
-        };
-        tree.away -= 1;
-        match result {
-            Some(result) => tree.add(result.ok().and_then(|value| take(&mut &value[..]))),
-            None if tree.deque.push(serial, fork) => self.slots.reports.push((run, Report::Forked)),
-            None => {}
-        }
-        let has_work = tree.away == 0 || !tree.deque.is_empty() || tree.total.is_none();
-        if has_work && std::mem::take(&mut tree.parked) {
-            self.slots.ready.wake(run);
-        }
+        self.slots.pool.resume(run);
     }
 }

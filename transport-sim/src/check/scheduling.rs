@@ -4,7 +4,6 @@ use super::{Step, Verdict, ensure};
 use crate::history::{Queued, TaskRecord};
 use std::any::type_name;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
 use tasklane::Member;
 use tasklane::policies::{FairShare, Fifo, Priority};
 use tasklane_core::internals::{Event, Exit, Spread};
@@ -93,13 +92,8 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
         Event::Exited(id, Exit::Value(_) | Exit::Error(_)) => {
             let sent = history.attempt(*id).and_then(|(_, attempt)| attempt.stop_sent);
             let timeout = history.lives[task.owner].failure_timeout;
-            let is_overdue = |sent: Duration| {
-                let mut faults = history.faults.iter();
-                let is_calm = faults.all(|it| it.ended.is_some_and(|ended| ended + timeout < sent));
-                is_calm && history.now - sent > timeout / 2
-            };
             ensure!(
-                !sent.is_some_and(is_overdue),
+                !sent.is_some_and(|sent| history.is_stop_overdue(sent, timeout)),
                 "{} ran to its end, long after it was told to stop",
                 history.attempt_name(*id)
             );
@@ -107,10 +101,12 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
         Event::Pulled(id) | Event::Resumed(id) if !task.is_aggregator() => {
             let node = &history.lives[step.life];
             let stopping = node
-                .seated
+                .slot_holders
                 .iter()
                 .find(|it| history.attempt(**it).is_some_and(|(_, it)| it.stopping));
-            if let Some(stopping) = stopping.filter(|_| node.seated.len() >= node.member.slots()) {
+            if let Some(stopping) =
+                stopping.filter(|_| node.slot_holders.len() >= node.member.slots())
+            {
                 return Err(format!(
                     "{} got the slot of {}, which had not stopped yet",
                     history.attempt_name(*id),
@@ -131,7 +127,7 @@ pub(super) fn queue_order(step: &Step) -> Verdict {
     let (history, node) = (step.history, &step.history.lives[step.life]);
     let slots = node.member.slots();
     ensure!(
-        node.seated.len() < slots,
+        node.slot_holders.len() < slots,
         "{} overdrew the {slots} slots of {}",
         history.attempt_name(*id),
         history.life_name(step.life)

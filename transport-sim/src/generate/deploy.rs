@@ -39,7 +39,11 @@ pub(super) fn add(plan: &mut FaultPlan, dice: &mut Dice, targets: &Targets, odds
         let node = dice.number(1..=targets.nodes - 1);
         (plan.gossip, plan.nodes[node].reused) = (true, true);
         let (node, grace) = (Who::Node(node), plan.failure_timeout);
-        let ends = [Action::Crash(node), Action::PowerLoss(node), Action::Leave { node, grace }];
+        let ends = [
+            Action::Crash(node),
+            Action::PowerLoss(node),
+            Action::Leave { node, grace, by_operator: false },
+        ];
         let (fault, lasting) = (ends[dice.number(0..=2)].clone(), dice.time(grace, 0.01, 2.0));
         strike(plan, dice.time(targets.span, 0.0, 1.0), fault, Some(lasting));
     }

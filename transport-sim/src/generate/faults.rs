@@ -132,7 +132,8 @@ fn step(dice: &mut Dice, targets: &Targets, kind: FaultKind, on_cue: bool) -> St
         FaultKind::Restart => Action::Restart(a),
         FaultKind::Leave => {
             let most = dice.pick(&[0.0, 0.1, 1.0, 10.0]);
-            Action::Leave { node: a, grace: dice.time(timeout, 0.0, most) }
+            let grace = dice.time(timeout, 0.0, most);
+            Action::Leave { node: a, grace, by_operator: dice.chance(0.3) }
         }
         FaultKind::Join => Action::Join(a),
         FaultKind::Pause => Action::Pause(a),

@@ -40,7 +40,7 @@ pub enum Workload {
     Deploy,
 }
 
-/// Turns some groups of plain tasks into `map`s, and gives some of their owners small quotas.
+/// Turns some groups of plain tasks into `map`s, and gives some nodes small quotas and payloads.
 fn add_maps_and_quotas(plan: &mut FaultPlan, dice: &mut Dice) {
     for spec in &mut plan.tasks {
         let is_whole = spec.job.is_none() && spec.tree.is_none() && spec.aggregator.is_none();
@@ -49,6 +49,10 @@ fn add_maps_and_quotas(plan: &mut FaultPlan, dice: &mut Dice) {
             if dice.chance(0.5) {
                 plan.nodes[spec.owner.0].max_tasks = dice.pick(&[1, 3, 8]);
             }
+        }
+        if spec.size.max(spec.result_size) > 0 && dice.chance(0.1) {
+            let node = dice.number(0..=plan.nodes.len() - 1);
+            plan.nodes[node].max_payload = dice.pick(&[2_000, 20_000]);
         }
     }
 }

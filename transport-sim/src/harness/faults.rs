@@ -78,9 +78,11 @@ impl Harness {
         match fault.action {
             Action::Crash(_) => self.kill(node, Power::Idle, orders),
             Action::PowerLoss(_) => self.kill(node, Power::Off, orders),
-            Action::Leave { grace, .. } => {
+            Action::Leave { grace, by_operator, .. } => {
                 self.unsettle(grace);
-                self.order(node, Order::Leave(node, grace), orders);
+                let listens = self.plan.nodes.get(node).is_none_or(|spec| !spec.dial_only);
+                let order = if by_operator && listens { Order::Drain } else { Order::Leave };
+                self.order(node, order(node, grace), orders);
             }
             Action::Restart(_) | Action::Join(_) => {
                 self.kill(node, Power::Idle, orders);

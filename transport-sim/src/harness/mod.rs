@@ -34,6 +34,8 @@ pub(crate) enum Order {
     /// Whether its peers are told depends on the power that it has now.
     Kill(usize),
     Leave(usize, Duration),
+    /// An operator asks the node to leave.
+    Drain(usize, Duration),
     Reset(usize, usize),
     Damage(usize),
     /// Whatever waits for the conditions to change should look again.
@@ -80,7 +82,7 @@ pub(crate) struct Harness {
     runs: runs::Runs,
     pub violation: Option<Violation>,
     /// How long the work may take once faults and submissions have stopped.
-    pub patience: Duration,
+    pub time_limit: Duration,
     /// It runs a user's test, whose first node never dies.
     is_test: bool,
     pub rules: Rules,
@@ -122,7 +124,7 @@ impl Harness {
             ids: ids::Ids::default(),
             runs: runs::Runs::default(),
             violation: None,
-            patience: time_limit.unwrap_or_default() + plan.patience(),
+            time_limit: time_limit.unwrap_or_default() + plan.time_limit(),
             is_test: time_limit.is_some(),
             rules,
             now: Duration::ZERO,
@@ -326,7 +328,7 @@ impl Harness {
                 }
             }
             Item::Deferred(node, order) => {
-                if let Order::Leave(_, grace) = order {
+                if let Order::Leave(_, grace) | Order::Drain(_, grace) = order {
                     self.unsettle(grace);
                 }
                 self.order(node, order, orders);

@@ -3,7 +3,7 @@
 use super::{Harness, Share, Work};
 use crate::Promise;
 use serde::{Deserialize, Serialize};
-use tasklane::{FencingToken, TaskId};
+use tasklane::{FencingToken, NodeId, TaskId};
 
 /// What a body or a caller has seen.
 #[derive(Serialize, Deserialize)]
@@ -38,6 +38,13 @@ pub(crate) enum Observation {
     Erred(Share),
     /// The caller got a value that was returned for other work.
     Misdelivered,
+    /// The caller dropped its handles on these submissions before they had ended.
+    Dropped(Vec<Work>),
+    /// A body of this submission has done all its work.
+    Worked(Work),
+    /// The future of a body exists on this node, or does no more.
+    BodyMade(NodeId),
+    BodyDropped(NodeId),
 }
 
 impl Harness {
@@ -50,6 +57,10 @@ impl Harness {
             Observation::Entered(share, most) => self.note_run(share, most),
             Observation::NeverStarted(share) => self.note_never_started(share),
             Observation::Erred(share) => self.note_error(share),
+            Observation::Dropped(works) => self.note_dropped(works),
+            Observation::Worked(work) => self.note_worked(work),
+            Observation::BodyMade(node) => *self.runs.bodies.entry(node).or_default() += 1,
+            Observation::BodyDropped(node) => *self.runs.bodies.entry(node).or_default() -= 1,
             Observation::Misdelivered => {
                 let what = "a caller got the value of another task or part";
                 self.violate(Promise::HonestOutcome, what.into(), None);

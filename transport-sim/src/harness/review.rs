@@ -50,7 +50,7 @@ impl Harness {
             _ if !self.agenda.is_empty() => return,
             Phase::Done => return,
             Phase::Forming => (self.missing_link(), SETTLING * timeout),
-            Phase::Working => (self.open_work(stats), self.calm.0 + self.patience + 3 * timeout),
+            Phase::Working => (self.open_work(stats), self.calm.0 + self.time_limit + 3 * timeout),
             Phase::Settling(since) => {
                 let longest = self.plan.tasks.iter().map(|spec| 2 * spec.work).max();
                 let pending = self
@@ -138,8 +138,11 @@ impl Harness {
     fn leftovers(&self, stats: &dyn Fn(usize) -> Option<Stats>) -> Option<Pending> {
         self.awake().find_map(|(node, life)| {
             let (name, it) = (self.history.life_name(life), &self.history.lives[life]);
-            let held =
-                it.seated.first().copied().or(it.waiting.first().map(|queued| queued.attempt));
+            let held = it
+                .slot_holders
+                .first()
+                .copied()
+                .or(it.waiting.first().map(|queued| queued.attempt));
             let mut dead = it
                 .peers
                 .iter()
@@ -151,6 +154,12 @@ impl Harness {
                 }
                 (None, Some((peer, _))) => {
                     format!("{name} still has a link to {}", self.history.life_name(*peer))
+                }
+                (None, None) if let Some(table) = stats(node).and_then(|it| it.leftover) => {
+                    format!("{name} still has something in {table}")
+                }
+                (None, None) if self.runs.bodies.get(&it.member.id()) > Some(&0) => {
+                    format!("the future of a body on {name} was never dropped")
                 }
                 (None, None) => return None,
             };

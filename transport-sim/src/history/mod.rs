@@ -3,7 +3,7 @@
 mod records;
 pub(crate) mod story;
 
-pub use records::{AttemptRecord, FaultRecord, Footprint, Life, TaskRecord};
+pub use records::{AttemptRecord, FaultRecord, Footprint, Life, LinkCounts, TaskRecord};
 pub(crate) use records::{PeerView, Queued};
 
 use crate::Fault;
@@ -75,6 +75,17 @@ impl History {
         &self.faults
     }
 
+    /// The links that any life of `node` has had to any life of `peer`.
+    pub fn links_between(&self, node: usize, peer: usize) -> LinkCounts {
+        let views = self.lives.iter().filter(|life| life.node == node).flat_map(|life| &life.peers);
+        let mut counts = LinkCounts { opened: 0, ended: 0 };
+        for (_, view) in views.filter(|(life, _)| self.lives[**life].node == peer) {
+            counts.opened += view.ends.len() + usize::from(view.linked);
+            counts.ended += view.ends.len();
+        }
+        counts
+    }
+
     /// How often each rare branch was taken.
     #[doc(hidden)]
     pub fn marks(&self) -> &BTreeMap<Mark, u64> {
@@ -104,6 +115,12 @@ impl History {
     pub fn world<W: Send + Sync + 'static>(&self) -> &W {
         let world = self.worlds.iter().find_map(|world| world.downcast_ref());
         world.unwrap_or_else(|| panic!("`Sim::world` was given no `{}`", type_name::<W>()))
+    }
+
+    /// Whether an order to stop that was given at `asked` must have arrived, as no fault was near.
+    pub(crate) fn is_stop_overdue(&self, asked: Duration, timeout: Duration) -> bool {
+        let is_past = |it: &FaultRecord| it.ended.is_some_and(|ended| ended + timeout < asked);
+        self.faults.iter().all(is_past) && self.now.saturating_sub(asked) > timeout / 2
     }
 
     pub(crate) fn life_of(&self, node: NodeId) -> Option<usize> {
@@ -159,7 +176,7 @@ impl History {
             tasks: Vec::new(),
             peers: BTreeMap::new(),
             waiting: Vec::new(),
-            seated: Vec::new(),
+            slot_holders: Vec::new(),
         });
         self.lives.len() - 1
     }
@@ -229,10 +246,10 @@ impl History {
             Event::Dequeued(id) => node.waiting.retain(|it| it.attempt != *id),
             Event::Pulled(id) => {
                 node.waiting.retain(|it| it.attempt != *id);
-                node.seated.extend((!is_slotless).then_some(*id));
+                node.slot_holders.extend((!is_slotless).then_some(*id));
             }
-            Event::Resumed(id) => node.seated.push(*id),
-            Event::Parked(id) | Event::Exited(id, _) => node.seated.retain(|it| it != id),
+            Event::Resumed(id) => node.slot_holders.push(*id),
+            Event::Parked(id) | Event::Exited(id, _) => node.slot_holders.retain(|it| it != id),
             Event::LeaveAsked(grace) => {
                 node.leave_by = node
                     .leave_by

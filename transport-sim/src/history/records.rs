@@ -42,7 +42,7 @@ pub struct Life {
     /// The attempts that wait on it, in order of arrival.
     pub(crate) waiting: Vec<Queued>,
     /// The attempts that hold its slots.
-    pub(crate) seated: Vec<AttemptId>,
+    pub(crate) slot_holders: Vec<AttemptId>,
 }
 
 /// What a node's process held at one moment.
@@ -55,6 +55,16 @@ pub struct Footprint {
     pub memory: usize,
     /// Its open file descriptors.
     pub descriptors: usize,
+}
+
+/// How many links one node has had to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkCounts {
+    /// Those that came up.
+    pub opened: usize,
+    /// Those that the node saw end.
+    pub ended: usize,
 }
 
 #[derive(Clone, Debug, Default)]

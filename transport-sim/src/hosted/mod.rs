@@ -9,6 +9,7 @@ pub(crate) use node_state::NodeState;
 pub(crate) use planned::run as run_plan;
 
 use crate::harness::{Harness, Order, Power};
+use crate::script::user::ask_to_drain;
 use crate::{Promise, Run, Who};
 use futures_util::future::LocalBoxFuture;
 use node_state::World;
@@ -21,6 +22,7 @@ use std::task::Poll;
 use std::time::{Duration, UNIX_EPOCH};
 use tasklane::{Node, NodeBuilder};
 use tasklane_core::internals::Bug;
+use tokio::sync::mpsc;
 use transport::SimTransport;
 
 /// Turmoil moves messages, and we strike faults, once in this time.
@@ -70,6 +72,9 @@ async fn software(
 ) -> turmoil::Result {
     let Some((builder, listens)) = node else { return pending().await };
     let transport = SimTransport::new(node_state.clone(), listens).await?;
+    let (operator, drains) = mpsc::unbounded_channel();
+    node_state.lock().operators.insert(node_state.node, operator);
+    tokio::task::spawn_local(operate(node_state.clone(), drains));
     let node = builder
         .start(transport)
         .await
@@ -94,6 +99,15 @@ async fn software(
     }
     node_state.gated(Promise::NodeSurvives.name(), user).await;
     pending().await
+}
+
+/// An operator on a node's own machine, who asks it to drain within each grace period that comes.
+async fn operate(node_state: NodeState, mut drains: mpsc::UnboundedReceiver<Duration>) {
+    while let Some(grace) = drains.recv().await {
+        let transport = SimTransport::new(node_state.clone(), false).await;
+        let address = Who::Node(node_state.node).to_string();
+        ask_to_drain(transport.expect("it binds nothing"), address, grace).await;
+    }
 }
 
 pub(crate) fn run(scenario: &dyn Scenario, harness: Harness, bug: Option<Bug>) -> Run {
@@ -185,6 +199,7 @@ fn direct(
                 Order::Leave(node, grace) => {
                     nodes.borrow()[node].iter().for_each(|node| drop(node.leave(grace)))
                 }
+                Order::Drain(node, grace) => _ = guard.operators[&node].send(grace),
                 Order::Reset(a, b) => *guard.resets(a, b) += 1,
                 Order::Damage(node) => {
                     guard

@@ -38,6 +38,8 @@ pub(crate) struct World {
     /// Nodes that have set off a fault, and do nothing more until it has struck.
     pub frozen: Vec<usize>,
     pub blocking_takes: Option<Duration>,
+    /// Where to tell each node's operator to drain it.
+    pub operators: BTreeMap<usize, tokio::sync::mpsc::UnboundedSender<Duration>>,
     /// The latest spill file of each node.
     pub(super) disks: BTreeMap<usize, Weak<Disk>>,
 }
@@ -58,6 +60,7 @@ impl World {
             frozen,
             blocking_takes,
             disks,
+            operators: BTreeMap::new(),
         }
     }
 

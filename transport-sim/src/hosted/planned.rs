@@ -82,7 +82,11 @@ impl Scenario for Planned {
                 held.get_mut(&self.plan.tasks[group].owner.0)
                     .and_then(|held| held.handles.remove(&(group, nth)));
             }
-            Order::Leave(..) | Order::Reset(..) | Order::Damage(_) | Order::ConditionsChanged => {}
+            Order::Leave(..)
+            | Order::Drain(..)
+            | Order::Reset(..)
+            | Order::Damage(_)
+            | Order::ConditionsChanged => {}
         }
     }
 

@@ -73,6 +73,9 @@ pub(crate) enum Action {
         node: Who,
         #[serde(with = "humantime_serde")]
         grace: Duration,
+        /// [`Fault::drain`].
+        #[serde(default, skip_serializing_if = "super::is_default")]
+        by_operator: bool,
     },
     /// [`Fault::join`].
     Join(Who),
@@ -211,7 +214,13 @@ impl Fault {
 
     /// It drains and says goodbye.
     pub fn leave(node: Who, grace: Duration) -> Self {
-        Self::of(Action::Leave { node, grace })
+        Self::of(Action::Leave { node, grace, by_operator: false })
+    }
+
+    /// As [`leave`](Self::leave), but an operator asks for it over a connection, as `tasklane drain`
+    /// does. A node that only dials just leaves.
+    pub fn drain(node: Who, grace: Duration) -> Self {
+        Self::of(Action::Leave { node, grace, by_operator: true })
     }
 
     /// The node with this number is absent from the start, and starts now.

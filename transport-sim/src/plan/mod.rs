@@ -2,8 +2,8 @@
 
 mod fault;
 mod file;
-mod patience;
 mod spec;
+mod time_limit;
 
 pub(crate) use fault::{Action, Cue};
 pub use fault::{Fault, FaultKind, When, Who};

@@ -40,8 +40,10 @@ spec! {
         shuffle_memory: u32,
         /// If not 0, a budget small enough that producers wait.
         aggregator_memory: u32,
-        /// If not 0, a quota small enough that submissions wait or are refused. The core engine has none.
+        /// If not 0, a quota small enough that submissions wait or are refused.
         max_tasks: u16,
+        /// If not 0, a limit that some tasks and results pass.
+        max_payload: u32,
         build: Build,
         /// Its address is used again: each second start there is that of a node of another cluster.
         reused: bool,
@@ -78,7 +80,7 @@ spec! {
         /// The children run one at a time, with a checkpoint after each that a retry resumes from.
         /// The core engine runs them all at once even so.
         resumes: bool,
-        /// If not 0, each submission is a `map` of this many tasks. The core engine submits one.
+        /// If not 0, each submission is a `map` of this many tasks.
         map: u8,
         keys: u8,
         broadcast: bool,

@@ -70,7 +70,7 @@ impl Policies {
     }
 
     /// The time that work may take beyond what its plan implies.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn time_limit(&self) -> Duration {
         self.failover.as_ref().map_or(Duration::ZERO, |_| LONGEST_FAILOVER)
     }
 

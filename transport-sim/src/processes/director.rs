@@ -2,7 +2,7 @@
 
 use super::footprint;
 use super::process::Process;
-use super::talk::{ChildMessage, Direction, Setup, Status, Word, machine_time};
+use super::talk::{ChildMessage, Datagram, Direction, Setup, Status, machine_time};
 use crate::harness::{Harness, Order, Power};
 use crate::script::sink::Produce;
 use crate::script::{self, Role};
@@ -21,7 +21,7 @@ use tokio::net::TcpSocket;
 /// How far a node's clock may be from the engine's idea of it, as word of a drift takes time.
 const GRAIN: Duration = Duration::from_millis(20);
 const LONGEST_START: Duration = Duration::from_secs(30);
-const LARGEST_WORD: usize = 64 << 10;
+const LARGEST_DATAGRAM: usize = 64 << 10;
 
 struct Director<'a> {
     harness: Harness,
@@ -30,8 +30,8 @@ struct Director<'a> {
     processes: Vec<Option<Process>>,
     /// By boot.
     lives: Vec<Option<usize>>,
-    ear: UnixDatagram,
-    mouth: UnixDatagram,
+    incoming: UnixDatagram,
+    outgoing: UnixDatagram,
     buffer: Vec<u8>,
     origin: Duration,
 }
@@ -63,16 +63,16 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> io::Result<Run> {
         bug: simulator.bug.map(|bug| bug.to_string()),
         conditions: harness.conditions.clone(),
     };
-    let (ear, mouth) = UnixDatagram::pair()?;
+    let (incoming, outgoing) = UnixDatagram::pair()?;
     let mut director = Director {
         harness,
         program,
         setup,
         processes: (0..count).map(|_| None).collect(),
         lives: Vec::new(),
-        ear,
-        mouth,
-        buffer: vec![0; LARGEST_WORD],
+        incoming,
+        outgoing,
+        buffer: vec![0; LARGEST_DATAGRAM],
         origin: machine_time(),
     };
     while !director.harness.is_over() {
@@ -134,12 +134,12 @@ impl Director<'_> {
             // Without power it is only stopped, so that its peers are told nothing.
             Order::Kill(node) if self.harness.conditions.power[node] == Power::Off => return Ok(()),
             Order::Kill(node) => return self.kill(node),
-            Order::ConditionsChanged => return self.spread_weather(),
+            Order::ConditionsChanged => return self.send_conditions(),
             Order::Reset(a, b) => {
                 self.direct(b, order);
                 a
             }
-            Order::Leave(node, _) | Order::Damage(node) => node,
+            Order::Leave(node, _) | Order::Drain(node, _) | Order::Damage(node) => node,
             Order::Submit { group, .. } | Order::Cancel { group, .. } => {
                 self.harness.plan.tasks[group].owner.0
             }
@@ -152,7 +152,7 @@ impl Director<'_> {
         self.processes[node].iter_mut().for_each(|it| it.direct(&Direction::Order(order)));
     }
 
-    fn spread_weather(&mut self) -> io::Result<()> {
+    fn send_conditions(&mut self) -> io::Result<()> {
         let conditions = &self.harness.conditions;
         let direction = Direction::Conditions(conditions.clone());
         for (node, process) in self.processes.iter_mut().enumerate() {
@@ -178,7 +178,7 @@ impl Director<'_> {
         (self.setup.node, self.setup.boot) = (node, boot as u64);
         self.setup.peers = self.harness.peers_of(node);
         self.setup.conditions = self.harness.conditions.clone();
-        self.processes[node] = Some(Process::start(self.program, &self.setup, &self.mouth)?);
+        self.processes[node] = Some(Process::start(self.program, &self.setup, &self.outgoing)?);
         let deadline = machine_time() + LONGEST_START;
         while self.lives[boot].is_none() && !self.harness.is_over() {
             if machine_time() > deadline {
@@ -192,10 +192,10 @@ impl Director<'_> {
 
     /// Takes one word, and returns whether any came in time.
     fn listen(&mut self, wait: Duration) -> io::Result<bool> {
-        self.ear.set_nonblocking(wait.is_zero())?;
-        self.ear.set_read_timeout(Some(wait).filter(|it| !it.is_zero()))?;
+        self.incoming.set_nonblocking(wait.is_zero())?;
+        self.incoming.set_read_timeout(Some(wait).filter(|it| !it.is_zero()))?;
         use io::ErrorKind::{Interrupted, WouldBlock};
-        let len = match self.ear.recv(&mut self.buffer) {
+        let len = match self.incoming.recv(&mut self.buffer) {
             Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => return Ok(false),
             received => received?,
         };
@@ -205,10 +205,10 @@ impl Director<'_> {
         Ok(true)
     }
 
-    fn hear(&mut self, Word { node, boot, at, news }: Word) {
+    fn hear(&mut self, Datagram { node, boot, at, message }: Datagram) {
         let (harness, life) = (&mut self.harness, &mut self.lives[boot as usize]);
         harness.set_time(at.saturating_sub(self.origin));
-        match (news, *life) {
+        match (message, *life) {
             (ChildMessage::Began(member, event), _) => {
                 harness.record(node, &member, event);
                 *life = harness.history.life_of(member.id());

@@ -84,11 +84,11 @@ impl Host for WatchedHost {
         let on_reading = IS_DRIVER.get() || matches!(event, Event::Pulled(_) | Event::Resumed(_));
         let at = if on_reading { READ_AT.get() } else { machine_time() };
         let races_driver = !IS_DRIVER.get() && self.child_node.is_in_turn.load(SeqCst);
-        let news = match event {
+        let message = match event {
             Event::Began { .. } => ChildMessage::Began(member.clone(), event),
             _ => ChildMessage::Event { event, races_driver },
         };
-        self.child_node.tell_at(at, news);
+        self.child_node.tell_at(at, message);
     }
 }
 

@@ -2,11 +2,11 @@
 
 use super::footprint;
 use super::host::Disk;
-use super::talk::{ChildMessage, Direction, Setup, Status, Word, machine_time};
-use super::transport::Weathered;
+use super::talk::{ChildMessage, Datagram, Direction, Setup, Status, machine_time};
+use super::transport::FaultyTcp;
 use crate::FaultPlan;
 use crate::harness::{Clock, Conditions, Observation, Order};
-use crate::script::user::{aggregate, describe, submit};
+use crate::script::user::{aggregate, ask_to_drain, describe, submit};
 use crate::script::{self, Hooks};
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
@@ -34,7 +34,7 @@ pub(super) struct ChildNode {
     pub setup: Setup,
     pub is_in_turn: AtomicBool,
     pub plan: Arc<FaultPlan>,
-    mouth: UnixDatagram,
+    outgoing: UnixDatagram,
     state: Mutex<State>,
 }
 
@@ -77,24 +77,31 @@ impl ChildNode {
             serial: setup.boot << 32,
             moves: BTreeMap::new(),
         };
-        let mouth = io::stdout().as_fd().try_clone_to_owned()?.into();
-        Ok(Self { setup, is_in_turn: false.into(), plan: plan.into(), mouth, state: state.into() })
+        let outgoing = io::stdout().as_fd().try_clone_to_owned()?.into();
+        Ok(Self {
+            setup,
+            is_in_turn: false.into(),
+            plan: plan.into(),
+            outgoing,
+            state: state.into(),
+        })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
 
-    pub fn tell_at(&self, at: Duration, news: ChildMessage) {
-        let word = script::encode(&Word { node: self.setup.node, boot: self.setup.boot, at, news });
-        if let Err(error) = rustix::io::retry_on_intr(|| rustix::io::write(&self.mouth, &word)) {
+    pub fn tell_at(&self, at: Duration, message: ChildMessage) {
+        let word =
+            script::encode(&Datagram { node: self.setup.node, boot: self.setup.boot, at, message });
+        if let Err(error) = rustix::io::retry_on_intr(|| rustix::io::write(&self.outgoing, &word)) {
             eprintln!("n{} cannot reach the engine: {error}", self.setup.node);
             std::process::exit(1);
         }
     }
 
-    fn tell(&self, news: ChildMessage) {
-        self.tell_at(machine_time(), news);
+    fn tell(&self, message: ChildMessage) {
+        self.tell_at(machine_time(), message);
     }
 
     /// Changes the network at once, since a node that is starting feels that too. Returns the
@@ -210,7 +217,7 @@ impl User {
             tcp = tcp.tls(Tls::from_folder(keys)?);
         }
         let builder = Node::builder().name(plan.name_of(setup.node)).peers(&setup.peers);
-        let transport = Weathered { tcp, child_node: child_node.clone() };
+        let transport = FaultyTcp { tcp, child_node: child_node.clone() };
         let node = describe(setup.node, builder, child_node.clone()).start(transport).await?;
         Ok(Self { child_node, node, executors: BTreeMap::new(), handles: BTreeMap::new() })
     }
@@ -268,6 +275,13 @@ impl User {
                 _ = self.handles.get(&(group, nth)).map(JoinHandle::abort)
             }
             Order::Leave(_, grace) => drop(self.node.leave(grace)),
+            Order::Drain(node, grace) => {
+                let (setup, mut tcp) = (&child_node.setup, Tcp::dial_only());
+                if let Some(keys) = &setup.keys {
+                    tcp = tcp.tls(Tls::from_folder(keys).map_err(io::Error::other)?);
+                }
+                spawn_local(ask_to_drain(tcp, setup.addresses[node].to_string(), grace));
+            }
             Order::Damage(_) => {
                 let disk = child_node.lock().disk.upgrade();
                 disk.map_or(Ok(()), |disk| disk.damage())?;

@@ -23,10 +23,10 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn start(program: &Path, setup: &Setup, mouth: &UnixDatagram) -> io::Result<Self> {
+    pub fn start(program: &Path, setup: &Setup, outgoing: &UnixDatagram) -> io::Result<Self> {
         let (directions, waiting) = mpsc::channel::<Payload>();
         let mut command = Command::new(program);
-        command.arg(NODE_FLAG).stdin(Stdio::piped()).stdout(OwnedFd::from(mouth.try_clone()?));
+        command.arg(NODE_FLAG).stdin(Stdio::piped()).stdout(OwnedFd::from(outgoing.try_clone()?));
         let mut child = command.spawn()?;
         let mut stdin = child.stdin.take().expect("it is piped");
         let _ = directions.send(encode(setup));

@@ -36,12 +36,12 @@ pub(super) enum Direction {
 
 /// One datagram on a node's stdout.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Word {
+pub(super) struct Datagram {
     pub node: usize,
     pub boot: u64,
     /// For an event, the reading of the clock on which it was decided.
     pub at: Duration,
-    pub news: ChildMessage,
+    pub message: ChildMessage,
 }
 
 #[derive(Serialize, Deserialize)]

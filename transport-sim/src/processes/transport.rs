@@ -15,12 +15,12 @@ use tasklane_tcp::Tcp;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
-pub(super) struct Weathered {
+pub(super) struct FaultyTcp {
     pub tcp: Tcp,
     pub child_node: Arc<ChildNode>,
 }
 
-impl Transport for Weathered {
+impl Transport for FaultyTcp {
     type Stream = Stream;
     type Listener = (tasklane_tcp::Listener, Arc<ChildNode>);
 

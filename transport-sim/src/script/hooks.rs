@@ -33,3 +33,24 @@ pub(crate) trait Hooks: Send + Sync {
 
     fn observe(&self, observation: Observation);
 }
+
+/// Makes an observation when it is dropped.
+pub(crate) struct OnDrop(SharedHooks, Option<Observation>);
+
+impl OnDrop {
+    pub fn new(hooks: SharedHooks, observation: Observation) -> Self {
+        Self(hooks, Some(observation))
+    }
+
+    pub fn forget(mut self) {
+        self.1 = None;
+    }
+}
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        if let Some(observation) = self.1.take() {
+            self.0.observe(observation);
+        }
+    }
+}

@@ -10,7 +10,7 @@ pub(crate) mod sink;
 pub(crate) mod tree;
 pub(crate) mod user;
 
-pub(crate) use hooks::{Hooks, SharedHooks};
+pub(crate) use hooks::{Hooks, OnDrop, SharedHooks};
 
 use crate::FaultPlan;
 use crate::check::Rules;
@@ -184,7 +184,9 @@ impl<S: Stamp> Task for Script<S> {
             let retries = if spec.broadcast { 0 } else { spec.failover.retries() };
             hooks.observe(Observation::Entered(share, retries + 1));
         }
-        let name = observe_ids(role, name, &cx)?;
+        hooks.observe(Observation::BodyMade(cx.node().id()));
+        let _alive = OnDrop::new(hooks.clone(), Observation::BodyDropped(cx.node().id()));
+        let (submission, name) = (name, observe_ids(role, name, &cx)?);
         let work = || async {
             if spec.blocking {
                 cx.blocking(hooks.blocking_work(spec.work / 2)).await;
@@ -201,6 +203,7 @@ impl<S: Stamp> Task for Script<S> {
         }
         run_children::<S>(role, name, first_child, &cx).await?;
         work().await;
+        hooks.observe(Observation::Worked(submission));
         end(&spec, &cx).await?;
         let (id, token) = (cx.task_id(), cx.fencing_token());
         Ok(Receipt {

@@ -4,12 +4,14 @@ use super::build::{Current, InsertedVariant, Next, Stamp, SwappedFields};
 use super::job::Tally;
 use super::sink::{Produce, Store};
 use super::tree::{Branch, Harvest};
-use super::{Portion, Receipt, Role, Script, SharedHooks};
+use super::{OnDrop, Portion, Receipt, Role, Script, SharedHooks};
 use crate::harness::{Observation, Work};
 use crate::plan::{Build, LABEL};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
-use tasklane::{Cause, Executor, Node, NodeBuilder, Started};
+use std::time::Duration;
+use tasklane::operator::{self, Question};
+use tasklane::{Cause, Executor, Node, NodeBuilder, Started, Transport};
 
 /// Ends with a task, in what is wrong with its result.
 pub(crate) type Outcome = LocalBoxFuture<'static, Result<(), String>>;
@@ -39,6 +41,9 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
     if spec.max_tasks > 0 {
         builder = builder.max_tasks(spec.max_tasks.into());
     }
+    if spec.max_payload > 0 {
+        builder = builder.max_payload(spec.max_payload as usize);
+    }
     if !spec.unregistered {
         builder = builder.register_sink::<Store>().register::<Produce>();
         builder = match spec.build {
@@ -54,6 +59,12 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
             .register_job::<Tally<true>>();
     }
     builder
+}
+
+/// What `tasklane drain` does. A node that has gone meanwhile gives no answer.
+pub(crate) async fn ask_to_drain(transport: impl Transport, address: String, grace: Duration) {
+    let cluster = operator::default_cluster();
+    let _ = operator::ask(&transport, (&address, &cluster), None, Question::Drain(grace)).await;
 }
 
 /// All that an aggregator's creator does. It must run on its node, as it waits for that clock.
@@ -92,7 +103,13 @@ pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -
         Build::InsertedVariant => submit_script::<InsertedVariant>,
         Build::Current | Build::NextVersion | Build::BothVersions => submit_script::<Current>,
     };
-    submit(executor, role, nth, name, hooks)
+    let names: Vec<_> = match spec.map {
+        0 => vec![name],
+        count => (0..u32::from(count)).map(|index| super::work(&(name, index))).collect(),
+    };
+    // Dropping the future drops the handles, and so cancels what has not ended.
+    let on_drop = OnDrop::new(hooks.clone(), Observation::Dropped(names));
+    submit(executor, role, nth, name, hooks).inspect(|_| on_drop.forget()).boxed_local()
 }
 
 /// Holds an outcome against the portion that it was delivered for.

@@ -5,17 +5,53 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tasklane::policies::{Collocate, Priority, StealHalf};
 use tasklane_core::Time;
-use tasklane_core::internals::{Config, ConnId, Core, Exit, Input, Kind, Options, Output};
-use tasklane_core::internals::{Profile, Pull, ReadyList, Report, Spread, Submission};
+use tasklane_core::driver::{
+    Attempt, Config, ConnEvent, ConnId, Core, Driver, Exit, Kind, Options,
+};
+use tasklane_core::driver::{Profile, Resolution, RunId, Submission, TaskKey};
 
 const MESSAGE: &[u8] = b"sixteen bytes...";
 /// How far the clock moves for each exchange.
 const STEP: Duration = Duration::from_micros(100);
-static REFLECT: Kind = Kind { name: "reflect", version: 0, check_value: |_, _| Ok(()) };
+static REFLECT: Kind = Kind::new("reflect", 0);
+
+/// What a core has asked for in one turn.
+#[derive(Default)]
+struct Requests {
+    dials: Vec<(ConnId, String)>,
+    /// With `None` for a close.
+    writes: Vec<(ConnId, Option<Vec<u8>>)>,
+    attempts: Vec<Attempt>,
+    resolved: usize,
+}
+
+impl Driver for Requests {
+    fn dial(&mut self, conn: ConnId, address: String) {
+        self.dials.push((conn, address));
+    }
+
+    fn transmit(&mut self, conn: ConnId, bytes: Vec<u8>) {
+        self.writes.push((conn, Some(bytes)));
+    }
+
+    fn close(&mut self, conn: ConnId) {
+        self.writes.push((conn, None));
+    }
+
+    fn start(&mut self, attempt: Attempt) {
+        self.attempts.push(attempt);
+    }
+
+    fn stop(&mut self, _: RunId) {}
+
+    fn resolve(&mut self, _: TaskKey, outcome: Resolution) {
+        assert_eq!(outcome.result.as_deref(), Ok(MESSAGE));
+        self.resolved += 1;
+    }
+}
 
 struct Node {
     core: Core,
-    ready: ReadyList,
     /// The other end of each connection.
     ends: std::collections::BTreeMap<ConnId, (usize, ConnId)>,
     inbox: Vec<(ConnId, Option<Vec<u8>>)>,
@@ -50,8 +86,8 @@ impl Mesh {
         config.steal = Some(Box::new(StealHalf));
         config.settings.peers = vec!["0".into()];
         let core = Core::new(config, self.now).expect("the settings work");
-        let (ready, ends, inbox) = Default::default();
-        self.nodes.push(Node { core, ready, ends, inbox });
+        let (ends, inbox) = Default::default();
+        self.nodes.push(Node { core, ends, inbox });
         self.settle(node);
         assert_eq!(self.nodes[node].core.peers().len(), node);
     }
@@ -65,52 +101,37 @@ impl Mesh {
     fn turn(&mut self, node: usize) {
         let (now, Node { core, inbox, .. }) = (self.now, &mut self.nodes[node]);
         for (conn, bytes) in inbox.drain(..) {
-            core.handle(
-                now,
-                bytes.as_ref().map_or(Input::Closed(conn), |it| Input::Received(conn, it)),
-            );
+            let event = bytes.as_ref().map_or(ConnEvent::Closed, |it| ConnEvent::Received(it));
+            core.on_connection(now, conn, event);
         }
         loop {
-            let Node { core, ready, ends, .. } = &mut self.nodes[node];
-            match core.poll() {
-                Some(Output::Dial(conn, address)) => {
-                    core.handle(now, Input::Connected(conn));
-                    let to: usize = address.parse().expect("addresses are numbers");
-                    let other = self.nodes[to].core.accept(now, node.to_string());
-                    self.nodes[to].ends.insert(other, (node, conn));
-                    self.nodes[node].ends.insert(conn, (to, other));
+            let mut requests = Requests::default();
+            let _ = self.nodes[node].core.turn(now, &mut requests);
+            let Requests { dials, writes, attempts, resolved } = requests;
+            let is_done = dials.is_empty() && attempts.is_empty();
+            self.resolved += resolved;
+            for (conn, address) in dials {
+                self.nodes[node].core.on_connection(now, conn, ConnEvent::Connected);
+                let to: usize = address.parse().expect("addresses are numbers");
+                let other = self.nodes[to].core.accept(now, node.to_string());
+                self.nodes[to].ends.insert(other, (node, conn));
+                self.nodes[node].ends.insert(conn, (to, other));
+            }
+            for (conn, bytes) in writes {
+                self.bytes += bytes.as_ref().map_or(0, Vec::len);
+                let ends = &mut self.nodes[node].ends;
+                let end =
+                    if bytes.is_some() { ends.get(&conn).copied() } else { ends.remove(&conn) };
+                if let Some(end) = end {
+                    self.post(end, bytes);
                 }
-                Some(Output::Transmit(conn, bytes)) => {
-                    self.bytes += bytes.len();
-                    ends.get(&conn)
-                        .copied()
-                        .into_iter()
-                        .zip([bytes])
-                        .for_each(|(end, bytes)| self.post(end, Some(bytes)));
-                }
-                Some(Output::Close(conn)) => {
-                    ends.remove(&conn).into_iter().for_each(|end| self.post(end, None))
-                }
-                Some(Output::Offer(attempt)) => ready.offer(attempt),
-                Some(Output::TakeBack(run)) => {
-                    let answer = if ready.take_back(run) { Report::Returned } else { Report::Kept };
-                    core.handle(now, Input::Run(run, answer));
-                }
-                Some(Output::Resolved(_, resolution)) => {
-                    assert_eq!(resolution.result.as_deref(), Ok(MESSAGE));
-                    self.resolved += 1;
-                }
-                Some(Output::Event(_)) => {}
-                Some(other) => panic!("a quiet mesh has no cause for {other:?}"),
-                None if now >= core.next_deadline() => core.handle(now, Input::DeadlineReached),
-                None if ready.available() == 0 => return,
-                None => {
-                    while let Pull::Start(attempt) = ready.pull(now) {
-                        core.handle(now, Input::Run(attempt.run, Report::Entered));
-                        let exit = Exit::Value(attempt.assignment.payload);
-                        core.handle(now, Input::Run(attempt.run, Report::Exited(exit)));
-                    }
-                }
+            }
+            for attempt in attempts {
+                let exit = Exit::Value(attempt.task().into());
+                self.nodes[node].core.finish(now, attempt, exit);
+            }
+            if is_done {
+                return;
             }
         }
     }
@@ -135,8 +156,7 @@ impl Mesh {
     /// Runs `tasks`, `window` at a time.
     pub fn run(&mut self, tasks: usize, window: usize) {
         let (payload, options) = (MESSAGE.into(), Arc::new(Options::new(Collocate::new())));
-        let task =
-            Submission { kind: &REFLECT, payload, options, spread: Spread::One, parent: None };
+        let task = Submission::new(&REFLECT, payload, options);
         self.resolved = 0;
         while self.resolved < tasks {
             let (start, goal) = (Instant::now(), tasks.min(self.resolved + window));

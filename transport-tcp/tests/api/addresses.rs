@@ -1,5 +1,6 @@
 //! Names, IPv6, advertised addresses, and what is refused beyond loopback.
 
+use crate::log;
 use crate::support::*;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

@@ -1,5 +1,6 @@
 //! Who is in a node's view: as it starts, when an address is used again, and when nodes are twins.
 
+use crate::log;
 use crate::support::*;
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};

@@ -1,5 +1,6 @@
 //! A program that cannot catch panics is told so when it starts a node.
 
+use crate::log;
 use crate::support::*;
 use std::io;
 use std::sync::Arc;

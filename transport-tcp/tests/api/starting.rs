@@ -1,5 +1,6 @@
 //! Settings and addresses that cannot work, and strangers on the port.
 
+use crate::log;
 use crate::support::*;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;

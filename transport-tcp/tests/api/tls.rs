@@ -1,5 +1,6 @@
 //! Mutual TLS: who gets in, what the others are told, and how keys change.
 
+use crate::log;
 use crate::support::*;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};

@@ -5,6 +5,7 @@
 
 #![cfg(target_os = "linux")]
 
+use crate::log;
 use crate::support::*;
 use rustix::process::Uid;
 use rustix::thread::set_thread_res_uid;

@@ -8,6 +8,7 @@ mod job;
 mod steps;
 
 use super::{Controller, Cx, JOBS};
+use crate::census::census;
 use crate::ids::TaskKey;
 use crate::io::Output;
 use crate::outcome::{Cause, Failed, Limit, Part, Resolution, Started};
@@ -96,6 +97,11 @@ pub(crate) struct Jobs {
     /// The bytes of their manifests and results.
     bytes: usize,
 }
+
+census!(Jobs {
+    empty: jobs bytes;
+    lasting: ;
+});
 
 impl Jobs {
     pub(super) fn adopt(&mut self, key: TaskKey, plan: &JobPlan, cx: &mut Cx) {

@@ -1,6 +1,5 @@
 //! Clusters on loopback whose tasks the test steers, and waits that are bounded.
 
-pub mod log;
 mod tasks;
 mod wait;
 

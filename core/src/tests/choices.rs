@@ -5,9 +5,9 @@ use crate::wire;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub struct Tape<'a>(pub &'a [u8]);
+pub struct Choices<'a>(pub &'a [u8]);
 
-impl<'a> Tape<'a> {
+impl<'a> Choices<'a> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -32,7 +32,7 @@ impl<'a> Tape<'a> {
         taken
     }
 
-    /// A generator for one step, so that a change to the tape leaves the other steps as they were.
+    /// A generator for one step, so that a change to the choices leaves the other steps as they were.
     pub fn rng(&mut self) -> Rng {
         Rng::new(u16::from_le_bytes([self.byte(), self.byte()]).into())
     }

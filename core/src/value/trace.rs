@@ -10,7 +10,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use tasklane_core::internals::mix;
+use crate::rng::mix;
 
 use super::names::{Name, NameTable, Names};
 
@@ -28,7 +28,7 @@ pub(super) enum Kind {
     Option,
     Collection,
     Variant,
-    /// Comes before the text of a [`Json`](super::Json).
+    /// Comes before the text of a `Json`.
     Json,
 }
 

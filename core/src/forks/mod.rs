@@ -3,6 +3,10 @@
 //! A fork is no task. It waits, unencoded, on its attempt's deque, and the core hears of it only
 //! when a slot or a node is idle. One that is given away is *promoted* to a task of this node.
 
+mod table;
+
+pub use table::{Fork, ForkTable, Rejoin, Taken};
+
 use crate::keys::Keys;
 use crate::member::Member;
 use crate::outcome::Failed;
@@ -29,8 +33,8 @@ pub enum Joined {
 /// Where a fork is to go. One [`Output::Joined`](crate::io::Output::Joined) follows.
 #[derive(Clone, Debug)]
 pub enum Promotion {
-    /// To another slot of this node. The driver keeps the fork unencoded, and the payload is its own.
-    Resident(Payload),
+    /// To another slot of this node. The driver keeps the fork unencoded.
+    Resident,
     /// To this thief.
     Stolen(&'static Kind, Payload, Member),
     /// To where this key lives, among the tree's nodes.

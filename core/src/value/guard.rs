@@ -10,7 +10,7 @@ use super::trace::Trace;
 ///
 /// An item that takes any room has a first byte that starts no other item, since a nested
 /// collection opens with its length. So only empty items, such as `()`, draw on this allowance.
-pub(super) const SPARE_ITEMS: usize = 1 << 20;
+pub const SPARE_ITEMS: usize = 1 << 20;
 
 /// Whether an encoding of `bytes` bytes may hold `items` items.
 #[inline]
@@ -139,7 +139,7 @@ impl Guard {
 pub(super) enum Flag {
     /// This value is all that a `Some` holds.
     InSome = 1,
-    /// This value is the text of a [`Json`](super::Json).
+    /// This value is the text of a `Json`.
     JsonText = 2,
 }
 

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::rng::mix;
 use serde::{Deserialize, Serialize};
-use tasklane_core::internals::mix;
 
 pub(super) type Name = &'static str;
 pub(super) type Names = &'static [Name];

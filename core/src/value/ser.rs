@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
+use crate::rng::mix;
 use bincode::enc::write::Writer;
 use bincode::error::EncodeError;
 use serde::ser::{self, Error as _, Serialize, Serializer};
-use tasklane_core::internals::mix;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::CodecError;

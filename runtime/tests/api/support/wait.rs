@@ -3,14 +3,14 @@
 use std::panic::Location;
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(45);
+const TIME_LIMIT: Duration = Duration::from_secs(45);
 
 pub trait Soon: Future + Sized {
     #[track_caller]
     fn soon(self) -> impl Future<Output = Self::Output> {
         let line = Location::caller();
         async move {
-            let output = tokio::time::timeout(PATIENCE, self).await;
+            let output = tokio::time::timeout(TIME_LIMIT, self).await;
             output.unwrap_or_else(|_| panic!("the wait at {line} did not end"))
         }
     }

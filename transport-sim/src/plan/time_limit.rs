@@ -8,7 +8,7 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 impl FaultPlan {
     /// The time within which all its tasks must end once faults and submissions have stopped: their
     /// work done one after another, and for each try a lost node and a wait for another.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn time_limit(&self) -> Duration {
         let work = |spec| {
             let pieces = self.pieces(spec).into_iter();
             pieces.fold(self.piece_takes(spec), Duration::saturating_mul)

@@ -1,0 +1,197 @@
+//! A turn: each output of the core becomes a call of its driver, and each answer an input.
+
+use super::{Attempt, ConnEvent, Core, Driver, Turn};
+use crate::forks::Survey;
+use crate::ids::{ConnId, RunId, TaskId, TaskKey};
+use crate::io::{Input, Output, ReadId, Report};
+use crate::outcome::{Exit, Fault};
+use crate::payload::Payload;
+use crate::streams::StreamInput;
+use crate::task::Ready;
+use crate::time::Time;
+use std::task::Poll;
+use std::time::Duration;
+
+impl Core {
+    /// Takes in something that happened to a connection.
+    #[inline]
+    pub fn on_connection(&mut self, now: Time, conn: ConnId, event: ConnEvent<'_>) {
+        let input = match event {
+            ConnEvent::Connected => Input::Connected(conn),
+            ConnEvent::DialFailed(error) => Input::DialFailed(conn, error),
+            ConnEvent::Received(bytes) => Input::Received(conn, bytes),
+            ConnEvent::Closed => Input::Closed(conn),
+            ConnEvent::Rejected(problem) => Input::Rejected(conn, problem),
+        };
+        self.handle(now, input);
+    }
+
+    /// Ends a task as cancelled, unless it has ended.
+    pub fn cancel(&mut self, now: Time, task: TaskKey) {
+        self.handle(now, Input::Cancel(task));
+    }
+
+    /// An attempt that [`Driver::start`] was given has ended, and its slot is free.
+    pub fn finish(&mut self, now: Time, attempt: Attempt, exit: Exit) {
+        self.own_slots.exit(attempt.run(), exit);
+        self.take_own_reports(now);
+    }
+
+    /// Drains the node. Within `grace`, and a failure timeout more, a turn gives [`Turn::Left`].
+    pub fn leave(&mut self, now: Time, grace: Duration) {
+        self.handle(now, Input::Leave(grace));
+    }
+
+    /// Has `driver` do all that the inputs since the last turn, and the time, call for.
+    ///
+    /// Give the core every input that is at hand first: a turn writes once to each link.
+    #[inline]
+    pub fn turn(&mut self, now: Time, driver: &mut impl Driver) -> Turn {
+        self.own_slots.fail_dropped();
+        self.take_own_reports(now);
+        if now >= self.next_deadline() {
+            self.handle(now, Input::DeadlineReached);
+        }
+        loop {
+            while let Some(output) = self.poll() {
+                self.carry_out(output, now, driver);
+            }
+            if driver.slots().is_some() || !self.fill_own_slots(now, driver) {
+                break;
+            }
+        }
+        if self.has_left() { Turn::Left } else { Turn::Until(self.next_deadline()) }
+    }
+
+    /// Returns whether the core has heard anything new.
+    fn fill_own_slots(&mut self, now: Time, driver: &mut impl Driver) -> bool {
+        while let Some(ready) = self.own_slots.next(now) {
+            self.start(ready, driver);
+        }
+        self.take_own_reports(now)
+    }
+
+    fn take_own_reports(&mut self, now: Time) -> bool {
+        let mut reports = Vec::new();
+        self.own_slots.pool.swap_reports(&mut reports);
+        let has_any = !reports.is_empty();
+        reports.into_iter().for_each(|(run, report)| self.report(now, run, report));
+        has_any
+    }
+
+    fn start(&mut self, ready: Ready, driver: &mut impl Driver) {
+        let (run, assignment) = (ready.run, &ready.assignment);
+        let kind = self.kind_of(assignment);
+        let is_step = assignment.extras.as_ref().is_some_and(|extras| !extras.step.is_empty());
+        if driver.slots().is_some() {
+            driver.start(Attempt::new(ready, kind).0);
+        } else if is_step || assignment.is_slotless() {
+            let problem = format!("the job or sink: {:?} is a task here", kind.name);
+            self.own_slots.exit(run, Exit::Fault(Box::new(Fault::Undecodable(problem))));
+        } else {
+            let (attempt, watch) = Attempt::new(ready, kind);
+            self.own_slots.enter(run, watch);
+            driver.start(attempt);
+        }
+    }
+
+    #[inline(always)]
+    fn carry_out(&mut self, output: Output, now: Time, driver: &mut impl Driver) {
+        match output {
+            Output::Offer(ready) => match driver.slots() {
+                Some(slots) => slots.offer(ready),
+                None => self.own_slots.pool.offer(ready),
+            },
+            Output::Resolved(task, resolution) => driver.resolve(task, resolution),
+            output => self.carry_out_rarer(output, now, driver),
+        }
+    }
+
+    #[inline(never)]
+    fn carry_out_rarer(&mut self, output: Output, now: Time, driver: &mut impl Driver) {
+        match output {
+            Output::Offer(_) | Output::Resolved(..) => unreachable!("the caller takes these"),
+            Output::Dial(conn, address) => driver.dial(conn, address),
+            Output::Transmit(conn, bytes) => driver.transmit(conn, bytes),
+            Output::Close(conn) => driver.close(conn),
+            Output::Launch(ready) => self.start(ready, driver),
+            Output::TakeBack(run) => {
+                let is_returned = match driver.slots() {
+                    Some(slots) => slots.take_back(run),
+                    None => self.own_slots.pool.take_back(run),
+                };
+                self.report(now, run, if is_returned { Report::Returned } else { Report::Kept });
+            }
+            Output::Stop(run) => driver.stop(run),
+            Output::Split { from, part } => {
+                if !driver.split(from, part) {
+                    self.cancel(now, part);
+                }
+            }
+            Output::Progress(task, progress) => driver.progress(task, progress),
+            Output::Event(event) => driver.event(*event),
+
+            Output::Saved(run) => _ = driver.slots().map(|it| it.saved(run)),
+
+            Output::Survey { run, thief, age } => {
+                let survey = driver.forks().map(|it| it.survey(run, thief.as_ref(), age));
+                self.report(now, run, Report::Surveyed(survey.unwrap_or(Survey::Empty)));
+            }
+            Output::Promote { run, thief, count } => {
+                _ = driver.forks().map(|it| it.give(run, thief.as_ref(), count, self))
+            }
+            Output::Joined(task, how) => _ = driver.forks().map(|it| it.joined(task, how, self)),
+
+            Output::Read(id, chunk) => {
+                let read = driver.jobs().map_or(Poll::Ready(None), |it| it.read(id, chunk));
+                if let Poll::Ready(bytes) = read {
+                    self.on_read(now, id, bytes);
+                }
+            }
+            Output::Fetched(run, number, bytes) => {
+                _ = driver.jobs().map(|it| it.fetched(run, number, bytes))
+            }
+            Output::Discard(output) => _ = driver.jobs().map(|it| it.discard(output)),
+            Output::JobProgress(job, progress) => {
+                _ = driver.jobs().map(|it| it.job_progress(job, progress))
+            }
+
+            Output::Serving(task, id) => _ = driver.aggregators().map(|it| it.serving(task, id)),
+            Output::Feed(run, feed) => _ = driver.aggregators().map(|it| it.feed(run, *feed)),
+            Output::Stream(aggregator, event) => {
+                let answer = driver.aggregators().map(|it| it.stream(aggregator, *event));
+                self.on_stream(now, aggregator, answer.unwrap_or_default());
+            }
+        }
+    }
+}
+
+/// The inputs that go with the options.
+#[doc(hidden)]
+impl Core {
+    /// Takes in a report from the driver's own slots.
+    #[inline]
+    pub fn report(&mut self, now: Time, run: RunId, report: Report) {
+        self.handle(now, Input::Run(run, report));
+    }
+
+    /// The bytes of a read that was pending.
+    pub fn on_read(&mut self, now: Time, id: ReadId, bytes: Option<Payload>) {
+        self.handle(now, Input::Read(id, bytes));
+    }
+
+    /// What an outbox has for its aggregator.
+    pub fn on_stream(&mut self, now: Time, aggregator: TaskId, inputs: Vec<StreamInput>) {
+        inputs.into_iter().for_each(|input| self.handle(now, Input::Stream(aggregator, input)));
+    }
+
+    /// Has an aggregator write what is left, and end.
+    pub fn close_aggregator(&mut self, now: Time, task: TaskKey) {
+        self.handle(now, Input::Close(task));
+    }
+
+    /// The user listens for an operator's drain, and will answer it with a leave.
+    pub fn heed_drain(&mut self, now: Time) {
+        self.handle(now, Input::HeedDrain);
+    }
+}

@@ -1,0 +1,164 @@
+//! What the core has this node do, on its sockets, its slots and its users' handles.
+
+use super::meters::Meters;
+use super::sockets::Sockets;
+use super::waiters::Waiters;
+use super::{events, outputs};
+use crate::slots;
+use crate::state::shared::Shared;
+use crate::transport::Transport;
+use std::sync::Arc;
+use std::task::Poll;
+use tasklane_core::driver::options::{Aggregators, Forks, Jobs, Slots};
+use tasklane_core::driver::{Attempt, ConnId, Driver, Payload, Resolution, RunId, TaskKey};
+use tasklane_core::internals::{Event, Feed, ReadId, Ready, Segment, StreamEvent, StreamInput};
+use tasklane_core::{AttemptId, JobProgress, Progress, TaskId, Time};
+
+pub(super) struct Duties<T: Transport> {
+    pub shared: Arc<Shared>,
+    /// Dropped before `waiters` says that the node has stopped, so that its address is free by then.
+    pub sockets: Sockets<T>,
+    pub waiters: Waiters,
+    pub meters: Meters,
+    /// The time of the present turn.
+    pub now: Time,
+    /// This turn's offers, which go to the slots under one hold of their lock.
+    offers: Vec<Ready>,
+    took_back: bool,
+}
+
+impl<T: Transport> Duties<T> {
+    pub fn new(shared: Arc<Shared>, sockets: Sockets<T>) -> Self {
+        let meters = Meters::new(shared.me.name(), shared.me.slots());
+        let waiters = Waiters::new(shared.clone(), meters.task_seconds.clone());
+        let (now, offers, took_back) = Default::default();
+        Self { shared, sockets, waiters, meters, now, offers, took_back }
+    }
+
+    pub fn end_turn(&mut self) {
+        if std::mem::take(&mut self.took_back) || !self.offers.is_empty() {
+            slots::offer(&self.shared, self.offers.drain(..));
+        }
+    }
+}
+
+impl<T: Transport> Driver for Duties<T> {
+    fn dial(&mut self, conn: ConnId, address: String) {
+        self.sockets.dial(conn, address);
+    }
+
+    fn transmit(&mut self, conn: ConnId, bytes: Vec<u8>) {
+        self.sockets.transmit(conn, bytes);
+    }
+
+    fn close(&mut self, conn: ConnId) {
+        self.sockets.close(conn);
+    }
+
+    fn start(&mut self, attempt: Attempt) {
+        slots::launch(&self.shared, attempt.into_ready());
+    }
+
+    fn stop(&mut self, run: RunId) {
+        self.shared.attempt(run).inspect(|attempt| attempt.stop());
+    }
+
+    #[inline]
+    fn resolve(&mut self, task: TaskKey, outcome: Resolution) {
+        self.waiters.resolve(task, outcome, self.now);
+    }
+
+    fn progress(&mut self, task: TaskKey, progress: Progress) {
+        self.waiters.progress(task, progress);
+    }
+
+    fn split(&mut self, from: TaskKey, part: TaskKey) -> bool {
+        self.waiters.split(from, part)
+    }
+
+    fn event(&mut self, event: Event) {
+        if let Event::LinkUp(peer) = &event
+            && let Some(address) = peer.address()
+        {
+            self.sockets.linked(address);
+        }
+        events::note(&self.shared, &self.meters, event);
+    }
+
+    #[inline]
+    fn slots(&mut self) -> Option<&mut dyn Slots> {
+        Some(self)
+    }
+
+    fn forks(&mut self) -> Option<&mut dyn Forks> {
+        Some(self)
+    }
+
+    fn jobs(&mut self) -> Option<&mut dyn Jobs> {
+        Some(self)
+    }
+
+    fn aggregators(&mut self) -> Option<&mut dyn Aggregators> {
+        Some(self)
+    }
+}
+
+impl<T: Transport> Slots for Duties<T> {
+    #[inline]
+    fn offer(&mut self, ready: Ready) {
+        self.offers.push(ready);
+    }
+
+    fn take_back(&mut self, run: RunId) -> bool {
+        self.took_back = true;
+        match self.offers.iter().rposition(|ready| ready.run == run) {
+            Some(place) => {
+                self.offers.remove(place);
+                true
+            }
+            None => self.shared.slots.lock().pool.take_back(run),
+        }
+    }
+
+    fn saved(&mut self, run: RunId) {
+        self.shared.attempt(run).inspect(|attempt| attempt.confirm_saved());
+    }
+}
+
+impl<T: Transport> Jobs for Duties<T> {
+    fn read(&mut self, id: ReadId, chunk: Segment) -> Poll<Option<Payload>> {
+        outputs::read(&self.shared, id, chunk)
+    }
+
+    fn fetched(&mut self, run: RunId, number: u64, bytes: Option<Payload>) {
+        self.shared.attempt(run).inspect(|attempt| attempt.deliver_chunk(number, bytes));
+    }
+
+    fn discard(&mut self, output: AttemptId) {
+        outputs::discard(&self.shared, output);
+    }
+
+    fn job_progress(&mut self, job: TaskKey, progress: Box<JobProgress>) {
+        self.waiters.job_progress(job, progress);
+    }
+}
+
+impl<T: Transport> Aggregators for Duties<T> {
+    fn serving(&mut self, task: TaskKey, id: TaskId) {
+        self.waiters.serving(task, id);
+    }
+
+    fn feed(&mut self, run: RunId, feed: Feed) {
+        self.shared.attempt(run).inspect(|attempt| attempt.feed(feed));
+    }
+
+    fn stream(&mut self, aggregator: TaskId, event: StreamEvent) -> Vec<StreamInput> {
+        let mut buffers = self.shared.producer_buffers.lock();
+        let buffer = match event {
+            StreamEvent::Ended { .. } => buffers.remove(&aggregator),
+            _ => buffers.get(&aggregator).cloned(),
+        };
+        drop(buffers);
+        buffer.map(|buffer| buffer.apply(event)).unwrap_or_default()
+    }
+}

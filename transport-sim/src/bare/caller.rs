@@ -1,0 +1,199 @@
+//! The user of a simulated node: it submits under the real quota and `map` window, and reads outcomes.
+
+use super::Outside;
+use super::machine::{JOB, KIND, Machine, NEXT, SINK, TREE};
+use super::steps;
+use crate::Promise;
+use crate::harness::Observation;
+use crate::plan::TaskSpec;
+use crate::script::build::{Current, Next};
+use crate::script::sink::Store;
+use crate::script::tree::Branch;
+use crate::script::{self, Role, Script};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use tasklane_core::driver::{Core, Options, Resolution, RunId, Settings, SharedPolicy};
+use tasklane_core::driver::{Submission, TaskKey};
+use tasklane_core::internals::{Admission, MapWindow, Quota, Spread, Submitter};
+
+/// Who waits for a task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Waiter {
+    /// With the task's group, and its place in that.
+    Plan(usize, u32),
+    Parent(RunId),
+}
+
+pub(super) struct Caller {
+    quota: Quota,
+    /// What each group's tasks have in common, as one executor would give them.
+    templates: BTreeMap<Role, Submission>,
+    /// With the bytes that each task counts for in the quota.
+    waiters: BTreeMap<TaskKey, (Waiter, usize)>,
+    /// The maps that have tasks left to submit.
+    maps: BTreeMap<(usize, u32), MapWindow>,
+    /// The children that bodies have submitted since the last turn.
+    pub children: Vec<(Role, RunId)>,
+}
+
+impl Caller {
+    pub fn new(settings: &Settings) -> Self {
+        let (templates, waiters, maps, children) = Default::default();
+        Self { quota: Quota::new(settings), templates, waiters, maps, children }
+    }
+
+    /// How many handles and maps have outcomes to come.
+    pub fn open(&self) -> usize {
+        self.waiters.len() + self.maps.len()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.quota.is_unused()
+    }
+
+    pub fn split(&mut self, from: TaskKey, part: TaskKey) {
+        self.quota.charge(1, 0);
+        self.waiters.insert(part, (self.waiters[&from].0, 0));
+    }
+}
+
+impl Machine {
+    pub fn submit_planned(&mut self, group: usize, nth: u32, core: &mut Core, out: &mut Outside) {
+        if out.harness.plan.tasks[group].map > 0 {
+            self.caller.maps.insert((group, nth), MapWindow::default());
+        } else {
+            let role = Role { group, child: false };
+            self.submit(role, Waiter::Plan(group, nth), Submitter::Single, core, out);
+        }
+    }
+
+    pub fn cancel(&mut self, group: usize, nth: u32, core: &mut Core, out: &Outside) {
+        self.caller.maps.remove(&(group, nth));
+        let parts = self.caller.waiters.iter().filter(|(_, it)| it.0 == Waiter::Plan(group, nth));
+        parts.for_each(|(task, _)| core.cancel(self.now(out), *task));
+    }
+
+    /// Submits the children that wait, and what the maps have room for. Returns whether that is any.
+    pub fn submit_waiting(&mut self, core: &mut Core, out: &mut Outside) -> bool {
+        let mut has_submitted = !self.caller.children.is_empty();
+        for (role, run) in std::mem::take(&mut self.caller.children) {
+            if self.submit(role, Waiter::Parent(run), Submitter::Single, core, out).is_none() {
+                self.child_ended(run);
+            }
+        }
+        for ((group, nth), mut window) in std::mem::take(&mut self.caller.maps) {
+            let slots = core.peers().chain([core.me()]).map(|node| node.slots()).sum();
+            let (role, count) = (Role { group, child: false }, out.harness.plan.tasks[group].map);
+            while window.taken() < count.into()
+                && window.has_room(slots)
+                && let Some(bytes) =
+                    self.submit(role, Waiter::Plan(group, nth), Submitter::Map, core, out)
+            {
+                window.take(bytes);
+                has_submitted = true;
+            }
+            if window.taken() < count.into() {
+                self.caller.maps.insert((group, nth), window);
+            }
+        }
+        has_submitted
+    }
+
+    fn template(&mut self, role: Role, spec: &TaskSpec, out: &Outside) -> Submission {
+        let policies = &out.simulator.policies;
+        let template = self.caller.templates.entry(role).or_insert_with(|| {
+            let mut options = Options::new(
+                policies.mapping.as_ref().map_or_else(|| spec.mapping(), |make| make()),
+            );
+            let failover =
+                policies.failover.as_ref().map_or_else(|| spec.failover(), |make| Some(make()));
+            options.failover = failover.filter(|_| !spec.broadcast).map(SharedPolicy::failover);
+            (options.filter, options.priority) = (spec.filter(), spec.priority);
+            options.stealable = spec.stealable;
+            (options.timeout, options.attempt_timeout) = (spec.timeout, spec.attempt_timeout);
+            let build = out.harness.plan.nodes[self.boot.0].build;
+            let (kind, payload) = match build.submits_next(role) {
+                true => (&NEXT, script::encode(&Script::<Next>::new(role, 0, spec))),
+                false => (&KIND, script::encode(&Script::<Current>::new(role, 0, spec))),
+            };
+            Submission::new(kind, payload, Arc::new(options))
+        });
+        template.clone()
+    }
+
+    /// Returns the task's bytes, unless the quota has no room for it.
+    fn submit(
+        &mut self,
+        role: Role,
+        waiter: Waiter,
+        submitter: Submitter,
+        core: &mut Core,
+        out: &mut Outside,
+    ) -> Option<usize> {
+        let spec = role.spec(&out.harness.plan);
+        let (mut submission, mut book) = (self.template(role, &spec, out), None);
+        match waiter {
+            _ if let Some(it) = &spec.aggregator => {
+                let store = Store { role, book: *book.insert(out.harness.oracle.open()) };
+                (submission.kind, submission.payload) = (&SINK, script::encode(&store));
+                submission.spread = Spread::Aggregator {
+                    pinned: it.pinned.then(|| out.harness.plan.pinned_wait()),
+                };
+            }
+            _ if let Some(job) = &spec.job => {
+                (submission.kind, submission.spread) = (&JOB, Spread::Job(steps::plan(job)));
+            }
+            _ if let Some(tree) = &spec.tree => {
+                (submission.kind, submission.payload) =
+                    (&TREE, script::encode(&Branch::root(role, tree)));
+            }
+            Waiter::Parent(run) => submission.parent = Some(run.into()),
+            Waiter::Plan(..) if spec.broadcast => submission.spread = Spread::Broadcast,
+            Waiter::Plan(_, nth) if spec.keys > 0 => {
+                submission.spread = Spread::Keys(
+                    spec.keys_of(nth).map(|key| script::encode(&key).to_vec()).collect(),
+                );
+            }
+            Waiter::Plan(..) => {}
+        }
+        let bytes = submission.size();
+        if self.caller.quota.admit(bytes, submitter) != Admission::Admitted {
+            return None;
+        }
+        let task = core.submit(self.now(out), submission);
+        self.caller.waiters.insert(task, (waiter, bytes));
+        self.producers.created.extend(book.map(|book| (task, (role.group, book))));
+        Some(bytes)
+    }
+
+    pub fn resolve(&mut self, task: TaskKey, resolution: Resolution, out: &mut Outside) {
+        let Some((waiter, bytes)) = self.caller.waiters.remove(&task) else {
+            let what = "a handle got a second outcome";
+            return out.harness.violate(Promise::ResolvesOnce, what.into(), None);
+        };
+        self.caller.quota.release(1, bytes);
+        match waiter {
+            Waiter::Parent(run) => self.child_ended(run),
+            _ if let Some((_, book)) = self.producers.created.remove(&task) => {
+                let summary = resolution.result.ok().and_then(|it| script::take(&mut &it[..]));
+                if let Some(summary) = summary {
+                    out.harness.observe(Observation::Summed(book, summary));
+                }
+            }
+            Waiter::Plan(group, nth) => {
+                if let Some(window) = self.caller.maps.get_mut(&(group, nth)) {
+                    window.read(resolution.result.as_ref().map_or(0, |value| value.len()));
+                }
+                let TaskSpec { job, tree, .. } = &out.harness.plan.tasks[group];
+                let verdict = match (&resolution.result, job, tree) {
+                    (Ok(_), Some(job), _) => job.verify(steps::notes(resolution)),
+                    (Ok(total), _, Some(tree)) => {
+                        tree.verify(script::take(&mut &total[..]).unwrap_or(0))
+                    }
+                    _ => Ok(()),
+                };
+                out.harness.judge(group, verdict);
+            }
+        }
+    }
+}
