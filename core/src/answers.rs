@@ -71,3 +71,18 @@ impl Answers {
         }
     }
 }
+
+#[test]
+fn a_wavering_predicate_is_held_to_its_answer_until_that_is_forgotten() {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    struct Anywhere;
+    impl crate::policy::MappingPolicy for Anywhere {}
+
+    let (mut options, answer) = (Options::new(Anywhere), AtomicBool::new(true));
+    options.filter = Scope::All.and(move |_| answer.fetch_not(Ordering::Relaxed));
+    let (options, node) = (Arc::new(options), Member::unlinked(Default::default()));
+    let mut answers = Answers::default();
+    assert_eq!([(); 2].map(|()| answers.admits(&options, &node, &node)), [Ok(true), Ok(true)]);
+    answers.forget();
+    assert_eq!(answers.admits(&options, &node, &node), Ok(false));
+}

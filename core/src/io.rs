@@ -46,9 +46,9 @@ pub(crate) enum Input<'a> {
 /// A report on one attempt from the slots.
 #[derive(Debug)]
 pub enum Report {
-    /// In answer to [`Output::TakeBack`]: no slot had pulled it, and now none will.
+    /// In answer to `Slots::take_back`: no slot had pulled it, and now none will.
     Returned,
-    /// In answer to [`Output::TakeBack`]: a slot had pulled it already.
+    /// In answer to `Slots::take_back`: a slot had pulled it already.
     Kept,
     /// It heads the ready list, and is too old to start.
     Stale,
@@ -62,13 +62,13 @@ pub enum Report {
     Progress(Progress),
     /// It wants its owner to keep this.
     Checkpoint(Box<Checkpoint>),
-    /// It is a map, and the driver holds its output until [`Output::Discard`].
+    /// It is a map, and the driver holds its output until `Jobs::discard`.
     Holds,
-    /// It is a reduce, and wants one of a segment's chunks. [`Output::Fetched`] repeats the number.
+    /// It is a reduce, and wants one of a segment's chunks. `Jobs::fetched` repeats the number.
     Fetch(u64, Box<Segment>),
     /// It has forks, as [`ForkDeque::push`](crate::forks::ForkDeque::push) said.
     Forked,
-    /// In answer to [`Output::Survey`].
+    /// In answer to `Forks::survey`.
     Surveyed(Survey),
     /// It is an aggregator whose owner holds a checkpoint with these watermarks, by stream.
     Committed(Vec<(u32, u64)>),
@@ -171,6 +171,6 @@ impl From<std::io::Error> for DialError {
     }
 }
 
-/// A driver's handle on one [`Output::Read`].
+/// A driver's handle on one `Jobs::read`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReadId(pub(crate) u64);

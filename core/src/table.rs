@@ -69,3 +69,13 @@ pub(crate) fn release<T>(slab: &mut slab::Slab<T>) {
         *slab = slab::Slab::new();
     }
 }
+
+#[test]
+fn a_table_counts_its_values_and_shrinks_only_when_empty() {
+    let mut table = Table::default();
+    assert_eq!([table.insert(3, 'a'), table.insert(3, 'b')], [None, Some('a')]);
+    table.insert(KEPT_CELLS, 'c');
+    assert_eq!((table.remove(KEPT_CELLS), table.remove(4), table.len()), (Some('c'), None, 1));
+    assert_eq!(table.remove(3), Some('b'));
+    assert_eq!(table.cells.capacity(), 0);
+}

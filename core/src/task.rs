@@ -245,6 +245,6 @@ pub struct Extras {
     pub step: Payload,
     /// For a promoted fork, where it belongs. The lineage is then its root's.
     pub fork: Option<ForkOf>,
-    /// It is an aggregator's, and comes by [`Output::Launch`](crate::io::Output::Launch).
+    /// It is an aggregator's, and takes no slot.
     pub slotless: bool,
 }

@@ -79,3 +79,32 @@ impl Ledger {
         self.0.iter().map(|(stream, done)| (*stream, mark(done))).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(stream: u32, sequence: u64) -> RecordId {
+        RecordId { stream, sequence }
+    }
+
+    #[test]
+    fn the_watermark_stops_at_the_first_gap_and_full_words_are_dropped() {
+        let mut ledger = Ledger::default();
+        ledger.open(0);
+        (0..200).filter(|it| *it != 70).for_each(|it| ledger.add(id(0, it)));
+        assert_eq!((ledger.watermarks(), ledger.words()), (vec![(0, 70)], 3));
+        assert_eq!([3, 70, 71, 200].map(|it| ledger.has(id(0, it))), [true, false, true, false]);
+        ledger.add(id(0, 70));
+        assert_eq!((ledger.watermarks(), ledger.words()), (vec![(0, 200)], 1));
+    }
+
+    #[test]
+    fn only_ended_streams_are_forgotten() {
+        let mut ledger = Ledger::default();
+        (0..4).for_each(|stream| ledger.open(stream));
+        ledger.forget_all_but(&[1], 3);
+        ledger.add(id(0, 0));
+        assert_eq!(ledger.watermarks(), [(1, 0), (3, 0)]);
+    }
+}

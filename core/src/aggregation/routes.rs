@@ -59,3 +59,13 @@ impl Routes {
         }
     }
 }
+
+#[test]
+fn a_key_keeps_its_partition_until_its_last_record_has_left() {
+    let mut routes = Routes::default();
+    assert_eq!([routes.add(7, 1), routes.add(7, 2), routes.add(8, 2)], [1, 1, 2]);
+    routes.remove([7].into_iter());
+    assert_eq!(routes.add(7, 2), 1);
+    routes.remove([7, 7].into_iter());
+    assert_eq!(routes.add(7, 2), 2);
+}

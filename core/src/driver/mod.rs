@@ -63,7 +63,7 @@
 //!
 //! let (messages, inbox) = channel();
 //! let mut threads = Threads { messages, outcome: None };
-//! while let Turn::Until(deadline) = core.turn(now(), &mut threads) {
+//! while let NextTurn::Until(deadline) = core.turn(now(), &mut threads) {
 //!     if let Some(outcome) = threads.outcome.take() {
 //!         assert_eq!(driver::decode::<u64>(&outcome.result.unwrap())?, 42);
 //!         core.leave(now(), std::time::Duration::ZERO);
@@ -207,7 +207,7 @@ pub enum ConnEvent<'a> {
 /// What follows a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "the core needs another turn by this time"]
-pub enum Turn {
+pub enum NextTurn {
     /// Take the next when something has happened, and by this time at the latest.
     Until(Time),
     /// The node has left the cluster, and needs no more.

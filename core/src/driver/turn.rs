@@ -1,6 +1,6 @@
 //! A turn: each output of the core becomes a call of its driver, and each answer an input.
 
-use super::{Attempt, ConnEvent, Core, Driver, Turn};
+use super::{Attempt, ConnEvent, Core, Driver, NextTurn};
 use crate::forks::Survey;
 use crate::ids::{ConnId, RunId, TaskId, TaskKey};
 use crate::io::{Input, Output, ReadId, Report};
@@ -37,7 +37,7 @@ impl Core {
         self.take_own_reports(now);
     }
 
-    /// Drains the node. Within `grace`, and a failure timeout more, a turn gives [`Turn::Left`].
+    /// Drains the node. Within `grace`, and a failure timeout more, a turn gives [`NextTurn::Left`].
     pub fn leave(&mut self, now: Time, grace: Duration) {
         self.handle(now, Input::Leave(grace));
     }
@@ -46,7 +46,7 @@ impl Core {
     ///
     /// Give the core every input that is at hand first: a turn writes once to each link.
     #[inline]
-    pub fn turn(&mut self, now: Time, driver: &mut impl Driver) -> Turn {
+    pub fn turn(&mut self, now: Time, driver: &mut impl Driver) -> NextTurn {
         self.own_slots.fail_dropped();
         self.take_own_reports(now);
         if now >= self.next_deadline() {
@@ -60,7 +60,7 @@ impl Core {
                 break;
             }
         }
-        if self.has_left() { Turn::Left } else { Turn::Until(self.next_deadline()) }
+        if self.has_left() { NextTurn::Left } else { NextTurn::Until(self.next_deadline()) }
     }
 
     /// Returns whether the core has heard anything new.

@@ -30,7 +30,7 @@ pub enum Joined {
     Lost,
 }
 
-/// Where a fork is to go. One [`Output::Joined`](crate::io::Output::Joined) follows.
+/// Where a fork is to go. One call of `Forks::joined` follows.
 #[derive(Clone, Debug)]
 pub enum Promotion {
     /// To another slot of this node. The driver keeps the fork unencoded.
@@ -128,7 +128,7 @@ impl<F> ForkDeque<F> {
         self.forks.iter().take(SURVEYED).take_while(|(serial, _)| *serial < self.ripe)
     }
 
-    /// Answers [`Output::Survey`](crate::io::Output::Survey).
+    /// Answers `Forks::survey`.
     pub fn survey(&mut self, now: Time, age: Duration, suits: impl Fn(&F) -> bool) -> Survey {
         if self.mark.1 == Time::ZERO || now.since(self.mark.1) >= age {
             self.ripe = std::mem::replace(&mut self.mark, (self.next, now)).0;
@@ -142,9 +142,40 @@ impl<F> ForkDeque<F> {
         }
     }
 
-    /// Takes the oldest fork that suits, for [`Output::Promote`](crate::io::Output::Promote).
+    /// Takes the oldest fork that suits, for `Forks::give`.
     pub fn steal(&mut self, suits: impl Fn(&F) -> bool) -> Option<(u64, F)> {
         let place = self.oldest().position(|(_, fork)| suits(fork))?;
         self.forks.remove(place)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const AGE: Duration = Duration::from_millis(1);
+
+    fn fork(deque: &mut ForkDeque<char>, name: char) -> bool {
+        let serial = deque.next_serial();
+        deque.push(serial, name)
+    }
+
+    #[test]
+    fn forks_are_reported_once_until_a_survey_finds_none() {
+        let mut deque = ForkDeque::default();
+        assert_eq!([fork(&mut deque, 'a'), fork(&mut deque, 'b')], [true, false]);
+        assert_eq!([deque.take(0), deque.take(0), deque.take(1)], [Some('a'), None, Some('b')]);
+        assert_eq!(deque.survey(Time::ZERO + AGE, AGE, |_| true), Survey::Empty);
+        assert!(fork(&mut deque, 'c'));
+    }
+
+    #[test]
+    fn a_thief_gets_the_oldest_fork_that_suits_it_and_is_ripe() {
+        let (mut deque, now) = (ForkDeque::default(), Time::ZERO + AGE);
+        "abc".chars().for_each(|name| _ = fork(&mut deque, name));
+        assert_eq!(deque.survey(now, AGE, |_| true), Survey::Ripe(1));
+        assert_eq!(deque.steal(|name| *name != 'a'), None);
+        assert_eq!(deque.survey(now + AGE, AGE, |_| true), Survey::Ripe(3));
+        assert_eq!(deque.steal(|name| *name != 'a'), Some((1, 'b')));
     }
 }

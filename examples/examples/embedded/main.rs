@@ -20,7 +20,7 @@ use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant, SystemTime};
 use tasklane_core::Time;
 use tasklane_core::driver::{self, Attempt, Config, ConnId, Core, Driver, Kind, Options, Profile};
-use tasklane_core::driver::{Resolution, RunId, SharedPolicy, Submission, TaskKey, Turn};
+use tasklane_core::driver::{NextTurn, Resolution, RunId, SharedPolicy, Submission, TaskKey};
 use tasklane_policies::{LeastLoaded, Priority, Remap, StealHalf};
 
 const TASKS: u64 = 60;
@@ -60,7 +60,8 @@ impl Driver for Threads {
         std::thread::spawn(move || {
             let task = driver::decode::<Square>(attempt.task());
             let result = task.and_then(|task| driver::encode(&task.work("embedded")));
-            messages.send(Message::Finished(attempt, result.into()))
+            // The loop has ended if nobody listens.
+            let _ = messages.send(Message::Finished(attempt, result.into()));
         });
     }
 
@@ -100,7 +101,7 @@ fn main() -> anyhow::Result<()> {
     let (messages, inbox) = sync_channel(256);
     let mut threads = Threads { sockets: Sockets::new(listener, messages), outcomes: Vec::new() };
     let (mut has_submitted, mut is_leaving) = (false, false);
-    while let Turn::Until(deadline) = core.turn(now(), &mut threads) {
+    while let NextTurn::Until(deadline) = core.turn(now(), &mut threads) {
         if !has_submitted && core.has_joined() {
             has_submitted = true;
             for number in 1..=TASKS {

@@ -23,7 +23,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use tasklane_core::driver::{Core, RunId, Turn};
+use tasklane_core::driver::{Core, NextTurn, RunId};
 use tasklane_core::internals::Report;
 use tasklane_core::{Stats, Time};
 use tokio::sync::oneshot;
@@ -94,7 +94,7 @@ impl<T: Transport> Loop<T> {
         let stats = self.stats();
         self.duties.meters.publish(stats);
         self.duties.waiters.deliver(stats);
-        let Turn::Until(deadline) = turn else { return Poll::Ready(()) };
+        let NextTurn::Until(deadline) = turn else { return Poll::Ready(()) };
         let awaited = self.spinner.awaited(stats);
         self.shared.slots.lock().expect_driver(deadline);
         if self.alarm.poll(deadline, &self.shared, cx).is_ready() || !self.commands.is_empty() {

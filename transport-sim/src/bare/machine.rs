@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use tasklane::{DialError, Member, Sink, Stats, Task};
 use tasklane_core::Time;
-use tasklane_core::driver::{Config, ConnEvent, ConnId, Core, Kind, Profile, Settings, Turn};
+use tasklane_core::driver::{Config, ConnEvent, ConnId, Core, Kind, NextTurn, Profile, Settings};
 use tasklane_core::internals::Event;
 use tasklane_core::internals::operator::{Inquiry, Question};
 
@@ -218,7 +218,7 @@ impl Machine {
     fn drive(&mut self, core: &mut Core, out: &mut Outside) {
         self.take_inputs(core, out);
         let deadline = loop {
-            let Turn::Until(deadline) = core.turn(self.now(out), &mut Duties(self, out)) else {
+            let NextTurn::Until(deadline) = core.turn(self.now(out), &mut Duties(self, out)) else {
                 self.has_left = true;
                 return;
             };

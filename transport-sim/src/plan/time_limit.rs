@@ -14,7 +14,11 @@ impl FaultPlan {
             pieces.fold(self.piece_takes(spec), Duration::saturating_mul)
         };
         let serial = self.tasks.iter().map(work).fold(Duration::ZERO, Duration::saturating_add);
-        serial.min(YEAR) + self.tasks.iter().map(|spec| self.waits(spec)).max().unwrap_or_default()
+        // A small quota has the tasks of all its owner's maps wait one after another.
+        let queued = self.tasks.iter().filter(|it| self.nodes[it.owner.0].max_tasks > 0);
+        let in_turn = queued.map(|it| self.waits(it) * u32::from(it.map) * it.count);
+        let longest = self.tasks.iter().map(|spec| self.waits(spec)).max().unwrap_or_default();
+        serial.min(YEAR) + in_turn.sum::<Duration>() + longest
     }
 
     /// Factors whose product is the most bodies, leaves and writes that a group has.
@@ -56,8 +60,6 @@ impl FaultPlan {
         let for_a_node = if is_pinned { self.pinned_wait() } else { self.placement_timeout() };
         let each = 2 * self.failure_timeout + for_a_node + 4 * spec.backoff.unwrap_or_default();
         let has_parts = spec.job.is_some() || spec.tree.is_some() || spec.aggregator.is_some();
-        // A small quota has the tasks of a `map` wait one after another.
-        let each = each * u32::from(spec.map.max(1));
         each * tries * if has_parts || spec.children > 0 { tries + 1 } else { 1 }
     }
 }
