@@ -7,6 +7,7 @@
 //! This is the whole loop, for a node that runs its own task and has no peers:
 //!
 //! ```
+//! use std::hash::{BuildHasher, RandomState};
 //! use std::sync::mpsc::{Sender, channel};
 //! use std::sync::Arc;
 //! use std::time::Instant;
@@ -54,7 +55,7 @@
 //!
 //! let origin = Instant::now();
 //! let now = || Time::ZERO + origin.elapsed();
-//! let seed = 7; // Random in a real program: no two nodes may ever share one.
+//! let seed = RandomState::new().hash_one(0); // Two nodes with one seed never link.
 //! let mut config = Config::new(Profile::new("solo", 2), Box::new(Priority::new()), seed);
 //! config.kinds.push(&DOUBLE);
 //! let mut core = Core::new(config, now())?;
@@ -77,6 +78,17 @@
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A task's own error is `Exit::Error(driver::encode(&error)?)`. Its owner sees `Cause::Task`, and
+//! decodes [`Failed::error`].
+//!
+//! # Peers
+//!
+//! - To join a cluster, put addresses in [`Settings::peers`].
+//! - To be dialled, listen, set [`Profile::address`], and give each accepted socket to
+//!   [`Core::accept`]. It needs no `Connected`. Without an address, peers keep dialling the node.
+//! - Pass on all that you read as [`ConnEvent::Received`].
+//! - Submit once [`Core::has_joined`].
 //!
 //! The repository's `embedded` example adds `std::net`. It joins a cluster of ordinary nodes, owns
 //! and runs tasks, and fails over when a node is killed.
@@ -122,21 +134,24 @@ use serde::de::DeserializeOwned;
 /// What a core has done for it. No method may block, or the node's heartbeats stop.
 pub trait Driver {
     /// Open a connection, and then tell the core [`ConnEvent::Connected`] or
-    /// [`ConnEvent::DialFailed`].
+    /// [`ConnEvent::DialFailed`]. Make the [`DialError`] from the `io::Error`, so that a refusal
+    /// shows a dead peer at once.
     fn dial(&mut self, conn: ConnId, address: String);
 
     /// Write these bytes after all earlier ones. The core bounds how many are unacknowledged, so
     /// they may be queued without a limit.
     fn transmit(&mut self, conn: ConnId, bytes: Vec<u8>);
 
-    /// Stop dialling, or write what can be written and close.
+    /// Stop dialling, or write what can be written and close. If the dial still succeeds, drop the
+    /// socket. This is not called for a connection that you have reported as ended.
     fn close(&mut self, conn: ConnId);
 
     /// Run this attempt now, and then give it to [`Core::finish`]. The core counts the slots.
+    /// To keep a panic's message, catch the panic and finish with [`Fault::Panicked`].
     fn start(&mut self, attempt: Attempt);
 
     /// The attempt with this [`Attempt::run`] is no longer wanted. End it early if you can, with
-    /// [`Exit::Stopped`].
+    /// [`Exit::Stopped`]. An attempt that ends so without being asked fails as by a panic.
     fn stop(&mut self, run: RunId);
 
     /// A task that was given to [`Core::submit`] has ended. This is called once for each.
@@ -210,7 +225,7 @@ pub enum ConnEvent<'a> {
 pub enum NextTurn {
     /// Take the next when something has happened, and by this time at the latest.
     Until(Time),
-    /// The node has left the cluster, and needs no more.
+    /// The node has left the cluster, and needs no more. Close your listener: peers may dial it again.
     Left,
 }
 

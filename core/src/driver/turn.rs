@@ -26,18 +26,25 @@ impl Core {
         self.handle(now, input);
     }
 
-    /// Ends a task as cancelled, unless it has ended.
+    /// Ends a task as cancelled, unless it has ended. It resolves at the next turn, without waiting
+    /// for its attempt to stop.
     pub fn cancel(&mut self, now: Time, task: TaskKey) {
         self.handle(now, Input::Cancel(task));
     }
 
     /// An attempt that [`Driver::start`] was given has ended, and its slot is free.
-    pub fn finish(&mut self, now: Time, attempt: Attempt, exit: Exit) {
+    pub fn finish(&mut self, now: Time, attempt: Attempt, mut exit: Exit) {
+        if matches!(exit, Exit::Stopped) && self.is_wanted(attempt.run()) {
+            exit = Exit::Fault(Box::new(Fault::Panicked("its driver stopped it unasked".into())));
+        }
         self.own_slots.exit(attempt.run(), exit);
         self.take_own_reports(now);
     }
 
-    /// Drains the node. Within `grace`, and a failure timeout more, a turn gives [`NextTurn::Left`].
+    /// Drains the node. Work may finish within `grace`. After that its attempts are stopped and fail
+    /// as `NodeLeft`, and its own tasks resolve as `OwnerLeft`.
+    ///
+    /// Within `grace`, and a failure timeout more, a turn gives [`NextTurn::Left`].
     pub fn leave(&mut self, now: Time, grace: Duration) {
         self.handle(now, Input::Leave(grace));
     }

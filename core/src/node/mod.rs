@@ -47,7 +47,8 @@ pub struct Config {
     pub steal: Option<Box<dyn StealPolicy>>,
     /// The source of its id and of all its randomness. No two incarnations may share one.
     pub seed: u64,
-    /// The wall clock at its start. Of two live nodes with one name, the later gets the keys.
+    /// The time since the Unix epoch at its start, or zero if you do not set it.
+    /// Of two live nodes with one name, the later gets the keys.
     pub born: Duration,
     /// Whether to give every [`Event`], rather than those worth a log line.
     #[doc(hidden)]
@@ -156,6 +157,11 @@ impl Core {
 
     pub(crate) fn has_left(&self) -> bool {
         self.drain == Drain::Left
+    }
+
+    /// Whether an attempt runs here that nobody has asked to stop.
+    pub(crate) fn is_wanted(&self, run: RunId) -> bool {
+        self.worker.parent(run).is_some()
     }
 
     pub(crate) fn kind_of(&self, assignment: &Assignment) -> &'static Kind {
