@@ -100,6 +100,24 @@ pub enum Bug {
     AggregateForgotten,
     /// A pinned aggregator fails over to another node.
     PinIgnored,
+    /// Only stealing moves a task that waits for a busy node.
+    NoRescue,
+    /// A worker that starts nothing goes on getting tasks.
+    StallIgnored,
+    /// A retry may go to a node that has failed the task.
+    RetryReturns,
+    /// A worker that fails every task gets as many as it has room for.
+    NoProbation,
+    /// Nested work waits for a slot, however long that takes.
+    NoOverdraft,
+    /// A worker is sent parents for as long as it has a free slot.
+    ParentsUnbounded,
+    /// An urgent parent's slot goes to whatever is next.
+    SlotNotKept,
+    /// Tasks are sent however many results are unread.
+    CongestionIgnored,
+    /// A worker lets every owner send all that it has credit for.
+    IntakeUnbounded,
 }
 
 impl Bug {

@@ -65,3 +65,13 @@ impl Effects {
         bug.is(self.bug)
     }
 }
+
+#[cfg(test)]
+impl Effects {
+    /// Those of a node with default settings and no links.
+    pub fn for_test() -> Self {
+        let (now, began, settings, answers, outputs, recording, bug) = Default::default();
+        let (me, rng) = (Member::unlinked(Default::default()), Rng::new(0));
+        Self { now, began, me, settings, rng, answers, outputs, recording, bug }
+    }
+}

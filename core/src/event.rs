@@ -14,7 +14,7 @@ type Name = &'static str;
 
 /// Something that a node did or learnt.
 ///
-/// The first eight are always given. The rest are given only to a driver that asks for a record.
+/// The first nine are always given. The rest are given only to a driver that asks for a record.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -41,6 +41,8 @@ pub enum Event {
     Twins(Shared, Vec<Member>),
     /// An operator asked this node to leave within this grace period.
     DrainAsked(Duration),
+    /// Whether the slots of a member, which may be this node, start nothing.
+    Stalled(Member, bool),
 
     /// This node began its life.
     Began {
@@ -49,6 +51,8 @@ pub enum Event {
         queue: Name,
         /// Its `failure_timeout`.
         failure_timeout: Duration,
+        /// Its limits that checkers must know.
+        budgets: Budgets,
     },
     /// This node took a task to own.
     Submitted {
@@ -100,6 +104,10 @@ pub enum Event {
     GaveUp(TaskId),
     /// A waiting task was moved to this idle node.
     Stolen(TaskId, Member),
+    /// A task that had waited long was moved to this idle node by its owner.
+    Rescued(TaskId, Member),
+    /// The owner of a tree's root heard that a fork has failed on this node.
+    ThiefFailed(TaskId, Member),
     /// A promoted fork is its parent's to run after all.
     CameHome(TaskId),
     /// The owner of a tree's root heard that a fork was lost with this node.
@@ -113,9 +121,12 @@ pub enum Event {
     /// A task ended.
     Resolved(TaskId, Result<Payload, Box<Failed>>),
 
-    /// An attempt reached its worker, and waits for a slot with this priority.
-    Queued(AttemptId, i32),
-    /// A waiting attempt may not start, for now, because its owner's lease has lapsed.
+    /// An attempt reached its worker, and waits for a slot with this priority and depth.
+    Queued(AttemptId, i32, u16),
+    /// A waiting or parked attempt may run though no slot is free.
+    Overdrawn(AttemptId),
+    /// A waiting attempt may not start, for now, because its owner's lease has lapsed or earlier
+    /// results have not been sent.
     Held(AttemptId),
     /// A held attempt may start again.
     Released(AttemptId),
@@ -153,6 +164,7 @@ impl Event {
             Self::LinkDown(_, DownReason::Goodbye | DownReason::Leaving) => return None,
             Self::LinkDown(peer, reason) => format!("lost {peer}: {reason}"),
             Self::Dropped { address, problem } => format!("dropped {address}: {problem}"),
+            Self::Stalled(node, true) => format!("{node} starts no tasks"),
             Self::StealingOff(cause) => format!("stealing is off: {cause}"),
             Self::Discovered(awaited) if !awaited.is_empty() => {
                 format!("starting without peers that have not answered: {awaited:?}")
@@ -161,6 +173,18 @@ impl Event {
             _ => return None,
         })
     }
+}
+
+/// Some of a node's settings.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
+pub struct Budgets {
+    /// Its `min_members`.
+    pub min_members: usize,
+    /// Its `max_task_bytes`.
+    pub max_task_bytes: usize,
+    /// Its `worker_memory`.
+    pub worker_memory: usize,
 }
 
 /// What twins have in common.
@@ -322,4 +346,28 @@ pub enum Mark {
     CreditWithheld,
     /// An owner's link to a producer ended.
     ProducerLost,
+    /// A task that had waited long was moved to an idle node.
+    TaskRescued,
+    /// A worker found that its slots start nothing.
+    SlotsStalled,
+    /// A worker on probation began a rest.
+    WorkerRested,
+    /// A fork's failure was held against its thief.
+    ThiefBlamed,
+    /// Tasks that had lost nodes twice were run in a group.
+    SuspectsGrouped,
+    /// A worker had all the parents of one family that it may have.
+    ParentsLimited,
+    /// A parent's slot was kept from a lower priority.
+    SlotKept,
+    /// Nested work was let run beyond the slots.
+    SlotOverdrawn,
+    /// An owner held tasks back for its unread results.
+    OwnerCongested,
+    /// An attempt waited for its worker to have memory for it.
+    AttemptAnnounced,
+    /// A worker held attempts back for its unsent results.
+    ResultsBackedUp,
+    /// A payload was interrupted for a more urgent one.
+    PayloadPreempted,
 }

@@ -3,7 +3,7 @@
 pub use crate::aggregation::{BatchAction, Batcher, Batching, Decoded, Entry, Ledger};
 pub use crate::aggregation::{Outbox, StreamEnd};
 pub use crate::bug::Bug;
-pub use crate::event::{DownReason, Event, Mark, Shared};
+pub use crate::event::{Budgets, DownReason, Event, Mark, Shared};
 pub use crate::forks::{Fork, ForkDeque, ForkTable, Joined, Promotion, Rejoin, Survey, Taken};
 pub use crate::identity::{Checkpoint, ChildNames, Finished, Identity, MAX_NAMED_CHILDREN};
 pub use crate::ids::{ConnId, RunId, TaskKey};
@@ -29,7 +29,7 @@ pub use crate::task::{
 #[cfg(fuzzing)]
 pub use crate::tests::fuzz;
 pub use crate::window::MapWindow;
-pub use crate::wire::{Chunk, End, MAX_RECORD};
+pub use crate::wire::{Chunk, End, MAX_RECORD, MAX_WEIGHT};
 pub use crate::worker::{Next, SlotPool, TICK, Waits};
 
 /// What the `tasklane` command asks a node, and is told.
@@ -41,5 +41,5 @@ pub mod operator {
 pub mod value {
     pub use crate::value::{CHECKSUM, CodecError, Limits, MAX_JSON_DEPTH, SPARE_ITEMS, digest};
     pub use crate::value::{decode, decode_described, deserialize_json, serialize_json};
-    pub use crate::value::{encode, encode_abridged, encode_described};
+    pub use crate::value::{encode, encode_abridged, encode_described, footprint};
 }

@@ -27,6 +27,12 @@ pub(crate) enum Input<'a> {
     Rejected(ConnId, String),
     /// The user no longer wants a task.
     Cancel(TaskKey),
+    /// The user waits for this task's outcome, or will drop it.
+    Await(TaskKey),
+    /// Whether so many results are unread that only awaited tasks are to run.
+    Congested(bool),
+    /// As [`SlotPool::pulls_while_starting`](crate::worker::SlotPool::pulls_while_starting).
+    Pulls(Option<u64>),
     /// A report on an attempt that was offered to the slots.
     Run(RunId, Report),
     /// The bytes for an [`Output::Read`], unless they cannot be read back as they were written.
@@ -56,6 +62,8 @@ pub enum Report {
     Entered,
     /// It waits for tasks that it submitted, and has given up its slot.
     Parked,
+    /// It is parked, and has asked for a slot.
+    Woken,
     /// It has a slot again.
     Resumed,
     /// It has come this far.
@@ -93,6 +101,12 @@ pub(crate) enum Output {
     Launch(Ready),
     /// Remove this from the ready list, and answer with [`Report::Returned`] or [`Report::Kept`].
     TakeBack(RunId),
+    /// Give out the slots of this many attempts that have parked.
+    Lend(usize),
+    /// Let this attempt, which is on the ready list, have a slot beyond the node's own.
+    Overdraw(RunId),
+    /// Answer with [`Input::Pulls`].
+    CountPulls,
     /// Stop this attempt, which a slot has pulled. It reports [`Report::Exited`] when it has.
     Stop(RunId),
     /// The owner holds the oldest checkpoint of this attempt that was not yet confirmed.

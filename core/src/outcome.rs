@@ -190,6 +190,11 @@ pub struct FailedAttempt {
 }
 
 impl FailedAttempt {
+    /// Whether its node went away, which says nothing of how that runs tasks.
+    pub(crate) fn is_loss(&self) -> bool {
+        matches!(self.cause, Cause::NodeLost(_) | Cause::NodeLeft(_))
+    }
+
     /// The attempt's number.
     pub fn number(&self) -> u32 {
         self.number

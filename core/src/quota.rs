@@ -38,13 +38,16 @@ pub struct Quota {
     max_bytes: usize,
     tasks: usize,
     bytes: usize,
+    /// The part of `bytes` that is results.
+    unread: usize,
+    is_congested: bool,
 }
 
 impl Quota {
     /// An unused quota with the limits of `settings`.
     pub fn new(settings: &Settings) -> Self {
         let (max_tasks, max_bytes) = (settings.max_tasks, settings.max_task_bytes);
-        Self { max_tasks, max_bytes, tasks: 0, bytes: 0 }
+        Self { max_tasks, max_bytes, tasks: 0, bytes: 0, unread: 0, is_congested: false }
     }
 
     /// Counts in one task of `bytes`, if it fits.
@@ -73,7 +76,7 @@ impl Quota {
         (self.tasks, self.bytes) == (0, 0)
     }
 
-    /// Counts in what admitted tasks have brought with them: parts, checkpoints and results.
+    /// Counts in what admitted tasks have brought with them: parts and checkpoints.
     /// These are never refused, since that would lose accepted work.
     pub fn charge(&mut self, tasks: usize, bytes: usize) {
         self.tasks += tasks;
@@ -84,6 +87,29 @@ impl Quota {
     pub fn release(&mut self, tasks: usize, bytes: usize) {
         self.tasks -= tasks;
         self.bytes -= bytes;
+    }
+
+    /// Counts in results, which are never refused either.
+    #[inline]
+    pub fn charge_results(&mut self, bytes: usize) {
+        self.charge(0, bytes);
+        self.unread += bytes;
+        self.is_congested |= self.unread > self.max_bytes / 2;
+    }
+
+    /// Counts out tasks whose results, of this many bytes, have been read or dropped.
+    #[inline]
+    pub fn release_results(&mut self, tasks: usize, bytes: usize) {
+        self.release(tasks, bytes);
+        self.unread -= bytes;
+        self.is_congested &= self.unread > self.max_bytes / 4;
+    }
+
+    /// Whether so many results are unread that only the tasks which are awaited are to run. That
+    /// begins at half of the bytes, which leaves room for results on their way and for new tasks.
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.is_congested
     }
 }
 
@@ -99,4 +125,17 @@ fn only_a_map_waits_and_only_for_room_that_must_come() {
     assert_eq!(quota.admit(6, Submitter::NestedMap { open: 1 }), Admission::Wait);
     quota.release(1, 6);
     assert!(quota.is_unused());
+}
+
+#[test]
+fn only_results_congest_it_from_half_of_its_bytes_down_to_a_quarter() {
+    let mut quota = Quota::new(&Settings { max_task_bytes: 100, ..Settings::default() });
+    quota.admit(90, Submitter::Single);
+    quota.charge_results(50);
+    assert!(!quota.is_congested());
+    quota.charge_results(1);
+    quota.release_results(0, 25);
+    assert!(quota.is_congested());
+    quota.release_results(0, 1);
+    assert!(!quota.is_congested());
 }

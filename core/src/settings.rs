@@ -37,6 +37,8 @@ pub struct Settings {
     pub max_fork_depth: usize,
     /// The memory for the records that all the aggregators on this node have buffered.
     pub aggregator_memory: usize,
+    /// The memory for other nodes' tasks that wait on this one, and for their unsent results.
+    pub worker_memory: usize,
 }
 
 impl Default for Settings {
@@ -53,6 +55,7 @@ impl Default for Settings {
             max_task_bytes: 1 << 30,
             max_fork_depth: 1_000_000,
             aggregator_memory: 256 << 20,
+            worker_memory: 256 << 20,
         }
     }
 }
@@ -112,6 +115,7 @@ impl Settings {
         require(self.aggregator_memory >= 1 << 10, "aggregator_memory", || {
             "is below 1 KiB".into()
         })?;
+        require(self.worker_memory >= 1 << 10, "worker_memory", || "is below 1 KiB".into())?;
         require(self.max_tasks > 0, "max_tasks", || "is zero".into())?;
         require(self.max_task_bytes > 0, "max_task_bytes", || "is zero".into())
     }

@@ -52,6 +52,10 @@ impl<T> Table<T> {
         self.cells.iter().flatten()
     }
 
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.cells.iter_mut().flatten()
+    }
+
     /// How many values there are.
     pub fn len(&self) -> usize {
         self.len

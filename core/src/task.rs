@@ -16,6 +16,12 @@ use std::time::Duration;
 /// How deeply values may nest, unless a node is told otherwise.
 pub const DEFAULT_DEPTH: usize = 128;
 
+/// Forks have the odd depths, between their root's and their children's.
+#[inline]
+pub(crate) fn depth(lineage: &[u32], is_fork: bool) -> u16 {
+    2 * lineage.len().min(1 << 10) as u16 + u16::from(is_fork)
+}
+
 /// A type of task.
 #[derive(Debug)]
 pub struct Kind {
@@ -177,6 +183,12 @@ impl Assignment {
     /// As [`Extras::slotless`].
     pub fn is_slotless(&self) -> bool {
         self.extras.as_ref().is_some_and(|extras| extras.slotless)
+    }
+
+    /// As [`Waiting::depth`](crate::policy::Waiting::depth).
+    #[inline]
+    pub fn depth(&self) -> u16 {
+        self.extras.as_ref().map_or(0, |it| depth(&it.lineage, it.fork.is_some()))
     }
 
     /// This attempt or, if it is at a fork, that at the root of its tree.

@@ -43,12 +43,14 @@ impl FailoverPolicy for Remap {
                 | Cause::Undecodable(_)
                 | Cause::TooLarge { .. }
         );
-        if is_ours && cx.failures() <= self.retries { Verdict::retry() } else { Verdict::give_up() }
+        let left = self.retries.checked_sub(cx.failures()).filter(|_| is_ours);
+        left.map_or(Verdict::give_up(), |left| Verdict::retry().with_retries_left(left))
     }
 }
 
 /// Retries after any failure, the task's own errors and panics included, on a random node. Nodes
-/// that it has not tried come first, and keys are disregarded.
+/// that it has not tried come first, and keys are disregarded. A retry that waits long for its
+/// node moves to an idle one.
 #[derive(Clone, Copy, Debug)]
 pub struct RandomNode {
     retries: u32,
@@ -63,13 +65,14 @@ impl RandomNode {
 
 impl FailoverPolicy for RandomNode {
     fn on_failure(&mut self, cx: &mut Failure<'_>) -> Verdict {
-        if cx.failures() > self.retries {
-            return Verdict::give_up();
-        }
+        let Some(left) = self.retries.checked_sub(cx.failures()) else { return Verdict::give_up() };
         let tries = |node: &Member| cx.attempts().iter().filter(|it| it.node() == node).count();
         let fewest = cx.candidates().iter().map(tries).min();
         let fresh: Vec<_> = cx.candidates().iter().filter(|it| Some(tries(it)) == fewest).collect();
-        cx.rng().pick(&fresh).map_or(Verdict::retry(), |node| Verdict::retry().on(node))
+        cx.rng()
+            .pick(&fresh)
+            .map_or(Verdict::retry(), |node| Verdict::retry().preferring(node))
+            .with_retries_left(left)
     }
 }
 

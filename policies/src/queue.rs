@@ -6,10 +6,11 @@ use std::ops::Bound::{Excluded, Unbounded};
 use tasklane_core::NodeId;
 use tasklane_core::policy::{Ordered, QueuePolicy, Turn, Waiting};
 
-/// The highest priority first, and among equals the first to arrive. The default.
+/// The highest priority first, then children before new roots, and among equals the first to arrive.
+/// The default.
 #[derive(Clone, Debug, Default)]
 pub struct Priority {
-    waiting: Ordered<(Reverse<i32>, u64), Waiting>,
+    waiting: Ordered<(Reverse<(i32, u16)>, u64), Waiting>,
 }
 
 impl Priority {
@@ -18,8 +19,8 @@ impl Priority {
         Self::default()
     }
 
-    fn rank(attempt: &Waiting) -> (Reverse<i32>, u64) {
-        (Reverse(attempt.priority()), attempt.arrival())
+    fn rank(attempt: &Waiting) -> (Reverse<(i32, u16)>, u64) {
+        (Reverse((attempt.priority(), attempt.depth())), attempt.arrival())
     }
 }
 
@@ -45,10 +46,10 @@ impl QueuePolicy for Priority {
     }
 }
 
-/// The first to arrive, whatever its priority. Each owner still sends its highest first.
+/// The first to arrive, whatever its priority, but children before new roots. Each owner still sends its highest first.
 #[derive(Clone, Debug, Default)]
 pub struct Fifo {
-    waiting: Ordered<u64, Waiting>,
+    waiting: Ordered<(Reverse<u16>, u64), Waiting>,
 }
 
 impl Fifo {
@@ -56,11 +57,15 @@ impl Fifo {
     pub fn new() -> Self {
         Self::default()
     }
+
+    fn rank(attempt: &Waiting) -> (Reverse<u16>, u64) {
+        (Reverse(attempt.depth()), attempt.arrival())
+    }
 }
 
 impl QueuePolicy for Fifo {
     fn push(&mut self, attempt: Waiting) {
-        self.waiting.insert(attempt.arrival(), attempt);
+        self.waiting.insert(Self::rank(&attempt), attempt);
     }
 
     fn pop(&mut self, _: &mut Turn<'_>) -> Option<Waiting> {
@@ -68,7 +73,7 @@ impl QueuePolicy for Fifo {
     }
 
     fn remove(&mut self, attempt: &Waiting) {
-        self.waiting.remove(&attempt.arrival());
+        self.waiting.remove(&Self::rank(attempt));
     }
 
     fn can_look_ahead(&self) -> bool {
@@ -76,7 +81,7 @@ impl QueuePolicy for Fifo {
     }
 
     fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
-        newcomer.arrival() < popped.arrival()
+        Self::rank(newcomer) < Self::rank(popped)
     }
 }
 
@@ -155,6 +160,12 @@ mod tests {
     #[test]
     fn fifo_starts_in_the_order_of_arrival() {
         assert_eq!(starts(Fifo::new(), ATTEMPTS), [0, 1, 3, 4, 5]);
+    }
+
+    #[test]
+    fn a_child_goes_before_an_earlier_root() {
+        let (root, child) = (Fixture::waiting(0, 0, 0), Fixture::nested(Fixture::waiting(1, 0, 0)));
+        assert!(Priority::new().overtakes(&child, &root) && Fifo::new().overtakes(&child, &root));
     }
 
     #[test]

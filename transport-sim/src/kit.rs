@@ -305,7 +305,7 @@ impl Sim {
     fn once(&self, plan: &FaultPlan, test: &Test) -> Run {
         let scenario =
             Users { sim: self, worlds: self.worlds.iter().map(|make| make()).collect(), test };
-        let rules = Rules { grain: 2 * TICK, retries: Box::new(|_| None), races_driver: false };
+        let rules = Rules::new(2 * TICK);
         let harness =
             Harness::new(Arc::new(plan.clone()), self.count(), rules, Some(self.time_limit));
         let Run { mut history, violation } = hosted::run(&scenario, harness, None);

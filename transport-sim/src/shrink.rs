@@ -182,6 +182,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
         }
         reset!(tasks: TaskSpec, ends, map, resumes, children, checkpoint, keys, broadcast, size, result_size, filter, mapping);
         reset!(tasks: TaskSpec, backoff, stealable, failover, priority, blocking, recovers_after, every, work, at, owner);
+        reset!(tasks: TaskSpec, cpu, child_work, child_filter, locks, waits_blocking, read_after);
         for place in 0..self.best.plan.tasks.len() {
             // A task that hangs needs its limit.
             if self.best.plan.tasks[place].ends != crate::plan::Ending::Hang {
@@ -192,6 +193,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
         }
         reset!(nodes: NodeSpec, site, rack, labelled, queue, dial_only, unregistered, min_members, shuffle_memory, aggregator_memory, no_stealing);
         reset!(nodes: NodeSpec, max_tasks, max_payload, build, reused, twin_of);
+        reset!(nodes: NodeSpec, max_task_bytes, worker_memory, cores, bandwidth, permits);
         self.simplify_jobs();
         for place in 0..self.best.plan.nodes.len() {
             self.attempt(1, |plan| plan.nodes[place].slots = plan.nodes[place].slots.min(1));

@@ -188,7 +188,7 @@ impl Host {
         match what {
             _ if (session, Some(way)) != (inlet.session, inlet.way) => {}
             What::Want(weight) => {
-                let weight = weight.min((MAX_SPAN + 2 * crate::wire::MAX_RECORD) as u64) as usize;
+                let weight = weight.min((MAX_SPAN + crate::wire::MAX_WEIGHT) as u64) as usize;
                 if inlet.wanted.replace(weight).is_none()
                     && !self.wants.contains(&(attempt, stream))
                 {

@@ -1,7 +1,7 @@
 //! Tasks that were submitted or forked by an attempt on this node, and that end with it.
 
 use super::Cx;
-use crate::census::Census;
+use crate::census::census;
 use crate::event::Mark;
 use crate::identity::Identity;
 use crate::ids::{RunId, TaskKey};
@@ -14,7 +14,16 @@ use std::collections::BTreeSet;
 const MAX_NESTING: usize = 128;
 
 #[derive(Default)]
-pub(crate) struct Children(BTreeSet<(RunId, TaskKey)>);
+pub(crate) struct Children {
+    live: BTreeSet<(RunId, TaskKey)>,
+    /// The attempts that have gained or lost a child, until the worker has been told.
+    changed: Vec<RunId>,
+}
+
+census!(Children {
+    empty: live changed;
+    lasting: ;
+});
 
 /// Makes a spec that of a child. `assignment` is the parent's, unless that is being stopped.
 ///
@@ -35,17 +44,17 @@ pub(super) fn tie(
     fits.then_some(()).ok_or(Cause::LimitReached(Limit::Nesting(MAX_NESTING)))
 }
 
-impl Census for Children {
-    fn leftover(&self) -> Option<&'static str> {
-        self.0.leftover()
-    }
-}
-
 impl Children {
     /// The owner has taken a task, which may be a child.
     pub fn adopt(&mut self, key: TaskKey, owner: &Owner) {
         let parent = owner.task(key).and_then(|task| task.spec.ties.parent);
-        self.0.extend(parent.map(|run| (run, key)));
+        self.live.extend(parent.map(|run| (run, key)));
+        self.changed.extend(parent);
+    }
+
+    #[inline]
+    pub fn pop_parent(&mut self) -> Option<RunId> {
+        self.changed.pop()
     }
 
     pub(super) fn observe(&mut self, event: &TaskEvent, cx: &mut Cx) {
@@ -54,18 +63,21 @@ impl Children {
             Happened::Split(parts) => {
                 parts.iter().for_each(|(part, _)| self.adopt(*part, cx.owner))
             }
-            Happened::Resolved(..) => _ = self.0.remove(&(run, event.task)),
+            Happened::Resolved(..) => {
+                self.live.remove(&(run, event.task));
+                self.changed.push(run);
+            }
             _ => {}
         }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.live.is_empty()
     }
 
     pub fn parent_ended(&self, run: RunId, cx: &mut Cx) {
-        let children = self.0.range((run, TaskKey::FIRST)..).take_while(|(of, _)| *of == run);
+        let children = self.live.range((run, TaskKey::FIRST)..).take_while(|(of, _)| *of == run);
         for (_, child) in children {
             cx.io.fx.mark(Mark::ChildCancelled);
             cx.command(Command::Cancel(*child));
@@ -73,6 +85,6 @@ impl Children {
     }
 
     pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.0.iter().map(|(_, child)| *child)
+        self.live.iter().map(|(_, child)| *child)
     }
 }

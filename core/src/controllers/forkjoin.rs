@@ -4,6 +4,9 @@
 //! node that stole a fork is lost, the request to retry travels up through the parent attempts to
 //! the root's owner, and its answer comes back the same way. So no node needs a link to the root's
 //! owner. A fork that is not to run where it was sent is requeued on its parent's deque.
+//!
+//! A fork's failure is reported in the same way, so that a retry of the root keeps its forks off
+//! the node where that happened.
 
 use super::{Controller, Cx, FORKS};
 use crate::bug::Bug;
@@ -16,7 +19,7 @@ use crate::ids::{LinkId, NodeId, RunId, TaskKey};
 use crate::io::Output;
 use crate::keys::Keys;
 use crate::member::Member;
-use crate::outcome::{Cause, Limit, Started};
+use crate::outcome::{Cause, Failed, Limit, Started};
 use crate::owner::{
     Briefing, Command, Happened, NewTask, Owner, Provenance, Recovery, Spec, Start,
 };
@@ -41,12 +44,16 @@ struct Root {
     tree: Tree,
     /// Every node that has been in the tree, since any of them may be reported lost.
     members: BTreeMap<NodeId, Member>,
+    /// The nodes that the present attempt's forks are kept off.
+    shunned: Vec<NodeId>,
 }
 
 /// A fork that has become a task.
 struct Fork {
     parent: RunId,
     stage: Stage,
+    /// A fork below it has failed elsewhere, so its own failure says nothing of its node.
+    is_excused: bool,
 }
 
 enum Stage {
@@ -66,6 +73,8 @@ pub(crate) enum Request {
     WantTree,
     /// Ask its owner whether the forks that were lost with this node may run again.
     ThiefLost(NodeId),
+    /// Tell its owner that a fork has failed on this node.
+    ThiefFailed(NodeId),
     /// Leave its forks alone for a while, as one of them could not be placed.
     Rest,
 }
@@ -75,6 +84,8 @@ pub(crate) struct ForkJoin {
     known: BTreeMap<RunId, Option<Arc<Tree>>>,
     forks: BTreeMap<TaskKey, Fork>,
     by_parent: BTreeSet<(RunId, TaskKey)>,
+    /// The nodes on which each attempt's forks have failed, with whether they cannot read them.
+    failed_on: BTreeMap<(RunId, NodeId), bool>,
     roots: BTreeMap<TaskKey, Root>,
     /// The tasks whose attempts want to hear of their trees, with those attempts' numbers.
     listeners: BTreeMap<TaskKey, u32>,
@@ -88,18 +99,19 @@ pub(crate) struct ForkJoin {
 }
 
 census!(ForkJoin {
-    empty: known forks by_parent roots listeners requests;
+    empty: known forks by_parent failed_on roots listeners requests;
     lasting: has_changed view stolen options;
 });
 
 impl Default for ForkJoin {
     fn default() -> Self {
-        let (known, forks, by_parent, roots, listeners, requests) = Default::default();
+        let (known, forks, by_parent, failed_on, roots, listeners, requests) = Default::default();
         let (has_changed, view, stolen, options) = (false, 0, 0, Options::new(ByHash));
         Self {
             known,
             forks,
             by_parent,
+            failed_on,
             roots,
             listeners,
             requests,
@@ -135,6 +147,9 @@ impl ForkJoin {
     #[inline]
     pub fn run_ended(&mut self, run: RunId) {
         self.known.remove(&run);
+        if !self.failed_on.is_empty() {
+            self.failed_on.retain(|(of, _), _| *of != run);
+        }
     }
 
     fn tree_of(&self, run: RunId) -> Option<&Arc<Tree>> {
@@ -144,10 +159,12 @@ impl ForkJoin {
     /// Whether a node may have forks of an attempt that runs here, and has room for one.
     pub fn may_share(&self, run: RunId, thief: LinkId, owner: &Owner, fx: &Effects) -> bool {
         let is_in = |tree: &Arc<Tree>| {
-            let is_listed = owner.member_at(thief).is_some_and(|it| tree.nodes.contains(&it.id()));
+            let can_read = |node: &NodeId| self.failed_on.get(&(run, *node)) != Some(&true);
+            let node = owner.member_at(thief).map(Member::id).filter(can_read);
+            let is_listed = node.is_some_and(|node| tree.nodes.contains(&node));
             is_listed || fx.planted(Bug::ForkIgnoresFilter)
         };
-        owner.room_at(thief) > 0 && (thief == LinkId::LOCAL || self.tree_of(run).is_some_and(is_in))
+        owner.takes_forks(thief) && (thief == LinkId::LOCAL || self.tree_of(run).is_some_and(is_in))
     }
 
     /// The task for a fork of `parent`, whose type is `own_kind`. [`adopt`](Self::adopt) follows.
@@ -211,7 +228,7 @@ impl ForkJoin {
         if let (Stage::Keyed, Some(tree)) = (&stage, self.tree_of(parent)) {
             cx.command(confine(key, tree));
         }
-        self.forks.insert(key, Fork { parent, stage });
+        self.forks.insert(key, Fork { parent, stage, is_excused: false });
         self.by_parent.insert((parent, key));
     }
 
@@ -260,7 +277,7 @@ impl ForkJoin {
     fn tell_tree(&self, key: TaskKey, tree: &Tree, cx: &mut Cx) {
         let attempt = cx.owner.live_attempt(key);
         if let Some(it) = attempt.filter(|it| self.listeners.get(&key) == Some(&it.id.number)) {
-            cx.io.links.send(it.link, Message::Tree(it.ticket, it.id), tree.encode());
+            cx.io.links.send_at(i32::MAX, it.link, Message::Tree(it.ticket, it.id), tree.encode());
         }
     }
 
@@ -273,6 +290,9 @@ impl ForkJoin {
             Some(None) => {}
             None => {
                 cx.command(Command::Watch(key));
+                let runner = cx.owner.member_at(attempt.link).map(Member::id);
+                let shunned = cx.owner.doubted(key).filter(|node| Some(*node) != runner);
+                self.roots.entry(key).or_default().shunned = shunned.collect();
                 self.refresh(key, true, cx);
             }
         }
@@ -285,9 +305,10 @@ impl ForkJoin {
             let is_admitted = node.slots() > 0 && fx.admits(task.options, node) == Ok(true);
             is_admitted && fx.answers.allows(task.options, node) == Ok(true)
         };
-        let members: Vec<_> = cx.owner.members().filter(is_allowed).collect();
-        let nodes: Vec<_> = members.iter().map(|member| member.id()).collect();
         let root = self.roots.entry(key).or_default();
+        let trusted = cx.owner.members().filter(|node| !root.shunned.contains(&node.id()));
+        let members: Vec<_> = trusted.filter(is_allowed).collect();
+        let nodes: Vec<_> = members.iter().map(|member| member.id()).collect();
         if always || nodes != root.tree.nodes {
             if !always {
                 fx.mark(Mark::TreeChanged);
@@ -325,6 +346,45 @@ impl ForkJoin {
             cx.command(Command::Charge(key, node.clone()));
         }
         Ok(())
+    }
+
+    /// A fork under the live attempt at a task of this node has failed on `thief`.
+    pub fn on_thief_failed(&mut self, key: TaskKey, thief: NodeId, cx: &mut Cx) {
+        if let Some(fork) = self.forks.get_mut(&key) {
+            fork.is_excused = true;
+            let parent = fork.parent;
+            self.blame(parent, thief, false);
+        } else if let Some(node) = self.roots.get(&key).and_then(|root| root.members.get(&thief)) {
+            cx.command(Command::Blame(key, node.clone()));
+        }
+    }
+
+    /// Reports a thief once for each attempt. One that `cannot_read` its forks gets no more.
+    fn blame(&mut self, parent: RunId, thief: NodeId, cannot_read: bool) {
+        if !self.known.contains_key(&parent) {
+            return;
+        }
+        *self.failed_on.entry((parent, thief)).or_insert_with(|| {
+            self.requests.push((parent, Request::ThiefFailed(thief)));
+            false
+        }) |= cannot_read;
+    }
+
+    /// What the parent of a fork whose task has ended is to do.
+    fn joined(&mut self, fork: Fork, result: Result<Payload, Box<Failed>>, fx: &Effects) -> Joined {
+        let Err(failed) = &result else { return Joined::Ended(result) };
+        let is_unstarted = failed.started == Started::No;
+        if let Stage::Requeued = fork.stage {
+            let keeps_token = is_unstarted || fx.planted(Bug::RerunKeepsToken);
+            return if keeps_token { Joined::Unstarted } else { Joined::Lost };
+        }
+        let attempt = failed.attempts.last().filter(|it| it.node != fx.me && !it.is_loss());
+        let Some(attempt) = attempt.filter(|_| !fork.is_excused) else {
+            return Joined::Ended(result);
+        };
+        let cannot_read = is_unstarted && matches!(fork.stage, Stage::Stolen);
+        self.blame(fork.parent, attempt.node.id(), cannot_read);
+        if cannot_read { Joined::Unstarted } else { Joined::Ended(result) }
     }
 
     /// Follows the roots of trees, which are tasks of any kind.
@@ -380,13 +440,9 @@ impl Controller for ForkJoin {
             Happened::Lost { node, cause } => self.on_lost(key, parent, node, cause, cx),
             Happened::Resolved(result, _) => {
                 self.by_parent.remove(&(parent, key));
-                let joined = match (self.forks.remove(&key).map(|fork| fork.stage), result) {
-                    (Some(Stage::Requeued), Err(failed)) => {
-                        let is_unstarted = failed.started == Started::No;
-                        let keeps_token = is_unstarted || cx.io.fx.planted(Bug::RerunKeepsToken);
-                        if keeps_token { Joined::Unstarted } else { Joined::Lost }
-                    }
-                    (_, result) => Joined::Ended(result),
+                let joined = match self.forks.remove(&key) {
+                    Some(fork) => self.joined(fork, result, cx.io.fx),
+                    None => Joined::Ended(result),
                 };
                 cx.io.fx.push(Output::Joined(key, joined));
             }

@@ -25,6 +25,15 @@ pub trait Slots {
     /// Take an offer back. Returns false if a slot was quicker.
     fn take_back(&mut self, run: RunId) -> bool;
 
+    /// As `SlotPool::lend`, after this turn's offers.
+    fn lend(&mut self, slots: usize);
+
+    /// As `SlotPool::overdraw`, after this turn's offers.
+    fn overdraw(&mut self, run: RunId);
+
+    /// As `SlotPool::pulls_while_starting`.
+    fn pulls_while_starting(&mut self) -> Option<u64>;
+
     /// The owner holds the oldest checkpoint of this attempt that was not yet confirmed.
     fn saved(&mut self, run: RunId);
 }

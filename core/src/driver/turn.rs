@@ -129,6 +129,15 @@ impl Core {
                 };
                 self.report(now, run, if is_returned { Report::Returned } else { Report::Kept });
             }
+            Output::Lend(slots) => _ = driver.slots().map(|it| it.lend(slots)),
+            Output::Overdraw(run) => match driver.slots() {
+                Some(slots) => slots.overdraw(run),
+                None => self.own_slots.pool.overdraw(run),
+            },
+            Output::CountPulls => {
+                let pulls = driver.slots().and_then(|it| it.pulls_while_starting());
+                self.handle(now, Input::Pulls(pulls));
+            }
             Output::Stop(run) => driver.stop(run),
             Output::Split { from, part } => {
                 if !driver.split(from, part) {
@@ -180,6 +189,17 @@ impl Core {
     #[inline]
     pub fn report(&mut self, now: Time, run: RunId, report: Report) {
         self.handle(now, Input::Run(run, report));
+    }
+
+    /// Says what `Quota::is_congested` has become. While it is true, a task is sent only once
+    /// [`await_task`](Self::await_task) has been called for it.
+    pub fn set_congested(&mut self, now: Time, is_congested: bool) {
+        self.handle(now, Input::Congested(is_congested));
+    }
+
+    /// The user waits for this task's outcome, or will drop it.
+    pub fn await_task(&mut self, now: Time, task: TaskKey) {
+        self.handle(now, Input::Await(task));
     }
 
     /// The bytes of a read that was pending.

@@ -44,6 +44,13 @@ pub struct Taken<F, J> {
     key: Option<Keys>,
 }
 
+impl<F, J> Taken<F, J> {
+    /// Whether it goes to a key. Such a fork runs on a congested node only once it is awaited.
+    pub fn has_key(&self) -> bool {
+        self.key.is_some()
+    }
+}
+
 /// A fork on its way to the core. It is out of its table, so that no lock is held while it is
 /// encoded. [`ForkTable::promoted`] puts it back.
 #[derive(Debug)]

@@ -13,7 +13,7 @@ mod stream;
 mod twins;
 
 pub(crate) use expected::Expected;
-pub(crate) use stream::Tag;
+pub(crate) use stream::{MAX_INLINE, Tag};
 
 use crate::census::Census;
 use crate::effects::Effects;
@@ -124,13 +124,38 @@ impl Links {
         self.send(link, message, Payload::EMPTY);
     }
 
-    /// Does nothing on a link that has ended, whose `Down` the caller is yet to hear.
+    #[inline]
     pub fn send(&mut self, id: LinkId, message: Message, payload: Payload) {
+        self.send_at(0, id, message, payload);
+    }
+
+    /// A large payload goes before those of lower priorities. This does nothing on a link that has
+    /// ended, whose `Down` the caller is yet to hear.
+    pub fn send_at(&mut self, priority: i32, id: LinkId, message: Message, payload: Payload) {
         if id == LinkId::LOCAL {
             self.events.push_back(LinkEvent::Message(id, message, payload));
         } else if let Some(link) = self.touch(id).filter(|link| !link.said_goodbye) {
-            link.sender.send(&message, payload);
+            link.sender.send(&message, payload, priority);
         }
+    }
+
+    /// Keeps back a large attempt that has just been given to `send_at`, until it is released.
+    pub fn withhold(&mut self, id: LinkId, ticket: Ticket) {
+        self.get_mut(id).into_iter().for_each(|link| link.sender.withhold(ticket));
+    }
+
+    pub fn release(&mut self, id: LinkId, ticket: Ticket) {
+        self.touch(id).into_iter().for_each(|link| link.sender.release(ticket));
+    }
+
+    /// The bytes of the large results that are not wholly sent, on all links.
+    pub fn unsent_results(&self) -> usize {
+        self.links.iter().map(|(_, link)| link.sender.result_bytes()).sum()
+    }
+
+    /// Whether a result of at least this priority is among them on one link.
+    pub fn has_unsent_result(&self, id: LinkId, priority: i32) -> bool {
+        self.get(id).is_some_and(|link| link.sender.has_result(priority))
     }
 
     /// Makes sure that a message never arrives, or returns false if it is too late.

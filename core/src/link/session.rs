@@ -155,7 +155,7 @@ impl Link {
     pub fn flush(&mut self, fx: &mut Effects) {
         self.dirty = false;
         let Some(conn) = self.conn else { return };
-        let (next, has_chunks) = self.sender.prepare(fx.now, self.heartbeat);
+        let (next, has_chunks) = self.sender.prepare(self.heartbeat, fx);
         if !(std::mem::take(&mut self.heartbeat_due) || has_chunks) {
             return;
         }

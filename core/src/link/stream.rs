@@ -4,6 +4,9 @@
 //! which has little enough unacknowledged that control messages never queue behind much of it.
 //! Both lanes share one numbering. So a bulk message can either still be withdrawn, or will arrive
 //! before any message sent from now on: a cancel never overtakes its attempt.
+//!
+//! The bulk lane goes by priority, and keeps the order of equals. A payload that is interrupted
+//! goes on when the more urgent one has ended, so the receiver keeps a stack of them.
 
 use crate::bug::Bug;
 use crate::effects::Effects;
@@ -11,11 +14,13 @@ use crate::event::Mark;
 use crate::payload::Payload;
 use crate::time::Time;
 use crate::wire::{self, Lane, MAX_CHUNK, Message, Ticket, Violation};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 /// Larger payloads take the bulk lane.
-const MAX_INLINE: usize = 2 << 10;
+pub(crate) const MAX_INLINE: usize = 2 << 10;
+/// How many payloads may be partly sent.
+const MAX_BEGUN: usize = 4;
 const MIN_WINDOW: usize = 4 << 10;
 const FIRST_WINDOW: usize = 16 << 10;
 const MAX_WINDOW: usize = 4 << 20;
@@ -27,6 +32,8 @@ const MAX_CONTROL: usize = 64 << 20;
 pub(crate) enum Tag {
     Attempt(Ticket),
     Checkpoint(Ticket),
+    /// Any value or error.
+    Result,
     /// Any answer to a fetch.
     Fetched,
     /// Any answer to an operator.
@@ -38,6 +45,9 @@ struct Bulk {
     /// The encoded message, until it is numbered.
     head: Option<Payload>,
     rest: Payload,
+    /// The whole payload is in memory until its last piece has gone.
+    len: usize,
+    priority: i32,
 }
 
 struct Chunk {
@@ -52,6 +62,11 @@ pub(super) struct Sender {
     /// Control messages that are not numbered yet.
     open: Vec<u8>,
     bulk: VecDeque<Bulk>,
+    /// How many of those are partly sent. The nearer to the front, the later one was begun.
+    begun: usize,
+    /// The attempts that their worker has yet to clear.
+    withheld: BTreeMap<Ticket, Bulk>,
+    result_bytes: usize,
     unacked: VecDeque<Chunk>,
     /// The number of the first of `unacked`.
     acked: u64,
@@ -64,18 +79,21 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    pub fn send(&mut self, message: &Message, payload: Payload) {
+    pub fn send(&mut self, message: &Message, payload: Payload, priority: i32) {
         // A goodbye must not overtake the results before it.
         if payload.len() > MAX_INLINE || (*message == Message::Goodbye && !self.bulk.is_empty()) {
+            let priority = if *message == Message::Goodbye { i32::MIN } else { priority };
             let tag = match message {
                 Message::Attempt(attempt) => Some(Tag::Attempt(attempt.ticket)),
                 Message::Checkpoint { ticket, .. } => Some(Tag::Checkpoint(*ticket)),
+                Message::Ended(..) => Some(Tag::Result),
                 Message::Fetched(_) => Some(Tag::Fetched),
                 Message::Answer(_) => Some(Tag::Answer),
                 _ => None,
             };
             let head = Some(wire::encoded(&(message, payload.len())).into());
-            return self.bulk.push_back(Bulk { tag, head, rest: payload });
+            self.result_bytes += if tag == Some(Tag::Result) { payload.len() } else { 0 };
+            return self.enqueue(Bulk { tag, head, len: payload.len(), rest: payload, priority });
         }
         let start = self.open.len();
         wire::put_entry(message, payload.len(), &mut self.open);
@@ -83,6 +101,29 @@ impl Sender {
         if self.open.len() > MAX_CHUNK {
             self.seal(start);
         }
+    }
+
+    fn enqueue(&mut self, bulk: Bulk) {
+        let after = self.bulk.iter().rposition(|other| other.priority >= bulk.priority);
+        self.bulk.insert(after.map_or(0, |place| place + 1), bulk);
+    }
+
+    pub fn withhold(&mut self, ticket: Ticket) {
+        let place = self.bulk.iter().rposition(|bulk| bulk.tag == Some(Tag::Attempt(ticket)));
+        self.withheld
+            .extend(place.and_then(|place| self.bulk.remove(place)).map(|it| (ticket, it)));
+    }
+
+    pub fn release(&mut self, ticket: Ticket) {
+        self.withheld.remove(&ticket).into_iter().for_each(|bulk| self.enqueue(bulk));
+    }
+
+    pub fn result_bytes(&self) -> usize {
+        self.result_bytes
+    }
+
+    pub fn has_result(&self, priority: i32) -> bool {
+        self.bulk.iter().any(|bulk| bulk.tag == Some(Tag::Result) && bulk.priority >= priority)
     }
 
     /// Numbers the first `len` bytes of the open control messages.
@@ -104,23 +145,29 @@ impl Sender {
 
     /// Makes sure that the message never arrives, or returns false if it is wholly sent.
     pub fn withdraw(&mut self, tag: Tag, now: Time) -> bool {
-        let place = self.bulk.iter().position(|bulk| bulk.tag == Some(tag));
-        let Some(bulk) = place.and_then(|place| self.bulk.remove(place)) else { return false };
-        if bulk.head.is_none() {
-            self.number(Lane::BulkAbort, Payload::EMPTY, now);
+        if matches!(tag, Tag::Attempt(ticket) if self.withheld.remove(&ticket).is_some()) {
+            return true;
+        }
+        let Some(place) = self.bulk.iter().position(|bulk| bulk.tag == Some(tag)) else {
+            return false;
+        };
+        if self.bulk.remove(place).is_some_and(|bulk| bulk.head.is_none()) {
+            let above = self.bulk.range(..place).filter(|bulk| bulk.head.is_none()).count();
+            self.begun -= 1;
+            self.number(Lane::BulkAbort, [above as u8][..].into(), now);
         }
         true
     }
 
     /// The attempts that the peer cannot have.
     pub fn unsent(&self) -> impl Iterator<Item = Ticket> {
-        self.bulk.iter().filter_map(|bulk| match bulk.tag? {
+        self.bulk.iter().chain(self.withheld.values()).filter_map(|bulk| match bulk.tag? {
             Tag::Attempt(ticket) => Some(ticket),
-            Tag::Checkpoint(_) | Tag::Fetched | Tag::Answer => None,
+            Tag::Checkpoint(_) | Tag::Result | Tag::Fetched | Tag::Answer => None,
         })
     }
 
-    /// How many messages with this tag are not wholly sent.
+    /// How many messages with this tag are on their way, and not wholly sent.
     pub fn count(&self, tag: Tag) -> usize {
         self.bulk.iter().filter(|bulk| bulk.tag == Some(tag)).count()
     }
@@ -137,7 +184,8 @@ impl Sender {
     }
 
     /// Numbers what may be sent now. Returns the next number to write, and whether it exists yet.
-    pub fn prepare(&mut self, now: Time, heartbeat: Duration) -> (u64, bool) {
+    pub fn prepare(&mut self, heartbeat: Duration, fx: &mut Effects) -> (u64, bool) {
+        let now = fx.now;
         self.seal(self.open.len());
         if self.bulk_bytes == 0 && now.since(self.bulk_acked_at) > heartbeat {
             // What the path could take a while ago says little about it now.
@@ -146,8 +194,19 @@ impl Sender {
         while self.bulk_bytes < self.window
             && let Some(bulk) = self.bulk.front_mut()
         {
+            if bulk.head.is_some() && self.begun == MAX_BEGUN {
+                let latest = self.bulk.iter().position(|bulk| bulk.head.is_none());
+                self.bulk.make_contiguous()[..=latest.expect("some are begun")].rotate_right(1);
+                continue;
+            }
             let (lane, data) = match bulk.head.take() {
-                Some(head) => (Lane::BulkStart, head),
+                Some(head) => {
+                    if self.begun > 0 {
+                        fx.mark(Mark::PayloadPreempted);
+                    }
+                    self.begun += 1;
+                    (Lane::BulkStart, head)
+                }
                 None => {
                     let len = bulk.rest.len();
                     let cut = (self.window / 4).min(MAX_CHUNK).min(len);
@@ -157,6 +216,8 @@ impl Sender {
                 }
             };
             if bulk.rest.is_empty() {
+                self.result_bytes -= if bulk.tag == Some(Tag::Result) { bulk.len } else { 0 };
+                self.begun -= 1;
                 self.bulk.pop_front();
             }
             self.number(lane, data, now);
@@ -202,7 +263,7 @@ impl Sender {
     }
 
     pub fn has_bulk(&self) -> bool {
-        !self.bulk.is_empty()
+        !self.bulk.is_empty() || !self.withheld.is_empty()
     }
 
     /// Whether the peer has all that was ever sent.
@@ -216,7 +277,8 @@ impl Sender {
 pub(super) struct Receiver {
     /// How many chunks have arrived.
     pub received: u64,
-    assembly: Option<(Message, usize, Vec<u8>)>,
+    /// The payloads that have begun, each with its length. Pieces are for the last.
+    assembly: Vec<(Message, usize, Vec<u8>)>,
 }
 
 impl Receiver {
@@ -246,23 +308,96 @@ impl Receiver {
                 if len > limit.saturating_add(crate::identity::MAX_FINISHED_BYTES) {
                     return Err("a payload above the limit");
                 }
-                if !rest.is_empty() || self.assembly.is_some() {
+                if !rest.is_empty() || self.assembly.len() == MAX_BEGUN {
                     return Err("a misplaced start of a payload");
                 }
-                self.assembly = Some((message, len, Vec::with_capacity(len.min(MAX_WINDOW))));
+                self.assembly.push((message, len, Vec::with_capacity(len.min(MAX_WINDOW))));
             }
-            Lane::BulkPiece => match &mut self.assembly {
+            Lane::BulkPiece => match self.assembly.last_mut() {
                 Some((_, len, bytes)) if bytes.len() + data.len() <= *len => {
                     bytes.extend_from_slice(data);
                 }
                 Some(_) | None => return Err("a stray piece of a payload"),
             },
-            Lane::BulkAbort => self.assembly = None,
+            Lane::BulkAbort => {
+                let &[above] = data else { return Err("a garbled end of a payload") };
+                let place = self.assembly.len().checked_sub(usize::from(above) + 1);
+                self.assembly.remove(place.ok_or("the end of a payload that has not begun")?);
+            }
         }
-        let whole = self.assembly.take_if(|(_, len, bytes)| bytes.len() == *len);
+        let whole = self.assembly.pop_if(|(_, len, bytes)| bytes.len() == *len);
         if let Some((message, _, bytes)) = whole {
             deliver(message, bytes.into());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default)]
+    struct Pipe {
+        sender: Sender,
+        receiver: Receiver,
+        arrived: Vec<Ticket>,
+    }
+
+    impl Pipe {
+        /// Every byte of the payload is its ticket.
+        fn send(&mut self, ticket: Ticket, priority: i32) {
+            let message = Message::Checkpoint { ticket, finished: 0, adds: false };
+            self.sender.send(&message, vec![ticket as u8; 100_000].into(), priority);
+        }
+
+        /// Carries one window, which is far less than a payload.
+        fn carry(&mut self) {
+            self.sender.window = MIN_WINDOW;
+            self.sender.prepare(Duration::MAX, &mut Effects::for_test());
+            for Chunk { lane, data, .. } in self.sender.unacked.drain(..) {
+                let deliver = |message, payload: Payload| {
+                    let Message::Checkpoint { ticket, .. } = message else { unreachable!() };
+                    assert!(payload[..] == [ticket as u8; 100_000]);
+                    self.arrived.push(ticket);
+                };
+                self.receiver.accept(lane, &data, 1 << 20, deliver).unwrap();
+            }
+            self.sender.bulk_bytes = 0;
+        }
+
+        fn finish(mut self) -> Vec<Ticket> {
+            while self.sender.has_bulk() {
+                self.carry();
+            }
+            assert!(self.receiver.assembly.is_empty());
+            self.arrived
+        }
+    }
+
+    fn interrupted(priorities: &[i32]) -> Pipe {
+        let mut pipe = Pipe::default();
+        for (ticket, priority) in (0..).zip(priorities) {
+            pipe.send(ticket, *priority);
+            pipe.carry();
+        }
+        pipe
+    }
+
+    #[test]
+    fn an_urgent_payload_interrupts_others_and_equals_keep_their_order() {
+        assert_eq!(interrupted(&[0, 0, 5, 5, 1]).finish(), [2, 3, 4, 0, 1]);
+    }
+
+    #[test]
+    fn only_so_many_payloads_are_begun() {
+        assert_eq!(interrupted(&[0, 1, 2, 3, 4, 5]).finish(), [3, 5, 4, 2, 1, 0]);
+    }
+
+    #[test]
+    fn an_interrupted_payload_can_be_withdrawn() {
+        let mut pipe = interrupted(&[0, 1, 2]);
+        assert!(pipe.sender.withdraw(Tag::Checkpoint(1), Time::ZERO));
+        assert_eq!(pipe.finish(), [2, 0]);
     }
 }

@@ -44,6 +44,6 @@ impl AdminHandler<'_> {
             tasks: self.owner.oldest(listed, io.fx),
             attempts: self.worker.oldest(listed, io.fx),
         };
-        io.links.send(link, Message::Answer(number), wire::encoded(&answer).into());
+        io.links.send_at(i32::MAX, link, Message::Answer(number), wire::encoded(&answer).into());
     }
 }

@@ -11,7 +11,7 @@ use crate::census::{Census, census};
 use crate::controllers::{self, Controllers};
 use crate::drain::Drain;
 use crate::effects::Effects;
-use crate::event::Event;
+use crate::event::{Budgets, Event};
 use crate::forks::Promotion;
 use crate::ids::{ConnId, LinkId, NodeId, RunId, TaskId, TaskKey};
 use crate::io::{Input, Output};
@@ -107,7 +107,8 @@ impl Core {
         introduction.check()?;
         settings.check()?;
         let (me, outputs) = (Member::new(introduction), VecDeque::new());
-        let failure_timeout = settings.failure_timeout;
+        let Settings { failure_timeout, min_members, max_task_bytes, worker_memory, .. } = settings;
+        let budgets = Budgets { min_members, max_task_bytes, worker_memory };
         let (answers, recording) = (Answers::default(), record);
         let mut fx = Effects {
             now,
@@ -120,7 +121,7 @@ impl Core {
             recording,
             bug,
         };
-        fx.record(|| Event::Began { queue: queue.name(), failure_timeout });
+        fx.record(|| Event::Began { queue: queue.name(), failure_timeout, budgets });
         let mut core = Self {
             links: Links::default(),
             membership: Membership::new(&fx),
@@ -242,6 +243,9 @@ impl Core {
             Input::Rejected(conn, problem) => links.rejected(conn, problem, fx),
             Input::HeedDrain => self.drain.heed(),
             Input::Cancel(task) => self.owner.cancel(task, &mut Io { links, fx }),
+            Input::Await(task) => self.owner.await_task(task, &mut Io { links, fx }),
+            Input::Congested(is_congested) => self.owner.set_congested(is_congested, fx),
+            Input::Pulls(pulls) => self.worker.on_pulls(pulls, links, fx),
             Input::Run(run, report) => self.on_report(run, report),
             Input::Read(id, bytes) => self.objects.on_read(id, bytes, &mut Io { links, fx }),
             Input::Close(key) => self.control(|it, cx| it.aggregators.close(key, cx)),

@@ -51,7 +51,8 @@ impl Core {
             Report::Fetch(tag, chunk) => {
                 // An attempt without an owner is being stopped.
                 let Some((_, Some(owner))) = self.worker.origin(run) else { return };
-                self.objects.fetch((run, *tag), owner, **chunk, io);
+                let priority = self.worker.parent(run).map_or(0, |it| it.priority);
+                self.objects.fetch((run, *tag), owner, (**chunk, priority), io);
             }
             _ => {}
         }
@@ -91,7 +92,7 @@ impl Core {
             let writes = || !self.aggregation.producer.is_drained();
             self.drain.advance(&mut self.owner, &mut self.worker, writes, io);
             if !self.has_events() && !self.owner.is_dirty() {
-                self.worker.order_stops(&mut self.fx);
+                self.worker.end_batch(&mut self.fx);
                 return self.links.flush(&mut self.fx);
             }
         }
@@ -109,11 +110,17 @@ impl Core {
         loop {
             self.run_controllers();
             let (links, fx) = (&mut self.links, &mut self.fx);
+            while let Some(run) = self.controllers.children.pop_parent() {
+                self.worker.note_parent(run, fx);
+            }
             while let Some((run, request)) = self.controllers.forks.pop_request() {
                 match request {
                     Request::WantTree => self.worker.tell_owner(run, Message::WantTree, links),
                     Request::ThiefLost(node) => {
                         self.worker.tell_owner(run, |it| Message::ThiefLost(it, node), links)
+                    }
+                    Request::ThiefFailed(node) => {
+                        self.worker.tell_owner(run, |it| Message::ThiefFailed(it, node), links)
                     }
                     Request::Rest if self.worker.origin(run).is_none() => {}
                     Request::Rest => {
@@ -196,7 +203,12 @@ impl Core {
                 let checkpoint = Checkpoint::unpack(payload, finished as usize, adds)?;
                 owner.on_checkpoint((link, ticket), checkpoint, io)?
             }
-            Message::Credit { attempts, others } => owner.on_credit(link, attempts, others, io),
+            Message::Credit { attempts, others, bytes } => {
+                owner.on_credit(link, (attempts, others, bytes), io)
+            }
+            Message::Stalled(is_stalled) => owner.on_stalled(link, is_stalled, io),
+            Message::Announce(announcement) => worker.on_announce(link, announcement)?,
+            Message::Clear(ticket) => links.release(link, ticket),
             Message::Draining => owner.on_draining(link, io),
             Message::Digest(digest) => membership.on_digest(link, digest, links),
             Message::Peers(peers) => membership.on_peers(peers, links, fx),
@@ -205,7 +217,9 @@ impl Core {
                 membership.on_members(link, members, more, links, fx)
             }
             Message::Release(output) => objects.on_release(link, output, io),
-            Message::Fetch(id, chunk) => objects.on_fetch(link, id, *chunk, io)?,
+            Message::Fetch(id, chunk, priority) => {
+                objects.on_fetch(link, id, (*chunk, priority), io)?
+            }
             Message::Fetched(id) => objects.on_fetched(link, id, payload, io)?,
             Message::Surplus => {
                 owner.member_at(link).into_iter().for_each(|it| stealing.thief.on_surplus(link, it))
@@ -219,6 +233,10 @@ impl Core {
             Message::ThiefLost(ticket, node) => {
                 let Some(key) = owner.on_started(link, ticket, io)? else { return Ok(()) };
                 self.control(|it, cx| it.forks.on_thief_lost(key, node, cx))?;
+            }
+            Message::ThiefFailed(ticket, node) => {
+                let Some(key) = owner.on_started(link, ticket, io)? else { return Ok(()) };
+                self.control(|it, cx| it.forks.on_thief_failed(key, node, cx));
             }
             Message::Tree(ticket, attempt) => {
                 let (tree, _) = wire::take(&payload)?;

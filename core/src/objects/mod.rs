@@ -25,7 +25,9 @@ enum Asker {
     Peer(LinkId, u64),
 }
 
-type Request = (Asker, Segment);
+/// A chunk, and the priority of the reduce that wants it.
+type Wanted = (Segment, i32);
+type Request = (Asker, Wanted);
 
 #[derive(Default)]
 struct Lane {
@@ -47,7 +49,7 @@ pub(crate) struct Objects {
     /// With the link to each one's owner.
     held: BTreeMap<AttemptId, LinkId>,
     lanes: BTreeMap<(LinkId, Way), Lane>,
-    reads: BTreeMap<ReadId, Asker>,
+    reads: BTreeMap<ReadId, (Asker, i32)>,
     /// How many fetches of each peer have no answer yet.
     owed: BTreeMap<LinkId, usize>,
     serial: u64,
@@ -76,7 +78,7 @@ impl Objects {
     }
 
     /// A reducer here wants a chunk.
-    pub fn fetch(&mut self, (run, tag): (RunId, u64), owner: LinkId, chunk: Segment, io: &mut Io) {
+    pub fn fetch(&mut self, (run, tag): (RunId, u64), owner: LinkId, chunk: Wanted, io: &mut Io) {
         self.route((Asker::Reducer(run, tag, owner), chunk), io);
     }
 
@@ -84,12 +86,12 @@ impl Objects {
         &mut self,
         link: LinkId,
         id: u64,
-        chunk: Segment,
+        chunk: Wanted,
         io: &mut Io,
     ) -> Result<(), Violation> {
         let owed = self.owed.entry(link).or_default();
         *owed += 1;
-        if chunk.len > MAX_FETCH
+        if chunk.0.len > MAX_FETCH
             || *owed + io.links.unsent(link, crate::link::Tag::Fetched) > WAYS.len() * WINDOW
         {
             return Err("a fetch beyond its credit");
@@ -98,11 +100,11 @@ impl Objects {
         Ok(())
     }
 
-    fn route(&mut self, request @ (asker, chunk): Request, io: &mut Io) {
+    fn route(&mut self, request @ (asker, (chunk, priority)): Request, io: &mut Io) {
         let lane = match (io.links.reaching(chunk.holder), asker) {
             _ if chunk.holder == io.fx.me.id() && self.held.contains_key(&chunk.output) => {
                 self.serial += 1;
-                self.reads.insert(ReadId(self.serial), asker);
+                self.reads.insert(ReadId(self.serial), (asker, priority));
                 return io.fx.push(Output::Read(ReadId(self.serial), chunk));
             }
             _ if chunk.holder == io.fx.me.id() => None,
@@ -113,31 +115,32 @@ impl Objects {
             }
             (None, _) => None,
         };
-        let Some(lane) = lane else { return self.answer(asker, None, io) };
-        self.lanes.entry(lane).or_default().waiting.push_back(request);
+        let Some(lane) = lane else { return self.answer((asker, priority), None, io) };
+        let waiting = &mut self.lanes.entry(lane).or_default().waiting;
+        waiting.insert(waiting.partition_point(|(_, (_, other))| *other >= priority), request);
         self.pump(lane, io);
     }
 
     fn pump(&mut self, key @ (link, _): (LinkId, Way), io: &mut Io) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         while lane.sent.len() < WINDOW
-            && let Some(request) = lane.waiting.pop_front()
+            && let Some(request @ (_, (chunk, priority))) = lane.waiting.pop_front()
         {
             self.serial += 1;
             lane.sent.insert(self.serial, request);
-            io.links.tell(link, Message::Fetch(self.serial, Box::new(request.1)));
+            io.links.tell(link, Message::Fetch(self.serial, Box::new(chunk), priority));
         }
         if lane.sent.is_empty() {
             self.lanes.remove(&key);
         }
     }
 
-    fn answer(&mut self, asker: Asker, bytes: Option<Payload>, io: &mut Io) {
+    fn answer(&mut self, (asker, priority): (Asker, i32), bytes: Option<Payload>, io: &mut Io) {
         match asker {
             Asker::Reducer(run, tag, _) => io.fx.push(Output::Fetched(run, tag, bytes)),
             Asker::Peer(link, id) => {
                 self.owed.get_mut(&link).into_iter().for_each(|owed| *owed -= 1);
-                io.links.send(link, Message::Fetched(id), bytes.unwrap_or_default());
+                io.links.send_at(priority, link, Message::Fetched(id), bytes.unwrap_or_default());
             }
         }
     }
@@ -156,9 +159,9 @@ impl Objects {
         io: &mut Io,
     ) -> Result<(), Violation> {
         let take = |way| Some((way, self.lanes.get_mut(&(link, way))?.sent.remove(&id)?));
-        let (way, (asker, chunk)) =
+        let (way, (asker, (chunk, priority))) =
             WAYS.into_iter().find_map(take).ok_or("a chunk that nobody wanted")?;
-        self.answer(asker, (bytes.len() as u64 == chunk.len).then_some(bytes), io);
+        self.answer((asker, priority), (bytes.len() as u64 == chunk.len).then_some(bytes), io);
         self.pump((link, way), io);
         Ok(())
     }

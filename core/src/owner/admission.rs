@@ -73,14 +73,23 @@ fn destination(task: &Task, candidates: &[Member], workers: &Workers) -> Destina
 impl Owner {
     /// The class of a task's route, which knows its candidates.
     pub(super) fn route_class(&mut self, key: TaskKey, fx: &mut Effects) -> Result<usize, Cause> {
-        let task = &self.tasks[key];
-        let class_key = ClassKey::Route(RouteKey::of(task));
+        self.class_of(key, RouteKey::of(&self.tasks[key]), fx)
+    }
+
+    #[inline]
+    pub(super) fn class_of(
+        &mut self,
+        key: TaskKey,
+        route: RouteKey,
+        fx: &mut Effects,
+    ) -> Result<usize, Cause> {
+        let class_key = ClassKey::Route(route);
         if let Some(class) = self.backlog.find(&class_key) {
             self.ask_again(class, fx)?;
             return Ok(class);
         }
-        let route = Route::of(task);
-        let candidates = route.candidates(&self.workers, fx)?;
+        let route = Route::new(&self.tasks[key], route);
+        let candidates = route.candidates(&self.workers, &self.probation, fx)?;
         Ok(self.backlog.add(class_key, Some(route), candidates))
     }
 
@@ -88,7 +97,7 @@ impl Owner {
     pub(super) fn ask_again(&mut self, class: usize, fx: &mut Effects) -> Result<(), Cause> {
         let entry = self.backlog.class(class);
         if let Some(route) = entry.route.as_ref().filter(|route| route.is_volatile()) {
-            let candidates = route.candidates(&self.workers, fx)?;
+            let candidates = route.candidates(&self.workers, &self.probation, fx)?;
             if candidates != *entry.candidates {
                 self.backlog.set_candidates(class, candidates);
                 self.dirty = true;
@@ -114,6 +123,7 @@ impl Owner {
             (&mut self.tasks[key], &self.backlog.class(class).candidates.members);
         if task.history().named_node.as_ref().is_some_and(|node| !candidates.contains(node)) {
             task.history_mut().named_node = None;
+            return self.try_admit(key, io);
         }
         match destination(task, candidates, &self.workers) {
             Destination::Node(node) => self.bind(key, &node, io.fx),
@@ -145,7 +155,7 @@ impl Owner {
     pub(super) fn bind(&mut self, key: TaskKey, node: &Member, fx: &mut Effects) {
         let link = self.workers.link_of(node).expect("a candidate is in view");
         let task = &self.tasks[key];
-        let class_key = ClassKey::Node(link, task.need(), task.is_stealable());
+        let class_key = ClassKey::Node(link, task.claim(), task.mobility());
         let class = self.backlog.find(&class_key).unwrap_or_else(|| {
             let worker = self.workers.get(link).expect("a candidate is in view");
             self.backlog.add(class_key, None, Candidates::of(&[worker]))
@@ -153,7 +163,7 @@ impl Owner {
         self.settle_in(key, class, fx);
     }
 
-    /// Moves a task that may no longer be stolen to its node's other class.
+    /// Moves a task that waits for one node to the class that it now belongs in.
     pub(super) fn rebind(&mut self, key: TaskKey, fx: &mut Effects) {
         let Task { state: State::Waiting(class), view, .. } = self.tasks[key] else {
             return;
@@ -253,6 +263,33 @@ impl Owner {
         self.map_keys(key, class, io)
     }
 
+    /// A worker has begun or ceased to rest. That takes no route's last candidate.
+    pub(super) fn refresh_routes(&mut self, fx: &mut Effects) {
+        for class in self.backlog.classes() {
+            let entry = self.backlog.class(class);
+            if let Some(route) = entry.route.as_ref().filter(|route| route.heeds_probation())
+                && let Ok(candidates) = route.candidates(&self.workers, &self.probation, fx)
+                && candidates != *entry.candidates
+            {
+                self.backlog.set_candidates(class, candidates);
+            }
+        }
+    }
+
+    /// Lets a task run though the owner is congested.
+    pub fn await_task(&mut self, key: TaskKey, io: &mut Io) {
+        if self.tasks.get(key).is_none_or(|task| task.is_awaited) {
+            return;
+        }
+        self.tasks[key].is_awaited = true;
+        if let State::Waiting(class) = self.tasks[key].state {
+            match self.backlog.class(class).key {
+                ClassKey::Route(_) => self.admit(key, io),
+                ClassKey::Node(..) => self.rebind(key, io.fx),
+            }
+        }
+    }
+
     /// Brings the classes up to date. Of the tasks that wait, only those that have lost their place
     /// are touched now; one that waits for a node is mapped again when its turn comes.
     pub(super) fn view_changed(&mut self, io: &mut Io) {
@@ -264,7 +301,7 @@ impl Owner {
         for class in self.backlog.classes() {
             let entry = self.backlog.class(class);
             let stands = match (&entry.route, entry.key) {
-                (Some(route), _) => match route.candidates(&self.workers, io.fx) {
+                (Some(route), _) => match route.candidates(&self.workers, &self.probation, io.fx) {
                     Ok(candidates) if !candidates.members.is_empty() => {
                         self.backlog.set_candidates(class, candidates);
                         true

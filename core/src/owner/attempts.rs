@@ -1,8 +1,11 @@
 //! The nodes in view as an owner sees them: what each has of ours, and room for how much more.
 
-use super::backlog::{Need, Rank};
+use super::backlog::Rank;
+use super::claim::{Claim, Family, Need, Nesting};
+use super::steals::Mover;
 use crate::census::census;
 use crate::ids::{LinkId, NodeId};
+use crate::link::MAX_INLINE;
 use crate::member::Member;
 use crate::policy::{Load, Loads};
 use crate::table::Table;
@@ -27,12 +30,15 @@ pub(super) struct InFlight {
     pub recalled: bool,
     /// It no longer counts against credit.
     pub parked: bool,
+    /// It has waited for children.
+    is_parent: bool,
     /// It was told to stop, and its answer will be dropped.
     pub abandoned: bool,
     /// Its task's controller has asked it to stop, so a stop is no failure.
     pub expects_stop: bool,
     /// The node that it was recalled for.
     pub thief: Option<LinkId>,
+    pub mover: Mover,
 }
 
 /// What an attempt was when it was sent.
@@ -41,10 +47,18 @@ pub(super) struct Sent {
     pub rank: Rank,
     pub number: u32,
     pub bytes: usize,
-    pub need: Need,
+    pub claim: Claim,
+    /// Its worker was asked for room before its payload was sent.
+    pub is_announced: bool,
     /// It may leave an output on the worker.
     pub retains_output: bool,
     pub at: Time,
+}
+
+impl Sent {
+    pub fn is_bulk(&self) -> bool {
+        self.bytes > MAX_INLINE
+    }
 }
 
 impl InFlight {
@@ -67,15 +81,21 @@ pub(super) struct RemoteWorker {
     pub member: Member,
     pub service: Service,
     pub is_healthy: bool,
+    /// It has said that its slots start nothing.
+    pub is_stalled: bool,
     credit: usize,
+    /// The payload bytes that it takes without an announcement.
+    allowance: usize,
     /// How many attempts other owners have there.
     others: usize,
     flights: Slab<InFlight>,
     /// Sums over the flights that are not parked.
     load: usize,
     bytes: usize,
-    apart: usize,
     recalling: usize,
+    /// The sizes of group that the flights which need to be apart allow.
+    apart: Vec<u16>,
+    nesting: Nesting,
     /// No flight that can be recalled has a lower priority.
     floor: i32,
     /// The task type last sent, and its number there.
@@ -83,8 +103,8 @@ pub(super) struct RemoteWorker {
 }
 
 census!(RemoteWorker {
-    empty: flights load bytes apart recalling;
-    lasting: link member service is_healthy credit others floor kind;
+    empty: flights load bytes apart recalling nesting;
+    lasting: link member service is_healthy is_stalled credit allowance others floor kind;
 });
 
 impl RemoteWorker {
@@ -104,18 +124,46 @@ impl RemoteWorker {
         self.load > 0 && self.load + self.others > self.member.slots()
     }
 
-    pub fn has_room(&self, need: Need) -> bool {
-        if need == Need::Nothing {
-            return self.is_healthy;
-        }
-        self.has_credit()
-            && (need == Need::Credit || self.load < self.member.slots())
-            && !self.is_barred(need)
+    /// The slots that no attempt has or waits for, as far as we know.
+    pub fn free_slots(&self) -> usize {
+        self.member.slots().saturating_sub(self.load + self.others)
     }
 
-    /// Whether it runs a task that must be kept apart from one with this need.
-    pub fn is_barred(&self, need: Need) -> bool {
-        need == Need::Apart && self.apart > 0
+    #[inline]
+    pub fn has_room(&self, claim: Claim) -> bool {
+        if claim.need == Need::Nothing {
+            return self.is_healthy;
+        }
+        let has_slot = claim.need == Need::Credit || self.load < self.member.slots();
+        ((self.has_credit() && has_slot) || self.takes_deeper(claim)) && !self.is_barred(claim)
+    }
+
+    /// Whether a nested task may exceed its credit.
+    #[inline]
+    pub fn takes_deeper(&self, claim: Claim) -> bool {
+        self.nesting.is_deepest(claim.family.depth) && self.is_healthy && self.credit > 0
+    }
+
+    /// Whether it has tasks that rule this one out, however many slots are free.
+    #[inline]
+    pub fn is_barred(&self, claim: Claim) -> bool {
+        let is_crowded = match claim.need {
+            Need::Apart(size) => {
+                self.apart.iter().chain([&size]).any(|it| self.apart.len() >= usize::from(*it))
+            }
+            Need::Nothing | Need::Credit | Need::FreeSlot => false,
+        };
+        is_crowded || self.nesting.is_full(claim.family)
+    }
+
+    /// Whether a payload of this size must be announced.
+    #[inline]
+    pub fn needs_announcement(&self, bytes: usize) -> bool {
+        bytes > MAX_INLINE && self.bytes + bytes > self.allowance && self.link != LinkId::LOCAL
+    }
+
+    pub fn set_allowance(&mut self, bytes: usize) {
+        self.allowance = bytes;
     }
 
     pub fn has_reserve(&self) -> bool {
@@ -128,9 +176,11 @@ impl RemoteWorker {
             return None;
         }
         let unstarted = self.flights.iter().filter(|(_, flight)| flight.can_be_recalled());
-        let lowest = unstarted.map(|(ticket, flight)| (flight.sent.rank, ticket as Ticket)).max();
-        self.floor = lowest.map_or(i32::MAX, |(rank, _)| rank.priority.0);
-        lowest.filter(|_| priority > self.floor).map(|(_, ticket)| ticket)
+        let ranked = unstarted.map(|(ticket, flight)| (flight.sent.rank, ticket as Ticket));
+        self.floor = ranked.clone().map(|(rank, _)| rank.priority.0).min().unwrap_or(i32::MAX);
+        // The one deepest attempt needs no credit, so it would only be sent again.
+        let lowest = ranked.filter(|(rank, _)| !self.nesting.is_alone_deepest(rank.depth.0)).max();
+        lowest.filter(|(rank, _)| priority > rank.priority.0).map(|(_, ticket)| ticket)
     }
 
     /// Its unstarted attempts, lowest first.
@@ -189,12 +239,26 @@ impl RemoteWorker {
         self.floor = self.floor.min(sent.rank.priority.0);
         self.load += 1;
         self.bytes += sent.bytes;
-        self.apart += usize::from(sent.need == Need::Apart);
+        self.nesting.add_attempt(sent.claim.family.depth);
+        if let Need::Apart(size) = sent.claim.need {
+            self.apart.push(size);
+        }
         let (started, recalled, parked, abandoned, expects_stop, thief) = Default::default();
-        let attempt = InFlight { sent, started, recalled, parked, abandoned, expects_stop, thief };
+        let (is_parent, mover) = (false, Mover::Thief);
+        let attempt = InFlight {
+            sent,
+            started,
+            recalled,
+            parked,
+            is_parent,
+            abandoned,
+            expects_stop,
+            thief,
+            mover,
+        };
         let ticket = self.flights.insert(attempt) as Ticket;
-        if sent.need == Need::Nothing {
-            self.park(ticket);
+        if sent.claim.need == Need::Nothing {
+            self.uncount(ticket);
         }
         ticket
     }
@@ -210,8 +274,13 @@ impl RemoteWorker {
         self.recalling += 1;
     }
 
-    pub fn promise_to(&mut self, ticket: Ticket, thief: LinkId) {
-        self.flights[ticket as usize].thief = Some(thief);
+    pub fn promise_to(&mut self, ticket: Ticket, thief: LinkId, mover: Mover) {
+        let flight = &mut self.flights[ticket as usize];
+        (flight.thief, flight.mover) = (Some(thief), mover);
+    }
+
+    pub fn restart_wait(&mut self, ticket: Ticket, now: Time) {
+        self.flights[ticket as usize].sent.at = now;
     }
 
     pub fn expect_stop(&mut self, ticket: Ticket) {
@@ -225,20 +294,37 @@ impl RemoteWorker {
         flight.started
     }
 
+    /// An attempt has waited for children. Returns its family, if that has no room for more now.
+    pub fn park(&mut self, ticket: Ticket) -> Option<Family> {
+        self.uncount(ticket);
+        let flight = &mut self.flights[ticket as usize];
+        let (family, was_parent) =
+            (flight.sent.claim.family, std::mem::replace(&mut flight.is_parent, true));
+        (!was_parent && self.nesting.add_parent(family)).then_some(family)
+    }
+
     /// Takes an attempt out of the sums, if it is still in them.
-    pub fn park(&mut self, ticket: Ticket) {
+    fn uncount(&mut self, ticket: Ticket) {
         let flight = &mut self.flights[ticket as usize];
         self.recalling -= usize::from(std::mem::take(&mut flight.recalled));
         if !std::mem::replace(&mut flight.parked, true) {
             self.load -= 1;
             self.bytes -= flight.sent.bytes;
-            self.apart -= usize::from(flight.sent.need == Need::Apart);
+            self.nesting.remove_attempt(flight.sent.claim.family.depth);
+            if let Need::Apart(size) = flight.sent.claim.need {
+                let place = self.apart.iter().position(|it| *it == size);
+                self.apart.swap_remove(place.expect("it was counted in"));
+            }
         }
     }
 
     pub fn complete(&mut self, ticket: Ticket) -> InFlight {
-        self.park(ticket);
-        self.flights.remove(ticket as usize)
+        self.uncount(ticket);
+        let flight = self.flights.remove(ticket as usize);
+        if flight.is_parent {
+            self.nesting.remove_parent(flight.sent.claim.family);
+        }
+        flight
     }
 }
 
@@ -268,17 +354,29 @@ impl Workers {
             member,
             service: Service::Open,
             is_healthy: true,
+            is_stalled: false,
             credit: 0,
+            allowance: 0,
             others: 0,
             flights: Slab::new(),
             load: 0,
             bytes: 0,
-            apart: 0,
+            apart: Vec::new(),
+            nesting: Nesting::default(),
             recalling: 0,
             floor: i32::MAX,
             kind: None,
         };
         self.table.insert(link.index(), worker);
+        self.count_slots();
+    }
+
+    fn count_slots(&mut self) {
+        self.set_slots_in_view(self.iter().map(|worker| worker.member.slots()).sum());
+    }
+
+    pub fn set_slots_in_view(&mut self, in_view: usize) {
+        self.table.values_mut().for_each(|it| it.nesting.set_slots(it.member.slots(), in_view));
     }
 
     pub fn remove(&mut self, link: LinkId) -> RemoteWorker {
@@ -287,6 +385,7 @@ impl Workers {
         self.roomy.remove(&link);
         self.in_flight -= worker.flights.len();
         self.crowded -= usize::from(worker.is_crowded());
+        self.count_slots();
         worker
     }
 
@@ -336,12 +435,13 @@ impl Workers {
     pub fn suggest(
         &mut self,
         nodes: &[LinkId],
-        need: Need,
+        claim: Claim,
         fits: impl Fn(&RemoteWorker) -> bool,
     ) -> Option<LinkId> {
         let fits = |link: &&LinkId| self.get(**link).is_some_and(&fits);
+        let needs_no_credit = claim.need == Need::Nothing || claim.family.depth > 0;
         let from = self.cursor.unwrap_or(LinkId::LOCAL);
-        let found = if nodes.len() <= self.roomy.len() || need == Need::Nothing {
+        let found = if nodes.len() <= self.roomy.len() || needs_no_credit {
             let (before, after) = nodes.split_at(nodes.partition_point(|link| *link <= from));
             after.iter().chain(before).find(fits)
         } else {
@@ -366,8 +466,8 @@ impl Workers {
     }
 }
 
-/// The workers as a task with this need finds them.
-pub(super) struct LoadsFor<'a>(pub &'a Workers, pub Need);
+/// The workers as a task with this claim finds them.
+pub(super) struct LoadsFor<'a>(pub &'a Workers, pub Claim);
 
 impl Loads for LoadsFor<'_> {
     fn load(&self, node: NodeId) -> Load {
@@ -396,10 +496,35 @@ mod tests {
         workers
     }
 
+    fn claim(need: Need) -> Claim {
+        Claim { need, family: Family { kind: 0, depth: 0 }, is_awaited: false }
+    }
+
+    #[test]
+    fn suspects_share_a_worker_only_as_far_as_each_of_them_allows() {
+        let mut workers = one_worker(9);
+        launch(&mut workers, 0, Need::Apart(2));
+        let barred = |workers: &Workers| {
+            [1, 4].map(|it| workers.get(LINK).unwrap().is_barred(claim(Need::Apart(it))))
+        };
+        assert_eq!(barred(&workers), [true, false]);
+        launch(&mut workers, 0, Need::Apart(4));
+        assert_eq!(barred(&workers), [true, true]);
+    }
+
     fn launch(workers: &mut Workers, priority: i32, need: Need) -> Ticket {
         let task = TaskKey::new(workers.in_flight(), workers.in_flight() as u64);
         let rank = Rank { priority: Reverse(priority), depth: Reverse(0), task };
-        let sent = Sent { rank, number: 1, bytes: 1, need, retains_output: false, at: Time::ZERO };
+        let (claim, at) = (claim(need), Time::ZERO);
+        let sent = Sent {
+            rank,
+            number: 1,
+            bytes: 1,
+            claim,
+            is_announced: false,
+            retains_output: false,
+            at,
+        };
         workers.update(LINK, |worker| worker.launch(sent))
     }
 
@@ -408,7 +533,10 @@ mod tests {
         let mut workers = one_worker(1);
         launch(&mut workers, 0, Need::Nothing);
         let ticket = launch(&mut workers, 0, Need::Credit);
-        assert_eq!(workers.suggest(&[LINK], Need::Credit, |it| it.has_room(Need::Credit)), None);
+        assert_eq!(
+            workers.suggest(&[LINK], claim(Need::Credit), |it| it.has_room(claim(Need::Credit))),
+            None
+        );
         workers.update(LINK, |worker| worker.park(ticket));
         assert_eq!((workers.get(LINK).unwrap().room(), workers.in_flight()), (1, 2));
         workers.update(LINK, |worker| worker.complete(ticket));

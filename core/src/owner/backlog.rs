@@ -1,10 +1,12 @@
 //! The tasks that wait at their owner, arranged so that finding the next never scans them.
 //!
 //! A scheduling *class* holds the tasks that wait for one node, or for any that one route admits. A *pool*
-//! holds the classes that wait for the same nodes. When a pool's first task finds no room, the whole
+//! holds the classes that wait for the same room on the same nodes. When a pool's first task finds no room, the whole
 //! pool is blocked until something changes, however many classes and tasks it has.
 
+use super::claim::Claim;
 use super::route::{Candidates, Route, RouteKey};
+use super::steals::Mobility;
 use crate::census::census;
 use crate::ids::{LinkId, TaskKey};
 use crate::ordered::Ordered;
@@ -20,26 +22,14 @@ const SPARE_CLASSES: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     pub priority: Reverse<i32>,
-    pub depth: Reverse<u8>,
+    pub depth: Reverse<u16>,
     pub task: TaskKey,
-}
-
-/// What a task needs of a node before it is sent there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
-    /// It takes no slot, and so waits for none.
-    Nothing,
-    Credit,
-    FreeSlot,
-    /// A free slot, and none of the owner's other tasks with this need.
-    Apart,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ClassKey {
     Route(RouteKey),
-    /// With whether its tasks may be stolen.
-    Node(LinkId, Need, bool),
+    Node(LinkId, Claim, Mobility),
 }
 
 pub(super) struct Class {
@@ -53,10 +43,10 @@ pub(super) struct Class {
 }
 
 impl Class {
-    fn need(&self) -> Need {
+    fn claim(&self) -> Claim {
         match self.key {
-            ClassKey::Route(route) => route.need,
-            ClassKey::Node(_, need, _) => need,
+            ClassKey::Route(route) => route.claim,
+            ClassKey::Node(_, claim, _) => claim,
         }
     }
 
@@ -65,7 +55,7 @@ impl Class {
     }
 }
 
-type PoolKey = (Arc<[LinkId]>, Need);
+type PoolKey = (Arc<[LinkId]>, Claim);
 
 struct Pool {
     key: PoolKey,
@@ -154,12 +144,12 @@ impl Backlog {
     fn list(&mut self, class: usize) {
         let entry = &mut self.classes[class];
         let Some(&first) = entry.tasks.first() else { return };
-        let key = (entry.candidates.links.clone(), entry.need());
+        let key = (entry.candidates.links.clone(), entry.claim());
         let pool = *self.by_nodes.entry(key).or_insert_with_key(|key| {
             self.pools.insert(Pool { key: key.clone(), classes: BTreeSet::new(), listed: None })
         });
         entry.listed = Some((pool, first));
-        if let ClassKey::Node(node, _, true) = entry.key {
+        if let ClassKey::Node(node, _, Mobility::Stealable) = entry.key {
             self.stealable.insert(class, node);
         }
         self.classes_in_use += 1;
@@ -236,6 +226,17 @@ impl Backlog {
         })
     }
 
+    /// The first tasks that wait for each node and may go to another.
+    pub fn movable(&self, per_class: usize) -> impl Iterator<Item = (Rank, LinkId)> {
+        let bound = self.classes.iter().filter_map(|(_, class)| match class.key {
+            ClassKey::Node(node, _, mobility) if mobility > Mobility::Fixed => Some((class, node)),
+            ClassKey::Node(..) | ClassKey::Route(_) => None,
+        });
+        bound.flat_map(move |(class, node)| {
+            class.tasks.keys().take(per_class).map(move |it| (*it, node))
+        })
+    }
+
     pub fn waits_for(&self, node: LinkId) -> bool {
         self.by_nodes.keys().any(|(nodes, _)| nodes.binary_search(&node).is_ok())
     }
@@ -248,5 +249,58 @@ impl Backlog {
             class.tasks.len()
         });
         sizes.sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::claim::{Family, Need};
+    use super::*;
+
+    fn rank(priority: i32, serial: u64) -> Rank {
+        Rank { priority: Reverse(priority), depth: Reverse(0), task: TaskKey::new(0, serial) }
+    }
+
+    /// Two classes in one pool, and a third in another.
+    fn classes(backlog: &mut Backlog) -> [usize; 3] {
+        [(0, Mobility::Fixed), (0, Mobility::Stealable), (1, Mobility::Fixed)].map(
+            |(kind, mobility)| {
+                let family = Family { kind, depth: 0 };
+                let claim = Claim { need: Need::Credit, family, is_awaited: false };
+                backlog.add(
+                    ClassKey::Node(LinkId::LOCAL, claim, mobility),
+                    None,
+                    Candidates::default(),
+                )
+            },
+        )
+    }
+
+    #[test]
+    fn tasks_come_by_rank_across_classes_and_pools() {
+        let mut backlog = Backlog::default();
+        let classes = classes(&mut backlog);
+        let ranks: Vec<_> = (0..9).map(|serial| rank(serial as i32 / 4, serial)).collect();
+        ranks.iter().zip(classes.iter().cycle()).for_each(|(it, class)| backlog.push(*class, *it));
+        let order = std::iter::from_fn(|| {
+            let (task, class) = backlog.first()?;
+            backlog.remove(class, ranks[task.serial as usize]);
+            Some(task.serial)
+        });
+        assert!(order.eq([8, 4, 5, 6, 7, 0, 1, 2, 3]));
+    }
+
+    #[test]
+    fn blocking_a_class_sets_its_whole_pool_aside() {
+        let mut backlog = Backlog::default();
+        let classes = classes(&mut backlog);
+        (0..).zip(classes).for_each(|(serial, class)| backlog.push(class, rank(0, serial)));
+        backlog.block(classes[0]);
+        assert_eq!(backlog.first().map(|(_, class)| class), Some(classes[2]));
+        backlog.unblock_all();
+        assert_eq!(
+            (backlog.first().map(|(_, class)| class), backlog.validate()),
+            (Some(classes[0]), 3)
+        );
     }
 }

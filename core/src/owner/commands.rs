@@ -6,7 +6,7 @@
 use super::spec::{NewTask, Ties};
 use super::task::{Hold, State};
 use super::{Owner, RetryCounts};
-use crate::event::Event;
+use crate::event::{Event, Mark};
 use crate::filter::Filter;
 use crate::ids::{AttemptId, NodeId, TaskKey};
 use crate::link::Io;
@@ -66,6 +66,8 @@ pub(crate) enum Command {
     Retry(TaskKey),
     /// Counts the loss of this node as a failure of the task, whose attempt goes on if it is excused.
     Charge(TaskKey, Member),
+    /// Has the task's retries avoid this node, on which a part of its work has failed.
+    Blame(TaskKey, Member),
     /// The task's attempt has been asked to stop. When it has, the task is placed again for free.
     ExpectStop(TaskKey),
     /// Has events given for a task that has no ties.
@@ -83,6 +85,7 @@ impl Command {
         match self {
             Self::Create(..) => None,
             Self::Retarget(key, _) | Self::Charge(key, _) | Self::Fail(key, _) => Some(*key),
+            Self::Blame(key, _) => Some(*key),
             Self::Retry(key) | Self::ExpectStop(key) | Self::Watch(key) => Some(*key),
             Self::Cancel(key) | Self::Dismiss(key) | Self::Resolve(key, _) => Some(*key),
         }
@@ -128,6 +131,11 @@ impl Owner {
             }
             Command::Retry(key) => self.retry_lost_output(key, io),
             Command::Charge(key, node) => self.charge(key, node, io),
+            Command::Blame(key, node) => {
+                io.fx.mark(Mark::ThiefBlamed);
+                io.fx.record(|| Event::ThiefFailed(self.tasks[key].id, node.clone()));
+                self.tasks[key].history_mut().failures.blame(node.id());
+            }
             Command::ExpectStop(key) => {
                 if let State::InFlight(link, ticket, _) = self.tasks[key].state {
                     self.workers.update(link, |worker| worker.expect_stop(ticket));

@@ -1,7 +1,7 @@
 //! An owner's oldest tasks and what each waits for, as an operator is told.
 
 use super::Owner;
-use super::backlog::Need;
+use super::claim::Need;
 use super::route::Route;
 use super::task::{Hold, State, Task};
 use crate::effects::Effects;
@@ -30,6 +30,9 @@ impl Owner {
     fn explain(&self, task: &Task, fx: &mut Effects) -> String {
         let name = |link: LinkId| self.member_at(link).map_or("a lost node", |it| it.name());
         match task.state {
+            State::Waiting(_) if self.is_held_back(task.claim()) => {
+                "waits for earlier results to be read".into()
+            }
             State::Waiting(class) => {
                 let nodes = match &*self.backlog.class(class).candidates.links {
                     [only] if self.workers.get(*only).is_some_and(|it| !it.is_healthy) => {
@@ -40,7 +43,7 @@ impl Owner {
                 };
                 match task.need() {
                     Need::Nothing | Need::Credit => format!("waits for room on {nodes}"),
-                    Need::FreeSlot | Need::Apart => {
+                    Need::FreeSlot | Need::Apart(_) => {
                         format!("has lost a node, and waits for a free slot on {nodes}")
                     }
                 }

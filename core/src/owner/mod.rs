@@ -8,9 +8,12 @@
 mod admission;
 mod attempts;
 mod backlog;
+mod claim;
 mod commands;
 mod listing;
+mod probation;
 mod reports;
+mod rescue;
 mod retry;
 mod route;
 mod scheduler;
@@ -41,6 +44,8 @@ use crate::time::Time;
 use crate::wire::{Message, Ticket};
 use attempts::{InFlight, Service, Workers};
 use backlog::Backlog;
+use probation::Probation;
+use rescue::Rescue;
 use std::collections::VecDeque;
 use task::{Hold, State, Task};
 use tasks::Tasks;
@@ -50,6 +55,10 @@ pub(crate) struct Owner {
     tasks: Tasks,
     workers: Workers,
     backlog: Backlog,
+    probation: Probation,
+    rescue: Rescue,
+    /// So many results are unread that only the tasks which are awaited are sent.
+    is_congested: bool,
     events: VecDeque<TaskEvent>,
     /// Workers that wait to hear that this owner will send them nothing more.
     draining: Vec<LinkId>,
@@ -68,7 +77,7 @@ pub(crate) struct Owner {
 
 census!(Owner {
     empty: tasks workers backlog events;
-    lasting: draining drain_epoch view dirty may_steal floor stats;
+    lasting: probation rescue is_congested draining drain_epoch view dirty may_steal floor stats;
 });
 
 impl Owner {
@@ -174,7 +183,9 @@ impl Owner {
         if withdrawn {
             io.fx.mark(Mark::AttemptWithdrawn);
             io.fx.record(|| Event::Withdrawn(attempt));
-            self.complete(link, ticket);
+            if self.complete(link, ticket).sent.is_announced {
+                io.links.tell(link, Message::Cancel(ticket));
+            }
         }
         withdrawn
     }
@@ -247,7 +258,8 @@ impl Owner {
     }
 
     pub fn next_deadline(&self) -> Time {
-        self.tasks.next_timer().map_or(Time::NEVER, |(at, _)| at)
+        let timer = self.tasks.next_timer().map_or(Time::NEVER, |(at, _)| at);
+        timer.min(self.rescue.next_deadline()).min(self.probation.next_deadline())
     }
 
     pub fn tick(&mut self, io: &mut Io) {
@@ -262,10 +274,23 @@ impl Owner {
                 }
             }
         }
+        self.dirty |= self.probation.tick(io.fx.now);
+        self.rescue_if_due(io);
+    }
+
+    pub fn set_congested(&mut self, is_congested: bool, fx: &mut Effects) {
+        if is_congested {
+            fx.mark(Mark::OwnerCongested);
+        }
+        self.is_congested = is_congested && !fx.planted(Bug::CongestionIgnored);
+        self.dirty = true;
     }
 
     pub fn up(&mut self, link: LinkId, member: &Member, io: &mut Io) {
         self.workers.add(link, member.clone());
+        if io.fx.planted(Bug::ParentsUnbounded) {
+            self.workers.set_slots_in_view(1 << 20);
+        }
         self.view_changed(io);
     }
 

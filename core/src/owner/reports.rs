@@ -1,7 +1,9 @@
 //! What workers say of attempts, and what follows: values, hand-backs and failures.
 
 use super::attempts::InFlight;
+use super::claim::Need;
 use super::retry::{self, Retry};
+use super::route::RouteKey;
 use super::task::{Hold, State};
 use super::{Happened, Owner, Recovery};
 use crate::bug::Bug;
@@ -50,8 +52,15 @@ impl Owner {
 
     pub fn on_parked(&mut self, link: LinkId, at: Ticket, io: &mut Io) -> Result<(), Violation> {
         self.on_started(link, at, io)?;
-        self.workers.update(link, |worker| worker.park(at));
         self.dirty = true;
+        let full = self.workers.update(link, |worker| worker.park(at));
+        if let Some((family, worker)) = full.zip(self.workers.get(link)) {
+            io.fx.mark(Mark::ParentsLimited);
+            let mut unstarted = worker.unstarted();
+            unstarted
+                .retain(|it| worker.attempt(*it).is_some_and(|it| it.sent.claim.family == family));
+            unstarted.into_iter().for_each(|ticket| self.recall(link, ticket, io));
+        }
         Ok(())
     }
 
@@ -121,6 +130,7 @@ impl Owner {
         let attempt = task.id.attempt(flight.sent.number);
         let (cause, started) = match ending {
             Ending::Value if flight.sent.retains_output => {
+                self.probation.succeeded((flight.sent.claim.family.kind, link));
                 self.retain_output(key, link, payload);
                 return Ok(());
             }
@@ -130,6 +140,9 @@ impl Owner {
                 match may_retry.then(|| guarded(check).flatten()) {
                     Some(Err(problem)) => (Cause::Undecodable(problem), Started::Yes),
                     Some(Ok(())) | None => {
+                        if !self.probation.is_empty() {
+                            self.probation.succeeded((flight.sent.claim.family.kind, link));
+                        }
                         self.resolve(key, Ok(payload), io);
                         return Ok(());
                     }
@@ -137,7 +150,7 @@ impl Owner {
             }
             Ending::Unstarted => {
                 io.fx.record(|| Event::HandedBack(attempt));
-                self.readmit(key, flight.thief, io);
+                self.readmit(key, flight.thief.map(|thief| (thief, flight.mover)), io);
                 return Ok(());
             }
             Ending::Expired => {
@@ -171,6 +184,7 @@ impl Owner {
 
     pub fn down(&mut self, link: LinkId, reason: &DownReason, unsent: &[Ticket], io: &mut Io) {
         let worker = self.workers.remove(link);
+        self.probation.down(link);
         for key in self.tasks.with_outputs_on(link).collect::<Vec<_>>() {
             self.emit(key, Happened::OutputLost);
         }
@@ -178,6 +192,9 @@ impl Owner {
         flights.sort_unstable_by_key(|(_, flight)| flight.sent.rank);
         flights.iter().for_each(|(_, flight)| self.set_state(flight.sent.rank.task, State::Moving));
         self.view_changed(io);
+        // Halving finds a task that kills its host, while the others still run many at a time.
+        let suspects = flights.iter().filter(|(_, it)| it.sent.claim.need > Need::Credit).count();
+        let group_size = suspects.div_ceil(2).next_power_of_two().min(1 << 15) as u16;
         for (ticket, flight) in flights {
             let key = flight.sent.rank.task;
             let attempt = self.tasks[key].id.attempt(flight.sent.number);
@@ -197,6 +214,7 @@ impl Owner {
                     false if io.fx.planted(Bug::LostMeansUnstarted) => Started::No,
                     false => Started::Maybe,
                 };
+                self.tasks[key].history_mut().group_size = group_size;
                 let failure = (Cause::NodeLost(worker.member.clone()), Payload::EMPTY);
                 self.attempt_failed(key, worker.member.clone(), failure, started, io);
             }
@@ -218,22 +236,50 @@ impl Owner {
         let (node_id, is_gone) = (node.id(), is_lost || matches!(cause, Cause::NodeLeft(_)));
         task.note_failure(FailedAttempt { number, node, cause: cause.clone(), started });
         task.history_mut().failures.counts.losses += u32::from(is_lost);
-        if is_gone && task.spec().recovery == Recovery::Controller {
+        if !is_gone {
+            self.hold_against_worker(key, io);
+        }
+        if is_gone && self.tasks[key].spec().recovery == Recovery::Controller {
             return self.hold(key, Happened::Lost { node: node_id, cause });
         }
-        let Some(Retry { node, delay }) = self.retry_or_fail(key, cause.clone(), error, io) else {
+        let Some(Retry { node, may_move, delay, has_spare }) =
+            self.retry_or_fail(key, cause.clone(), error, io)
+        else {
             return;
         };
         io.fx.record(|| Event::RetryGranted(id));
         if is_lost && io.fx.planted(Bug::RetryDropped) {
             return self.fail(key, cause, io);
         }
-        self.tasks[key].history_mut().named_node = node;
+        let history = self.tasks[key].history_mut();
+        (history.named_node, history.may_move) = (node, may_move);
+        if !has_spare {
+            history.group_size = 1;
+        }
         if delay.is_zero() {
             self.admit(key, io);
         } else {
             self.set_state(key, State::Delayed(io.fx.now + delay));
         }
+    }
+
+    /// Counts a task's latest failure against its worker, unless the task has failed elsewhere too.
+    fn hold_against_worker(&mut self, key: TaskKey, io: &Io) {
+        let task = &self.tasks[key];
+        let failed = task.history().failures.attempts.iter().filter(|attempt| !attempt.is_loss());
+        let nodes: Vec<_> = failed.map(|attempt| &attempt.node).collect();
+        let pair = |node| Some((task.claim().family.kind, self.workers.link_of(node)?));
+        let Some((latest, here)) = nodes.last().and_then(|it| Some((*it, pair(it)?))) else {
+            return;
+        };
+        match nodes[..] {
+            [_] => return self.probation.failed(here, latest.slots(), io.fx.now),
+            [first, _] if first != latest => {
+                pair(first).into_iter().for_each(|it| self.probation.excuse(it))
+            }
+            _ => {}
+        }
+        self.probation.pay_others(here);
     }
 
     /// Counts the loss of another node than the attempt's own as a failure of a task.
@@ -284,7 +330,7 @@ impl Owner {
             return Ok(None);
         }
         self.tasks[key].with_fallback = false;
-        let class = self.route_class(key, io.fx)?;
+        let class = self.class_of(key, RouteKey::for_failover(&self.tasks[key]), io.fx)?;
         retry::decide(&self.tasks[key], error, &self.backlog.class(class).candidates.members, io.fx)
     }
 

@@ -3,6 +3,7 @@
 use super::spec::Recovery;
 use super::task::Task;
 use crate::effects::Effects;
+use crate::ids::NodeId;
 use crate::member::Member;
 use crate::outcome::{Cause, FailedAttempt, Started};
 use crate::policy::{Failure, Verdict};
@@ -27,11 +28,16 @@ pub(super) struct Failures {
     pub counts: RetryCounts,
     /// The latest, oldest first.
     pub attempts: Vec<FailedAttempt>,
+    /// The nodes on which its forks have failed.
+    pub blamed: Vec<NodeId>,
 }
 
 impl Failures {
-    pub const NONE: Self =
-        Self { counts: RetryCounts { failures: 0, losses: 0 }, attempts: Vec::new() };
+    pub const NONE: Self = Self {
+        counts: RetryCounts { failures: 0, losses: 0 },
+        attempts: Vec::new(),
+        blamed: Vec::new(),
+    };
 
     pub fn add(&mut self, attempt: FailedAttempt) {
         if self.attempts.len() == MAX_REMEMBERED {
@@ -40,13 +46,30 @@ impl Failures {
         self.attempts.push(attempt);
         self.counts.failures += 1;
     }
+
+    pub fn blame(&mut self, node: NodeId) {
+        if !self.blamed.contains(&node) && self.blamed.len() < MAX_REMEMBERED {
+            self.blamed.push(node);
+        }
+    }
+
+    /// A node for each failure that may be the node's fault. Where a fork has failed counts twice,
+    /// as its root has then failed too, on a node that is likely sound.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        let own = self.attempts.iter().filter(|it| !it.is_loss()).map(|it| it.node.id());
+        own.chain(self.blamed.iter().flat_map(|node| [*node; 2]))
+    }
 }
 
 /// A retry that has been granted.
 pub(super) struct Retry {
     /// Where the policy wants it to run.
     pub node: Option<Member>,
+    /// It may go elsewhere even so.
+    pub may_move: bool,
     pub delay: Duration,
+    /// Another would follow if this one lost its node.
+    pub has_spare: bool,
 }
 
 /// Whether a task has a failover policy that is to be asked.
@@ -64,7 +87,7 @@ pub(super) fn decide(
     candidates: &[Member],
     fx: &mut Effects,
 ) -> Result<Option<Retry>, Cause> {
-    let Failures { counts, attempts } = &task.history().failures;
+    let Failures { counts, attempts, .. } = &task.history().failures;
     let (Some(policy), Some(latest)) = (&task.options.failover, attempts.last()) else {
         return Ok(None);
     };
@@ -81,7 +104,12 @@ pub(super) fn decide(
 fn granted(verdict: &Verdict, started: Started) -> Option<Retry> {
     let is_at_once = verdict.delay().is_zero() && started != Started::No;
     let delay = if is_at_once { Duration::ZERO } else { verdict.delay().max(MIN_DELAY) };
-    verdict.is_retry().then(|| Retry { node: verdict.node().cloned(), delay })
+    verdict.is_retry().then(|| Retry {
+        node: verdict.node().cloned(),
+        may_move: verdict.may_move,
+        delay,
+        has_spare: verdict.retries_left > 0,
+    })
 }
 
 #[cfg(test)]

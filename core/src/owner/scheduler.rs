@@ -3,8 +3,9 @@
 use super::Owner;
 use super::Target;
 use super::attempts::{LoadsFor, RemoteWorker, Sent, Service};
-use super::backlog::{ClassKey, Need};
-use super::route::passes_filter;
+use super::backlog::ClassKey;
+use super::claim::{Claim, Need};
+use super::route::{RouteKey, passes_filter};
 use super::task::State;
 use crate::bug::Bug;
 use crate::event::{Event, Mark};
@@ -15,7 +16,7 @@ use crate::outcome::{Cause, Started};
 use crate::payload::Payload;
 use crate::policy::{Choice, Placement, Reason};
 use crate::time::Time;
-use crate::wire::{Attempt, Message, Ticket};
+use crate::wire::{Announcement, Attempt, Message, Ticket};
 use crate::worker::credit;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -30,8 +31,18 @@ enum Room {
     None,
 }
 
-fn fits(worker: &RemoteWorker, need: Need, reserved: &Reserved) -> bool {
-    worker.has_room(need) && (need == Need::Nothing || !reserved.contains(&worker.link))
+fn fits(worker: &RemoteWorker, claim: Claim, reserved: &Reserved) -> bool {
+    let ignores_reserve = || claim.need == Need::Nothing || worker.takes_deeper(claim);
+    worker.has_room(claim) && (!reserved.contains(&worker.link) || ignores_reserve())
+}
+
+/// Keeps an attempt on its link until its worker has memory for it.
+fn announce(link: LinkId, ticket: Ticket, sent: &Sent, io: &mut Io) {
+    let (priority, depth) = (sent.rank.priority.0, sent.rank.depth.0);
+    let bytes = sent.bytes.try_into().unwrap_or(u32::MAX);
+    io.fx.mark(Mark::AttemptAnnounced);
+    io.links.withhold(link, ticket);
+    io.links.tell(link, Message::Announce(Announcement { ticket, bytes, priority, depth }));
 }
 
 impl Owner {
@@ -43,12 +54,17 @@ impl Owner {
         self.may_steal = true;
         self.backlog.unblock_all();
         let mut reserved = Reserved::new();
-        while let Some((key, class)) = self.backlog.first() {
+        loop {
+            if self.probation.take_changed() {
+                self.refresh_routes(io.fx);
+            }
+            let Some((key, class)) = self.backlog.first() else { break };
             if let Err(cause) = self.place_one(key, class, &mut reserved, io) {
                 self.fail(key, cause, io);
             }
         }
         self.dirty = false;
+        self.rescue.on_change(io.fx.now, io.fx.settings.heartbeat());
         if self.workers.in_flight() == 0 {
             self.floor = i32::MAX;
         }
@@ -59,6 +75,12 @@ impl Owner {
 
     pub fn is_dirty(&self) -> bool {
         self.dirty
+    }
+
+    /// Whether a task waits until some results have been read.
+    #[inline]
+    pub(super) fn is_held_back(&self, claim: Claim) -> bool {
+        self.is_congested && !claim.is_awaited
     }
 
     /// Sends the first task of a class, moves it, or blocks the class's pool.
@@ -88,11 +110,14 @@ impl Owner {
                 return Ok(());
             }
         };
-        let link = self.select(key, class, suggested, io)?;
+        let link = match self.select(key, class, suggested, io) {
+            Ok(link) => link,
+            Err(cause) => return self.widen(key, io).then_some(()).ok_or(cause),
+        };
         let task = &mut self.tasks[key];
-        let (need, priority) = (task.need(), task.options.priority);
+        let (claim, priority) = (task.claim(), task.options.priority);
         let worker = self.workers.get(link).expect("a candidate is in view");
-        if fits(worker, need, reserved) {
+        if fits(worker, claim, reserved) {
             self.send(key, link, io);
         } else if link != suggested {
             task.selected = true;
@@ -104,6 +129,24 @@ impl Owner {
             lowest.into_iter().for_each(|ticket| self.recall(link, ticket, io));
         }
         Ok(())
+    }
+
+    /// A mapping policy has found no node for a task. If some were kept from it for having failed
+    /// or stalled, it is asked again with those. Returns whether it will be.
+    #[cold]
+    fn widen(&mut self, key: TaskKey, io: &mut Io) -> bool {
+        let (narrow, wide) =
+            (RouteKey::of(&self.tasks[key]), RouteKey::for_failover(&self.tasks[key]));
+        let mut count = |route| {
+            let class = self.class_of(key, route, io.fx);
+            class.map_or(0, |class| self.backlog.class(class).candidates.members.len())
+        };
+        let was_narrowed = count(narrow) < count(wide) && !self.tasks[key].takes_sick;
+        if was_narrowed {
+            self.tasks[key].takes_sick = true;
+            self.admit(key, io);
+        }
+        was_narrowed
     }
 
     fn has_lost_its_place(&self, key: TaskKey, class: usize, io: &mut Io) -> Result<bool, Cause> {
@@ -122,16 +165,19 @@ impl Owner {
     /// A candidate that has room for the task, by its credit or by its reserve.
     fn find_room(&mut self, key: TaskKey, class: usize, reserved: &mut Reserved) -> Room {
         let task = &self.tasks[key];
-        let (need, priority) = (task.need(), task.options.priority);
+        let (claim, priority) = (task.claim(), task.options.priority);
+        if self.is_held_back(claim) {
+            return Room::None;
+        }
         let nodes = &self.backlog.class(class).candidates.links;
-        let found = self.workers.suggest(nodes, need, |it| fits(it, need, reserved));
+        let found = self.workers.suggest(nodes, claim, |it| fits(it, claim, reserved));
         if let Some(link) = found {
             return Room::On(link);
         }
-        if need != Need::Credit {
+        if claim.need != Need::Credit {
             // Or lower ranks would take every slot as it came free.
             let workers = nodes.iter().filter_map(|link| self.workers.get(*link));
-            reserved.extend(workers.filter(|it| !it.is_barred(need)).map(|worker| worker.link));
+            reserved.extend(workers.filter(|it| !it.is_barred(claim)).map(|worker| worker.link));
             return Room::None;
         }
         if priority <= self.floor {
@@ -140,7 +186,8 @@ impl Owner {
         let mut room = Room::None;
         for &link in nodes.iter().filter(|link| !reserved.contains(link)) {
             let (lowest, has_reserve, recalling) = self.workers.update(link, |worker| {
-                (worker.outranked_by(priority), worker.has_reserve(), worker.recalling())
+                let lowest = worker.outranked_by(priority).filter(|_| !worker.is_barred(claim));
+                (lowest, worker.has_reserve(), worker.recalling())
             });
             match lowest {
                 Some(_) if has_reserve => return Room::On(link),
@@ -195,7 +242,7 @@ impl Owner {
             owner: &io.fx.me,
             candidates,
             suggested: node,
-            loads: &LoadsFor(&self.workers, task.need()),
+            loads: &LoadsFor(&self.workers, task.claim()),
             now: io.fx.now,
             rng: &mut io.fx.rng,
         };
@@ -217,7 +264,8 @@ impl Owner {
         self.set_state(key, State::Moving);
         let task = &mut self.tasks[key];
         task.number += 1;
-        let (id, rank, need) = (task.id.attempt(task.number), task.rank(), task.need());
+        task.takes_sick = false;
+        let (id, rank, claim) = (task.id.attempt(task.number), task.rank(), task.claim());
         let worker = self.workers.get(link).expect("a candidate is in view");
         io.fx.record(|| Event::Placed(id, worker.member.clone()));
         let briefing = &task.spec().briefing;
@@ -232,13 +280,14 @@ impl Owner {
         }
         if io.fx.recording {
             let marks = [
-                (need == Need::Apart, Mark::SuspectIsolated),
+                (claim.need == Need::Apart(1), Mark::SuspectIsolated),
+                (claim.need > Need::Apart(1), Mark::SuspectsGrouped),
                 (worker.service != Service::Open, Mark::LastResortUsed),
                 (task.history().checkpoint.is_some(), Mark::CheckpointHandedOn),
             ];
             marks.into_iter().filter(|(hit, _)| *hit).for_each(|(_, mark)| io.fx.mark(mark));
         }
-        if need == Need::Nothing && io.fx.planted(Bug::AggregateForgotten) {
+        if claim.need == Need::Nothing && io.fx.planted(Bug::AggregateForgotten) {
             self.stats.checkpoint_bytes -=
                 task.history_mut().checkpoint.take().map_or(0, |it| it.size());
         }
@@ -250,7 +299,8 @@ impl Owner {
             options.filter = options.filter.only(worker.member.name());
         }
         let (bytes, retains_output) = (payload.len(), task.spec().retains_output);
-        let sent = Sent { rank, number: id.number, bytes, need, retains_output, at: io.fx.now };
+        let (is_announced, at) = (worker.needs_announcement(bytes), io.fx.now);
+        let sent = Sent { rank, number: id.number, bytes, claim, is_announced, retains_output, at };
         let (ticket, kind) =
             self.workers.update(link, |it| (it.launch(sent), it.number_of(task.kind)));
         let attempt = Attempt {
@@ -262,16 +312,38 @@ impl Owner {
             time_left: (task.deadline != Time::NEVER).then(|| task.deadline.since(io.fx.now)),
             layout,
         };
-        io.links.send(link, Message::Attempt(attempt), payload);
+        io.links.send_at(rank.priority.0, link, Message::Attempt(attempt), payload);
+        if is_announced {
+            announce(link, ticket, &sent, io);
+        }
+        if !self.probation.is_empty() && !self.probation.is_sound((claim.family.kind, link)) {
+            self.rest_worker(key, link, io);
+        }
         self.floor = self.floor.min(rank.priority.0);
         self.set_state(key, State::InFlight(link, ticket, Time::NEVER));
+    }
+
+    /// A task has been sent to a worker that is on probation for its type.
+    fn rest_worker(&mut self, key: TaskKey, link: LinkId, io: &mut Io) {
+        let task = &self.tasks[key];
+        let runs_it = |it: &&RemoteWorker| {
+            it.member.tasks().any(|it| it == (task.kind.name, task.kind.version))
+        };
+        let others = self.workers.iter().filter(|worker| worker.link != link).filter(runs_it);
+        let other_slots = others.map(|worker| worker.member.slots()).sum();
+        let (pair, timeout) = ((task.claim().family.kind, link), io.fx.settings.failure_timeout);
+        if !io.fx.planted(Bug::NoProbation)
+            && self.probation.sent(pair, other_slots, io.fx.now, timeout)
+        {
+            io.fx.mark(Mark::WorkerRested);
+        }
     }
 
     /// Asks for an unstarted attempt back. Its task moves only when the worker has let go.
     pub(super) fn recall(&mut self, link: LinkId, ticket: Ticket, io: &mut Io) {
         let flight =
             self.workers.get(link).and_then(|it| it.attempt(ticket)).expect("it is in flight");
-        let (key, thief) = (flight.sent.rank.task, flight.thief);
+        let (key, thief) = (flight.sent.rank.task, flight.thief.map(|thief| (thief, flight.mover)));
         let task = &self.tasks[key];
         if self.withdraw(link, ticket, task.id.attempt(task.number), io) {
             return self.readmit(key, thief, io);
@@ -284,9 +356,15 @@ impl Owner {
         }
     }
 
-    pub fn on_credit(&mut self, link: LinkId, attempts: u32, others: u32, io: &mut Io) {
+    pub fn on_credit(
+        &mut self,
+        link: LinkId,
+        (attempts, others, bytes): (u32, u32, u32),
+        io: &mut Io,
+    ) {
         self.dirty = true;
         let excess = self.workers.update(link, |worker| {
+            worker.set_allowance(bytes as usize);
             let most = credit::base(worker.member.slots()) + credit::MAX_EXTRA;
             worker.set_credit((attempts as usize).min(most), others as usize)
         });

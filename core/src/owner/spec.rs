@@ -115,6 +115,12 @@ impl Spec {
         held_for: "",
     };
 
+    /// Whether its outcome never waits to be read, or is one that the owner has just made room for.
+    pub fn is_always_awaited(&self) -> bool {
+        let is_offered = matches!(self.target, Target::Offered(_));
+        self.ties.leader.is_some() || self.demand == Demand::Nothing || is_offered
+    }
+
     /// That of a task which differs from a plain one only in its controller and its target.
     pub fn controlled(controller: ControllerId, target: Target) -> Box<Self> {
         let ties = Ties { controller: Some(controller), ..Ties::default() };

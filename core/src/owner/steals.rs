@@ -3,7 +3,8 @@
 //! A task that was sent moves only when its worker has let go of it, so a steal costs no retry.
 
 use super::attempts::{RemoteWorker, Service};
-use super::backlog::{Need, Rank};
+use super::backlog::Rank;
+use super::claim::Need;
 use super::task::{State, Task};
 use super::{Owner, Target};
 use crate::bug::Bug;
@@ -23,16 +24,41 @@ const START_DELAY: Duration = Duration::from_millis(5);
 /// How many tasks of each class are looked at, beyond what the thief could take twice over.
 const LOOK_AHEAD: usize = 32;
 
+/// What may take a task from the node that it waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Mobility {
+    Fixed,
+    Rescuable,
+    Stealable,
+}
+
+/// Who wanted a task moved.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mover {
+    Thief,
+    Owner,
+}
+
 impl Task {
-    pub(super) fn is_stealable(&self) -> bool {
+    pub(super) fn mobility(&self) -> Mobility {
+        let is_preferred = self.history().named_node.is_some();
         let may_move = match self.spec().target {
             Target::Any => true,
-            Target::Keys(_) => self.options.stealable,
+            Target::Keys(_) => self.options.stealable || is_preferred,
             Target::Every | Target::Pinned(_) | Target::Offered(_) => false,
             Target::Sticky(_) | Target::Nowhere => false,
         };
-        let is_free = self.history().named_node.is_none() && self.need() == Need::Credit;
-        may_move && is_free && self.steals < MAX_STEALS
+        if !may_move || self.stays || self.is_named() || self.need() == Need::Nothing {
+            Mobility::Fixed
+        } else if is_preferred || self.need() != Need::Credit || self.steals >= MAX_STEALS {
+            Mobility::Rescuable
+        } else {
+            Mobility::Stealable
+        }
+    }
+
+    fn is_stealable(&self) -> bool {
+        self.mobility() == Mobility::Stealable
     }
 }
 
@@ -59,6 +85,7 @@ impl Owner {
         };
         let slots = thief.member.slots();
         thief.service == Service::Open
+            && !thief.is_stalled
             && thief.room() > 0
             && thief.load() < slots
             && thief.load() + expected() < slots
@@ -81,11 +108,14 @@ impl Owner {
                 }
             }
         }
-        waiting.retain(|(rank, _)| self.tasks[rank.task].is_stealable());
+        waiting.retain(|(rank, _)| {
+            let task = &self.tasks[rank.task];
+            task.is_stealable() && !self.is_held_back(task.claim())
+        });
         (waiting, later)
     }
 
-    fn candidates_of(&mut self, key: TaskKey, io: &mut Io) -> std::sync::Arc<[LinkId]> {
+    pub(super) fn candidates_of(&mut self, key: TaskKey, io: &mut Io) -> std::sync::Arc<[LinkId]> {
         let class = self.route_class(key, io.fx);
         class.map(|class| self.backlog.class(class).candidates.links.clone()).unwrap_or_default()
     }
@@ -106,7 +136,9 @@ impl Owner {
         for (Rank { task, .. }, at) in waiting {
             if seen.insert((super::route::RouteKey::of(&self.tasks[task]), at)) {
                 let candidates = self.candidates_of(task, io);
-                let suited = |it: &LinkId| *it != at && candidates.binary_search(it).is_ok();
+                let suited = |it: &LinkId| {
+                    *it != at && candidates.binary_search(it).is_ok() && !self.is_barred(*it, task)
+                };
                 takers.extend(idle.extract_if(.., suited).map(|taker| (taker, task)));
             }
         }
@@ -128,7 +160,18 @@ impl Owner {
         waiting.sort_unstable();
         let elsewhere =
             waiting.into_iter().filter(|(_, at)| *at != thief).map(|(rank, _)| rank.task);
-        elsewhere.filter(|key| self.is_candidate(thief, *key, io)).collect()
+        elsewhere
+            .filter(|key| !self.is_barred(thief, *key) && self.is_candidate(thief, *key, io))
+            .collect()
+    }
+
+    /// Such a node gets one task at a time, as it rests after each.
+    pub(super) fn is_on_probation(&self, node: LinkId, key: TaskKey) -> bool {
+        !self.probation.is_sound((self.tasks[key].claim().family.kind, node))
+    }
+
+    fn is_barred(&self, thief: LinkId, key: TaskKey) -> bool {
+        self.workers.get(thief).is_none_or(|thief| thief.is_barred(self.tasks[key].claim()))
     }
 
     fn is_candidate(&mut self, thief: LinkId, key: TaskKey, io: &mut Io) -> bool {
@@ -150,42 +193,57 @@ impl Owner {
             if recalled && matches!(self.tasks[key].state, State::Waiting(_)) {
                 break;
             }
-            let chosen = self
-                .route_class(key, io.fx)
-                .and_then(|class| self.ask_mapping(key, class, thief, Reason::Steal, io));
-            let task = &mut self.tasks[key];
-            if chosen != Ok(thief) {
-                task.steals = MAX_STEALS;
-                if let State::Waiting(_) = task.state {
-                    self.rebind(key, io.fx);
-                }
-                continue;
+            if given && self.is_on_probation(thief, key) {
+                break;
             }
-            (task.steals, given) = (task.steals + 1, true);
-            match task.state {
-                State::InFlight(link, ticket, _) => {
-                    self.workers.update(link, |it| it.promise_to(ticket, thief));
-                    self.recall(link, ticket, io);
-                    recalled = true;
-                }
-                _ => self.readmit(key, Some(thief), io),
+            let is_sent = matches!(self.tasks[key].state, State::InFlight(..));
+            if self.move_to(key, thief, Mover::Thief, io) {
+                (given, recalled) = (true, recalled || is_sent);
             }
         }
         given
     }
 
+    /// Moves a task that waits, here or on a worker, unless its mapping policy objects.
+    pub(super) fn move_to(&mut self, key: TaskKey, to: LinkId, mover: Mover, io: &mut Io) -> bool {
+        let chosen = self
+            .route_class(key, io.fx)
+            .and_then(|class| self.ask_mapping(key, class, to, Reason::Steal, io));
+        let task = &mut self.tasks[key];
+        if chosen != Ok(to) {
+            task.stays = true;
+            self.rebind(key, io.fx);
+            return false;
+        }
+        task.steals += u8::from(mover == Mover::Thief);
+        match task.state {
+            State::InFlight(link, ticket, _) => {
+                self.workers.update(link, |it| it.promise_to(ticket, to, mover));
+                self.recall(link, ticket, io);
+            }
+            _ => self.readmit(key, Some((to, mover)), io),
+        }
+        true
+    }
+
     /// Finds a place for a task that was handed back: with its thief, if that still stands.
-    pub(super) fn readmit(&mut self, key: TaskKey, thief: Option<LinkId>, io: &mut Io) {
-        let stands = |link: &LinkId| self.is_candidate(*link, key, io);
-        let Some(thief) = thief.filter(stands).and_then(|link| self.member_at(link)).cloned()
+    pub(super) fn readmit(&mut self, key: TaskKey, thief: Option<(LinkId, Mover)>, io: &mut Io) {
+        let thief = thief.filter(|(link, _)| self.is_candidate(*link, key, io));
+        let Some((thief, mover)) =
+            thief.and_then(|(link, mover)| Some((self.member_at(link)?.clone(), mover)))
         else {
             return self.admit(key, io);
         };
         let task = &mut self.tasks[key];
         task.selected = true;
-        self.stats.stolen += 1;
-        io.fx.record(|| Event::Stolen(task.id, thief.clone()));
-        io.fx.mark(if task.number > 0 { Mark::SentTaskStolen } else { Mark::UnsentTaskStolen });
+        if mover == Mover::Thief {
+            self.stats.stolen += 1;
+            io.fx.record(|| Event::Stolen(task.id, thief.clone()));
+            io.fx.mark(if task.number > 0 { Mark::SentTaskStolen } else { Mark::UnsentTaskStolen });
+        } else {
+            io.fx.record(|| Event::Rescued(task.id, thief.clone()));
+            io.fx.mark(Mark::TaskRescued);
+        }
         self.bind(key, &thief, io.fx);
     }
 }

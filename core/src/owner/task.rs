@@ -1,6 +1,7 @@
 //! One task, as its owner keeps it from submission to resolution.
 
-use super::backlog::{Need, Rank};
+use super::backlog::Rank;
+use super::claim::{Claim, Family, Need};
 use super::retry::Failures;
 use super::spec::{Demand, Spec, Target, Ties};
 use crate::bug::Bug;
@@ -72,11 +73,17 @@ pub(super) struct Task {
     pub drain_epoch: u32,
     /// Its candidates include the nodes that are otherwise spared, such as those that drain.
     pub with_fallback: bool,
+    /// Its mapping policy would have none of the sound nodes for its next attempt.
+    pub takes_sick: bool,
     /// The view in which it was bound to a node.
     pub view: u32,
     /// The mapping policy has selected the node that it waits for.
     pub selected: bool,
     pub steals: u8,
+    /// Its mapping policy has refused to let it move.
+    pub stays: bool,
+    /// Its result will be read, or dropped, as soon as it comes.
+    pub is_awaited: bool,
     spec: Option<Box<Spec>>,
     history: Option<Box<History>>,
 }
@@ -87,6 +94,10 @@ pub(super) struct History {
     pub failures: Failures,
     /// The node that the failover policy named for its next attempt.
     pub named_node: Option<Member>,
+    /// The policy only prefers that node.
+    pub may_move: bool,
+    /// Once it has lost two nodes: how many such tasks may share one, itself included.
+    pub group_size: u16,
     /// When it fails for want of a node, if it has been without one since it last had one.
     pub placement_deadline: Option<Time>,
     /// The view and the attempt number at which it found a node just as that deadline passed. While
@@ -101,6 +112,8 @@ static PLAIN: Spec = Spec::PLAIN;
 static UNEVENTFUL: History = History {
     failures: Failures::NONE,
     named_node: None,
+    may_move: false,
+    group_size: 1,
     placement_deadline: None,
     extension: None,
     checkpoint: None,
@@ -131,9 +144,12 @@ impl Task {
             started: Started::No,
             drain_epoch: 0,
             with_fallback: false,
+            takes_sick: false,
             view: 0,
             selected: false,
             steals: 0,
+            stays: false,
+            is_awaited: spec.as_deref().is_some_and(Spec::is_always_awaited),
             spec,
             history: None,
         }
@@ -180,8 +196,29 @@ impl Task {
     #[inline]
     pub fn rank(&self) -> Rank {
         // Children go before their parents' peers, or every parent would start before any ended.
-        let depth = Reverse(self.spec().briefing.lineage.len() as u8);
-        Rank { priority: Reverse(self.options.priority), depth, task: self.key }
+        Rank {
+            priority: Reverse(self.options.priority),
+            depth: Reverse(self.depth()),
+            task: self.key,
+        }
+    }
+
+    #[inline]
+    fn depth(&self) -> u16 {
+        let briefing = self.spec.as_ref().map(|spec| &spec.briefing);
+        briefing.map_or(0, |it| crate::task::depth(&it.lineage, it.fork.is_some()))
+    }
+
+    #[inline]
+    pub fn claim(&self) -> Claim {
+        let family = Family { kind: std::ptr::from_ref(self.kind).addr(), depth: self.depth() };
+        Claim { need: self.need(), family, is_awaited: self.is_awaited }
+    }
+
+    /// Whether its failover policy has named the one node for its next attempt.
+    #[inline]
+    pub fn is_named(&self) -> bool {
+        self.history().named_node.is_some() && !self.history().may_move
     }
 
     /// A task that was on a node when that died may have caused the crash, so it needs more.
@@ -191,7 +228,7 @@ impl Task {
             (Demand::Nothing, _) => Need::Nothing,
             (Demand::Slot, 0) => Need::Credit,
             (Demand::Slot, 1) => Need::FreeSlot,
-            (Demand::Slot, _) => Need::Apart,
+            (Demand::Slot, _) => Need::Apart(self.history().group_size),
         }
     }
 

@@ -7,7 +7,7 @@ use super::spec::Spec;
 use super::task::{Hold, State};
 use crate::effects::Effects;
 use crate::identity::Identity;
-use crate::ids::{AttemptId, LinkId, TaskId, TaskKey};
+use crate::ids::{AttemptId, LinkId, NodeId, TaskId, TaskKey};
 use crate::member::Member;
 use crate::payload::Payload;
 use crate::task::{Kind, Options};
@@ -86,9 +86,27 @@ impl Owner {
         self.workers.get(link).map_or(0, RemoteWorker::room)
     }
 
+    /// Whether a fork may be sent to a node now. Its result would wait to be joined.
+    pub fn takes_forks(&self, link: LinkId) -> bool {
+        !self.is_congested
+            && self.workers.get(link).is_some_and(|it| it.room() > 0 && !it.is_stalled)
+    }
+
+    /// The nodes that are blamed for a task's failures, and that of its latest failure.
+    pub fn doubted(&self, key: TaskKey) -> impl Iterator<Item = NodeId> {
+        self.tasks.get(key).into_iter().flat_map(|task| {
+            let failures = &task.history().failures;
+            let latest = failures.attempts.last().filter(|attempt| !attempt.is_loss());
+            failures.blamed.iter().copied().chain(latest.map(|attempt| attempt.node.id()))
+        })
+    }
+
     /// Whether some node that does not drain could take a task.
     pub fn has_open_candidate(&self, key: TaskKey, fx: &mut Effects) -> bool {
-        let candidates = self.tasks.get(key).map(|it| Route::of(it).candidates(&self.workers, fx));
+        let candidates = self
+            .tasks
+            .get(key)
+            .map(|it| Route::of(it).candidates(&self.workers, &self.probation, fx));
         matches!(candidates, Some(Ok(found)) if found.links.iter().any(|link| self.is_open(*link)))
     }
 }

@@ -91,15 +91,19 @@ pub struct Verdict {
     retry: bool,
     delay: Duration,
     node: Option<Member>,
+    /// The node is only preferred.
+    pub(crate) may_move: bool,
+    pub(crate) retries_left: u32,
 }
 
 impl Verdict {
     /// The task ends with this failure.
     pub fn give_up() -> Self {
-        Self { retry: false, delay: Duration::ZERO, node: None }
+        Self { retry: false, delay: Duration::ZERO, node: None, may_move: false, retries_left: 0 }
     }
 
-    /// Try again at once, wherever the mapping policy says.
+    /// Try again at once, wherever the mapping policy says. That chooses among the nodes that have
+    /// failed the task least often.
     pub fn retry() -> Self {
         Self { retry: true, ..Self::give_up() }
     }
@@ -111,7 +115,19 @@ impl Verdict {
 
     /// Retries on this candidate or, if it has gone by then, wherever the mapping policy says.
     pub fn on(self, node: &Member) -> Self {
-        Self { node: Some(node.clone()), ..self }
+        Self { node: Some(node.clone()), may_move: false, ..self }
+    }
+
+    /// As [`on`](Self::on), but the retry goes elsewhere if that node is busy for long, starts
+    /// nothing, or has failed more than others.
+    pub fn preferring(self, node: &Member) -> Self {
+        Self { may_move: true, ..self.on(node) }
+    }
+
+    /// Says that the policy would grant this many more retries for lost nodes. Tasks that have lost
+    /// two nodes then run in groups while they have one to spare, and not each alone on its node.
+    pub fn with_retries_left(self, retries_left: u32) -> Self {
+        Self { retries_left, ..self }
     }
 
     /// Whether the task is tried again.

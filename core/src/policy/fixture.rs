@@ -125,6 +125,11 @@ impl Fixture {
         })
     }
 
+    /// The same attempt, as a child.
+    pub fn nested(attempt: Waiting) -> Waiting {
+        Waiting { depth: 2, ..attempt }
+    }
+
     /// An attempt of the node at `owner`.
     pub fn waiting(arrival: u64, owner: usize, priority: i32) -> Waiting {
         let attempt = TaskId::new(NodeId(owner as u64), arrival).attempt(1);
@@ -132,6 +137,7 @@ impl Fixture {
             run: RunId::new(0, arrival),
             attempt,
             name: KIND.name,
+            depth: 0,
             priority,
             since: Time::ZERO,
         }

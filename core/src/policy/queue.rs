@@ -44,6 +44,7 @@ pub struct Waiting {
     pub(crate) attempt: AttemptId,
     pub(crate) name: &'static str,
     pub(crate) priority: i32,
+    pub(crate) depth: u16,
     pub(crate) since: Time,
 }
 
@@ -76,6 +77,12 @@ impl Waiting {
     /// Its task's priority.
     pub fn priority(&self) -> i32 {
         self.priority
+    }
+
+    /// 0 for a task that no task submitted. A child's is greater than its parent's, and a fork's
+    /// than its root's. Starting the deepest first lets waiting parents end before new ones begin.
+    pub fn depth(&self) -> u16 {
+        self.depth
     }
 }
 

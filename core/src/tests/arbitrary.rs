@@ -162,7 +162,16 @@ pub fn answer(ticket: Ticket, rng: &mut Rng) -> Message {
 pub fn message(vacant: Ticket, rng: &mut Rng) -> Message {
     let ticket =
         if rng.chance(0.5) { rng.below(vacant as usize) as u32 } else { number(rng) as u32 };
-    match rng.below(124) {
+    match rng.below(132) {
+        124 | 125 => Message::Stalled(rng.chance(0.5)),
+        126..129 => {
+            let (bytes, priority, depth) =
+                (number(rng) as u32, number(rng) as i32, number(rng) as u16);
+            let ticket = if rng.chance(0.8) { vacant } else { ticket };
+            Message::Announce(crate::wire::Announcement { ticket, bytes, priority, depth })
+        }
+        129 | 130 => Message::Clear(ticket),
+        131 => Message::ThiefFailed(ticket, NodeId(number(rng))),
         120 | 121 => Message::Ask(number(rng), Question::Status(number(rng) as u32)),
         122 if rng.chance(0.1) => Message::Ask(0, Question::Drain(duration(rng))),
         123 => Message::Answer(number(rng)),
@@ -171,15 +180,19 @@ pub fn message(vacant: Ticket, rng: &mut Rng) -> Message {
         116 | 117 => Message::Stolen { id: number(rng), more: rng.chance(0.5) },
         118 | 119 => Message::Tree(ticket, segment(rng).output),
         100 | 101 => Message::Release(segment(rng).output),
-        102..107 => Message::Fetch(number(rng), Box::new(segment(rng))),
+        102..107 => Message::Fetch(number(rng), Box::new(segment(rng)), number(rng) as i32),
         107 => Message::Fetched(number(rng)),
         0..40 => Message::Attempt(attempt(vacant, rng)),
         40..48 => Message::Cancel(ticket),
         48..56 => Message::Recall(ticket),
         56..60 => Message::Saved(ticket),
         60..62 => Message::NoMore,
-        62..86 => Message::Credit { attempts: 3 * rng.below(4) as u32, others: number(rng) as u32 },
-        86..88 => Message::Credit { attempts: u32::MAX, others: 0 },
+        62..86 => Message::Credit {
+            attempts: 3 * rng.below(4) as u32,
+            others: number(rng) as u32,
+            bytes: number(rng) as u32,
+        },
+        86..88 => Message::Credit { attempts: u32::MAX, others: 0, bytes: u32::MAX },
         88..90 => Message::Digest(number(rng)),
         90 => Message::AskMembers,
         91..94 => {
@@ -256,7 +269,8 @@ pub fn promotion(thief: Option<Member>, rng: &mut Rng) -> Promotion {
 }
 
 pub fn report(rng: &mut Rng) -> Report {
-    match rng.below(17) {
+    match rng.below(18) {
+        17 => Report::Woken,
         14 | 15 => Report::Committed(vec![(number(rng) as u32, number(rng))]),
         16 => Report::Freed(number(rng) as usize),
         11 | 12 => Report::Forked,

@@ -326,7 +326,7 @@ fn relink(world: &mut World) {
         net.input(1, Input::DeadlineReached);
         net.right.links.seek(SIDES[0], anyone(), &mut net.right.fx);
         settle(net);
-        net.right.send(Message::Credit { attempts: 4, others: 0 }, Payload::EMPTY);
+        net.right.send(Message::Credit { attempts: 4, others: 0, bytes: 1 << 20 }, Payload::EMPTY);
         settle(net);
         world.collect();
     }

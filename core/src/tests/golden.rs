@@ -77,7 +77,7 @@ fn messages_keep_their_bytes() {
         (Message::Parked(9), "0709"),
         (Message::Progress(9, Progress::new(1, 2)), "08090102"),
         (Message::Checkpoint { ticket: 9, finished: 8, adds: true }, "09090801"),
-        (Message::Credit { attempts: 1, others: 2 }, "0a0102"),
+        (Message::Credit { attempts: 1, others: 2, bytes: 3 }, "0a010203"),
         (Message::Draining, "0b"),
         (Message::Digest(0x0807_0605_0403_0201), "0cfd0102030405060708"),
         (Message::Peers(vec![(NodeId(7), "a".into())]), "0d01070161"),
@@ -85,8 +85,12 @@ fn messages_keep_their_bytes() {
         (fault(Fault::Spill("a".into())), "050102050161"),
         (Message::Release(output), "0f07080009"),
         (
-            Message::Fetch(1, Box::new(Segment { holder: NodeId(2), output, offset: 3, len: 4 })),
-            "100102070800090304",
+            Message::Fetch(
+                1,
+                Box::new(Segment { holder: NodeId(2), output, offset: 3, len: 4 }),
+                -1,
+            ),
+            "10010207080009030401",
         ),
         (Message::Fetched(9), "1109"),
         (Message::Surplus, "12"),
@@ -130,6 +134,18 @@ fn messages_keep_their_bytes() {
         (Message::Answer(9), "1a09"),
         (Message::AskMembers, "1b"),
         (Message::Members { members: vec![(NodeId(7), None)], more: true }, "1c01070001"),
+        (Message::Stalled(true), "1d01"),
+        (
+            Message::Announce(crate::wire::Announcement {
+                ticket: 1,
+                bytes: 2,
+                priority: 3,
+                depth: 4,
+            }),
+            "1e01020604",
+        ),
+        (Message::Clear(1), "1f01"),
+        (Message::ThiefFailed(1, NodeId(2)), "200102"),
     ];
     let kinds: BTreeSet<_> = cases.iter().map(|(_, golden)| &golden[..2]).collect();
     assert_eq!(kinds.len(), Message::COUNT, "a message has no golden bytes");

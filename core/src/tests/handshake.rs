@@ -57,7 +57,7 @@ impl Pair {
         if self.side(side).link.is_some() {
             let link = self.links[side].len() as u32;
             let tally = self.links[side].last_mut().expect("it is up");
-            let message = Message::Credit { attempts: link, others: tally.sent };
+            let message = Message::Credit { attempts: link, others: tally.sent, bytes: 0 };
             tally.sent += 1;
             self.side(side).send(message, payload(side, link));
         }
@@ -114,7 +114,7 @@ impl Pair {
     }
 
     fn receive(&mut self, side: usize, message: &Message, bytes: &Payload) {
-        let &Message::Credit { attempts: theirs, others: place } = message else {
+        let &Message::Credit { attempts: theirs, others: place, .. } = message else {
             panic!("{message:?} was never sent");
         };
         assert!(*bytes == payload(1 - side, theirs), "the payload is whole");

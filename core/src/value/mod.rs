@@ -16,12 +16,15 @@
 //! `trace` and `shape`.
 
 mod de;
+mod footprint;
 mod guard;
 mod json;
 mod names;
 mod ser;
 mod shape;
 mod trace;
+
+pub use footprint::footprint;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

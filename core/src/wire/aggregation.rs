@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// The largest encoded record. Every node takes a chunk with one, whatever its `max_payload`.
 pub const MAX_RECORD: usize = 4 << 20;
+/// The most that a record counts for, however large it is when decoded.
+pub const MAX_WEIGHT: usize = 1 << 30;
 
 /// Records that travel together.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -45,8 +45,9 @@ pub(crate) enum Message {
     /// To an owner: keep the payload for the next attempt. It ends in `finished` bytes that list
     /// children, which go on top of those listed before if it `adds`.
     Checkpoint { ticket: Ticket, finished: u32, adds: bool },
-    /// To an owner: how many attempts it may have here, and how many others have.
-    Credit { attempts: u32, others: u32 },
+    /// To an owner: how many attempts it may have here, how many others have, and how many bytes of
+    /// payloads it may have here without announcing them.
+    Credit { attempts: u32, others: u32, bytes: u32 },
     /// To an owner: this worker is leaving.
     Draining,
 
@@ -59,8 +60,9 @@ pub(crate) enum Message {
 
     /// To a worker: the output of this map, if there is one, is no longer wanted.
     Release(AttemptId),
-    /// Send these bytes, or get them from their holder. Answered by `Fetched` with the same number.
-    Fetch(u64, Box<Segment>),
+    /// Send these bytes, or get them from their holder. Answered by `Fetched` with the same number,
+    /// at this priority.
+    Fetch(u64, Box<Segment>, i32),
     /// The payload is the bytes, or empty if they are not to be had.
     Fetched(u64),
 
@@ -90,6 +92,23 @@ pub(crate) enum Message {
     /// Some nodes of the sender's cluster, with their addresses. Those without one have been told
     /// to dial the receiver.
     Members { members: Vec<(NodeId, Option<String>)>, more: bool },
+
+    /// To an owner: whether this worker's slots start nothing.
+    Stalled(bool),
+    /// To a worker: this attempt waits to be sent. A `Cancel` takes that back.
+    Announce(Announcement),
+    /// To an owner: send the attempt that was announced with this ticket.
+    Clear(Ticket),
+    /// To an owner: a fork under the attempt has failed on this node.
+    ThiefFailed(Ticket, NodeId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Announcement {
+    pub ticket: Ticket,
+    pub bytes: u32,
+    pub priority: i32,
+    pub depth: u16,
 }
 
 /// What an operator asks a node.

@@ -8,13 +8,13 @@ mod entry;
 mod frame;
 mod message;
 
-pub use aggregation::{Chunk, End, MAX_RECORD};
+pub use aggregation::{Chunk, End, MAX_RECORD, MAX_WEIGHT};
 pub(crate) use aggregation::{Flow, StreamMessage, What};
 pub(crate) use entry::{put_entry, take_entry};
 pub(crate) use frame::{Deframer, Frame, Heartbeat, Lane, MAX_CHUNK, PROTOCOL, Signal, TLS};
 pub(crate) use frame::{put_chunk, put_signal};
 pub use message::Question;
-pub(crate) use message::{Attempt, Ending, Layout, Message, Ticket, Tree};
+pub(crate) use message::{Announcement, Attempt, Ending, Layout, Message, Ticket, Tree};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -3,13 +3,17 @@
 //! Every attempt is answered exactly once while its link lives, and is stopped when the link ends.
 
 pub(crate) mod credit;
+mod intake;
 mod listing;
+mod memory;
 pub(crate) mod own_slots;
+mod parents;
 mod queue;
 mod ready;
 mod reports;
 mod run;
 mod slots;
+mod stall;
 
 pub(crate) use own_slots::OwnSlots;
 #[cfg(any(test, fuzzing))]
@@ -23,7 +27,7 @@ use crate::effects::Effects;
 use crate::event::{Event, Mark};
 use crate::ids::{AttemptId, LinkId, RunId};
 use crate::io::Output;
-use crate::link::{Links, Tag};
+use crate::link::{Links, MAX_INLINE, Tag};
 use crate::member::Member;
 use crate::payload::Payload;
 use crate::policy::{Contained, QueuePolicy, Waiting};
@@ -32,19 +36,23 @@ use crate::table::{self, Table};
 use crate::task::{Assignment, Kind};
 use crate::time::Time;
 use crate::wire::{Attempt, Ending, Message, Ticket, Violation};
+use intake::Intake;
+use memory::Unsent;
+use parents::Parents;
 use run::{Intent, RemoteOwner, Run, State};
 use slab::Slab;
+use stall::Stall;
 use std::collections::VecDeque;
-
-/// How far a ticket may exceed the most attempts that its owner has had here at once. The owner
-/// also counts those in transit, which credit bounds.
-const MAX_TICKET_GAP: usize = 1 << 18;
 
 pub(crate) struct Worker {
     kinds: Vec<&'static Kind>,
     policy: Contained<dyn QueuePolicy>,
     runs: Slab<Run>,
     owners: Table<RemoteOwner>,
+    parents: Parents,
+    intake: Intake,
+    unsent: Unsent,
+    stall: Stall,
     /// The attempts on the ready list, in its order.
     offered: VecDeque<RunId>,
     /// How many attempts are `Queued`, and how many claim a slot.
@@ -72,9 +80,9 @@ pub(crate) struct Worker {
 }
 
 census!(Worker {
-    empty: runs offered queued claims taking_back to_stop lapsed untold running;
+    empty: runs parents intake offered queued claims taking_back to_stop lapsed untold running;
     each: owners;
-    lasting: kinds policy touched next_tick next_review next_load serial started draining abandoned;
+    lasting: kinds policy unsent stall touched next_tick next_review next_load serial started draining abandoned;
 });
 
 impl Worker {
@@ -84,6 +92,10 @@ impl Worker {
             policy: Contained::new(policy),
             runs: Slab::new(),
             owners: Table::default(),
+            parents: Parents::default(),
+            intake: Intake::default(),
+            unsent: Unsent::None,
+            stall: Stall::default(),
             offered: VecDeque::new(),
             queued: 0,
             claims: 0,
@@ -183,7 +195,7 @@ impl Worker {
             most_tickets: 0,
             held: Vec::new(),
             meter: credit::Meter::default(),
-            told: (0, 0),
+            told: (0, 0, 0),
             touched: false,
             said_no_more: false,
         };
@@ -191,11 +203,20 @@ impl Worker {
         if self.draining {
             links.tell(link, Message::Draining);
         }
+        if self.stall.is_stalled() {
+            links.tell(link, Message::Stalled(true));
+        }
         self.touch(link);
+        if (self.owners.len() - 1).is_power_of_two() {
+            // Every owner's allowance may have halved.
+            let others: Vec<_> = self.owners.values().map(|owner| owner.link).collect();
+            others.into_iter().for_each(|link| self.touch(link));
+        }
     }
 
     pub fn down(&mut self, link: LinkId, links: &mut Links, fx: &mut Effects) {
         let owner = self.owners.remove(link.index()).expect("a link goes up before it goes down");
+        self.intake.down(link);
         for &id in owner.tickets.values() {
             let run = &mut self.runs[id.index()];
             if run.entered {
@@ -216,6 +237,9 @@ impl Worker {
         links: &mut Links,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
+        if payload.len() > MAX_INLINE {
+            self.intake.forget(link, attempt.ticket);
+        }
         if self.abandoned {
             // The goodbye that is on its way says that this never started.
             return Ok(());
@@ -226,18 +250,20 @@ impl Worker {
         let id = RunId::new(self.runs.vacant_key(), self.serial);
         let (ticket, deadline) = (attempt.ticket, fx.now.after(attempt.time_left));
         let Some(owner) = self.owner(link) else { return Ok(()) };
-        let index = ticket as usize;
-        if index > owner.most_tickets + MAX_TICKET_GAP || owner.tickets.get(index).is_some() {
+        let queued_bytes = if link == LinkId::LOCAL { 0 } else { payload.len() };
+        if !owner.could_use(ticket) {
             return Err("an attempt with an impossible ticket");
         }
         let assignment =
             run::unpack(&owner.member, attempt, payload).ok_or("a truncated attempt")?;
-        owner.tickets.insert(index, id);
+        owner.tickets.insert(ticket as usize, id);
         owner.most_tickets = owner.most_tickets.max(owner.tickets.len());
-        let (attempt, priority) = (assignment.attempt, assignment.priority);
-        fx.record(|| Event::Queued(attempt, priority));
+        let (attempt, priority, depth) =
+            (assignment.attempt, assignment.priority, assignment.depth());
+        fx.record(|| Event::Queued(attempt, priority, depth));
+        self.intake.queued += queued_bytes;
         self.runs.insert(Run {
-            waiting: Waiting { run: id, attempt, name, priority, since: fx.now },
+            waiting: Waiting { run: id, attempt, name, priority, depth, since: fx.now },
             assignment,
             owner: Some((link, ticket)),
             deadline,
@@ -247,6 +273,8 @@ impl Worker {
             entered_at: fx.now,
             announced: false,
             ever_parked: false,
+            is_overdrawn: false,
+            queued_bytes,
             progress: None,
         });
         self.next_review = self.next_review.min(fx.now + fx.settings.heartbeat());
@@ -255,6 +283,7 @@ impl Worker {
     }
 
     pub fn on_cancel(&mut self, link: LinkId, ticket: Ticket, links: &mut Links, fx: &mut Effects) {
+        self.intake.forget(link, ticket);
         if let Some(id) = self.by_ticket(link, ticket) {
             self.demand(id, Intent::Stop, links, fx);
         }
@@ -313,7 +342,9 @@ impl Worker {
     }
 
     /// Stops come after a batch's take-backs, or a freed slot would pull an unwanted attempt.
-    pub fn order_stops(&mut self, fx: &mut Effects) {
+    /// Slots are lent after its offers, so that a parent's child is among those.
+    pub fn end_batch(&mut self, fx: &mut Effects) {
+        self.parents.lend(fx);
         fx.outputs.extend(self.to_stop.drain(..).map(Output::Stop));
     }
 
@@ -323,7 +354,10 @@ impl Worker {
         let Some((link, ticket)) = run.owner.take() else { return };
         // Arriving after the answer, a checkpoint could be taken for that of the ticket's next user.
         while run.announced && links.withdraw(link, Tag::Checkpoint(ticket), fx.now) {}
-        links.send(link, Message::Ended(ticket, end), value);
+        if value.len() > MAX_INLINE && self.unsent == Unsent::None {
+            self.unsent = Unsent::Some;
+        }
+        links.send_at(run.waiting.priority, link, Message::Ended(ticket, end), value);
         if let Some(owner) = self.owner(link) {
             owner.tickets.remove(ticket as usize);
         }
@@ -332,7 +366,13 @@ impl Worker {
     fn finish(&mut self, id: RunId, end: Ending, value: Payload, links: &mut Links, fx: &Effects) {
         self.answer(id, end, value, links, fx);
         self.set_state(id, State::Held);
-        self.running -= usize::from(self.runs.remove(id.index()).entered);
+        let run = &self.runs[id.index()];
+        self.running -= usize::from(run.entered);
+        self.intake.queued -= run.queued_bytes;
+        if !self.parents.is_empty() {
+            self.parents.on_ended(id, run, fx);
+        }
+        self.runs.remove(id.index());
         table::release(&mut self.runs);
     }
 

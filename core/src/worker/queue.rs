@@ -5,7 +5,7 @@ use super::run::{Intent, State};
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::event::{Event, Mark};
-use crate::ids::RunId;
+use crate::ids::{LinkId, RunId};
 use crate::io::Output;
 use crate::link::Links;
 use crate::outcome::Fault;
@@ -23,6 +23,7 @@ impl Worker {
         if self.runs[id.index()].assignment.is_slotless() {
             return self.clear_to_start(id, links, fx);
         }
+        self.runs[id.index()].is_overdrawn = false;
         let waiting = self.runs[id.index()].waiting;
         let mut popped = self.offered.iter().rev().map(|id| &self.runs[id.index()].waiting);
         let policy = &mut self.policy;
@@ -47,7 +48,7 @@ impl Worker {
         }
     }
 
-    /// Takes an attempt that is about to end from wherever it waits.
+    /// Takes an attempt from wherever it waits.
     pub(super) fn dequeue(&mut self, id: RunId) {
         let run = &self.runs[id.index()];
         if run.state == State::Queued {
@@ -85,7 +86,10 @@ impl Worker {
         self.lapsed.retain(|link| {
             owners.get(link.index()).is_some_and(|it| it.link == *link && !it.held.is_empty())
         });
-        let renewed: Vec<_> = self.lapsed.extract_if(.., |link| links.lease(*link) > now).collect();
+        let is_free =
+            |link: &LinkId| links.lease(*link) > now && !self.is_backed_up(*link, i32::MIN, links);
+        let renewed: Vec<_> = self.lapsed.iter().copied().filter(is_free).collect();
+        self.lapsed.retain(|link| !renewed.contains(link));
         for link in renewed {
             fx.mark(Mark::LeaseRenewed);
             for id in std::mem::take(&mut self.owner(link).expect("kept above").held) {
@@ -97,17 +101,33 @@ impl Worker {
 
     /// Fills the ready list.
     pub fn offer(&mut self, links: &mut Links, fx: &mut Effects) {
+        self.clear_announced(links, fx);
+        self.weigh_unsent(links, fx);
         if !self.lapsed.is_empty() {
             self.release_held(links, fx);
         }
-        if self.taking_back > 0 || self.queued == 0 {
-            return;
+        if self.taking_back == 0 && self.queued > 0 {
+            self.offer_queued(links, fx);
         }
+        if self.taking_back == 0 && !self.parents.is_empty() {
+            self.overdraw(links, fx);
+        }
+    }
+
+    fn offer_queued(&mut self, links: &mut Links, fx: &mut Effects) {
+        let urgent = self.most_urgent_parent(fx);
         let look_ahead = guarded(|| self.policy.can_look_ahead()) == Ok(true);
         let room = fx.me.slots() + if look_ahead { LOOK_AHEAD } else { 0 };
         while self.queued > 0 && self.claims < room {
             match self.pop(fx) {
-                Ok(id) => self.clear_to_start(id, links, fx),
+                Ok(id) => {
+                    let waiting = self.runs[id.index()].waiting;
+                    if waiting.priority < urgent && self.is_slot_kept(waiting.priority, fx) {
+                        let pushed = guarded(|| self.policy.push(waiting));
+                        return pushed.unwrap_or_else(|it| self.blame_policy(id, it, links, fx));
+                    }
+                    self.clear_to_start(id, links, fx);
+                }
                 Err(problem) => {
                     let queued = self.runs.iter().filter(|(_, run)| run.state == State::Queued);
                     let oldest = queued.map(|(_, run)| run.waiting.run).min().expect("counted");
@@ -126,7 +146,7 @@ impl Worker {
         }
     }
 
-    fn clear_to_start(&mut self, id: RunId, links: &mut Links, fx: &mut Effects) {
+    pub(super) fn clear_to_start(&mut self, id: RunId, links: &mut Links, fx: &mut Effects) {
         let run = &self.runs[id.index()];
         debug_assert_eq!(run.intent, Intent::Run, "only wanted attempts are queued");
         let (link, _) = run.owner.expect("only wanted attempts are queued");
@@ -136,8 +156,10 @@ impl Worker {
             fx.mark(Mark::ExpiredInQueue);
             fx.record(|| Event::Dequeued(attempt));
             self.finish(id, Ending::Expired, Payload::EMPTY, links, fx);
-        } else if lease <= fx.now {
-            fx.mark(Mark::LeaseLapsed);
+        } else if lease <= fx.now || self.is_backed_up(link, run.waiting.priority, links) {
+            if lease <= fx.now {
+                fx.mark(Mark::LeaseLapsed);
+            }
             fx.record(|| Event::Held(attempt));
             self.set_state(id, State::Held);
             if let Some(owner) = self.owner(link) {

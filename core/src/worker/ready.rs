@@ -46,6 +46,18 @@ impl ReadyList {
         self.woken.push_back(run);
     }
 
+    /// Takes one piece of work out of turn, if it is still here.
+    pub fn pull_out_of_turn(&mut self, run: RunId, now: Time) -> Option<Pull> {
+        if let Some(place) = self.woken.iter().position(|woken| *woken == run) {
+            return self.woken.remove(place).map(Pull::Resume);
+        }
+        let place = self.offered.iter().position(|ready| ready.run == run)?;
+        if self.offered[place].until <= now {
+            return Some(Pull::Stale(run));
+        }
+        self.offered.remove(place).map(Pull::Start)
+    }
+
     /// Takes the next piece of work for a free slot.
     pub fn pull(&mut self, now: Time) -> Pull {
         if let Some(run) = self.woken.pop_front() {

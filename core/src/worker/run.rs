@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub(super) enum State {
     /// With the queue policy.
     Queued,
-    /// Set aside until its owner's lease is renewed.
+    /// Set aside until its owner's lease is renewed, or earlier results have been sent.
     Held,
     /// On the ready list, as far as we know.
     Offered,
@@ -63,6 +63,10 @@ pub(super) struct Run {
     /// The owner has been told that it started.
     pub announced: bool,
     pub ever_parked: bool,
+    /// It has a slot beyond the node's own, or is about to.
+    pub is_overdrawn: bool,
+    /// What its payload counts for in `worker_memory`, until it starts.
+    pub queued_bytes: usize,
     /// Progress that the owner has not been told.
     pub progress: Option<Progress>,
 }
@@ -75,8 +79,8 @@ pub(super) struct RemoteOwner {
     pub most_tickets: usize,
     pub held: Vec<RunId>,
     pub meter: Meter,
-    /// The credit and the others' load that it was last told.
-    pub told: (u32, u32),
+    /// The credit, the others' load and the allowance that it was last told.
+    pub told: (u32, u32, u32),
     pub touched: bool,
     pub said_no_more: bool,
 }
@@ -85,6 +89,17 @@ census!(RemoteOwner {
     empty: tickets held;
     lasting: link member most_tickets meter told touched said_no_more;
 });
+
+/// How far a ticket may exceed the most attempts that its owner has had here at once. The owner
+/// also counts those in transit, which credit bounds.
+const MAX_TICKET_GAP: usize = 1 << 18;
+
+impl RemoteOwner {
+    pub fn could_use(&self, ticket: Ticket) -> bool {
+        let index = ticket as usize;
+        index <= self.most_tickets + MAX_TICKET_GAP && self.tickets.get(index).is_none()
+    }
+}
 
 /// Cuts an attempt's payload into its parts, or returns `None` if the sizes do not add up.
 pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> Option<Assignment> {

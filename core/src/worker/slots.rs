@@ -10,6 +10,7 @@ use crate::outcome::Exit;
 use crate::table::Table;
 use crate::task::Ready;
 use crate::time::Time;
+use std::collections::VecDeque;
 
 /// Whether an attempt that has begun has a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,17 +51,23 @@ impl Waits {
     }
 }
 
-/// The slots of one node. No more runners hold a slot than the node has slots.
+/// The slots of one node. No more runners hold a slot than the node has slots, but for the
+/// core's [overdrafts](Self::overdraw).
 #[derive(Debug, Default)]
 pub struct SlotPool {
     slots: usize,
     ready: ReadyList,
     /// An attempt that takes no slot has no entry.
     permits: Table<(RunId, Permit)>,
-    /// The slots that runners hold.
+    /// The slots that runners hold, and those of parked attempts that have yet to be lent.
     held: usize,
     /// The runners that have been spawned and have not arrived.
     starting: usize,
+    /// How often a runner has asked for work.
+    pulls: u64,
+    /// The attempts that may run beyond the slots, and how many of them no runner was spawned for.
+    overdrawn: VecDeque<RunId>,
+    overdrafts_due: usize,
     reports: Vec<(RunId, Report)>,
 }
 
@@ -93,7 +100,8 @@ impl SlotPool {
     #[must_use]
     pub fn claim_runners(&mut self) -> usize {
         let unclaimed = self.ready.available().saturating_sub(self.starting);
-        let count = unclaimed.min(self.slots.saturating_sub(self.held));
+        let free = unclaimed.min(self.slots.saturating_sub(self.held));
+        let count = free + std::mem::take(&mut self.overdrafts_due);
         self.held += count;
         self.starting += count;
         count
@@ -108,8 +116,15 @@ impl SlotPool {
     /// Gives a runner's free slot to the first entry of the ready list that can use it.
     #[inline]
     pub fn next(&mut self, now: Time) -> Next {
+        self.pulls += 1;
         loop {
-            match self.ready.pull(now) {
+            let pulled = match self.overdrawn.pop_front() {
+                Some(run) => self.ready.pull_out_of_turn(run, now),
+                None if self.held > self.slots => Some(Pull::Empty),
+                None => Some(self.ready.pull(now)),
+            };
+            let Some(pulled) = pulled else { continue };
+            match pulled {
                 Pull::Start(ready) => {
                     self.permits.insert(ready.run.index(), (ready.run, Permit::Held));
                     return Next::Start(ready);
@@ -145,13 +160,30 @@ impl SlotPool {
     }
 
     /// Takes the slot of an attempt that [waits](Waits::parks), and returns whether it had one.
-    /// [`claim_runners`](Self::claim_runners) must follow.
+    /// Nothing else gets that until the core has heard of it, and [lends](Self::lend) it.
     pub fn park(&mut self, run: RunId) -> bool {
         let Some(permit @ Permit::Held) = self.permit(run) else { return false };
         *permit = Permit::Released;
-        self.held -= 1;
         self.report(run, Report::Parked);
         true
+    }
+
+    /// Frees the slots of this many parked attempts. [`claim_runners`](Self::claim_runners) must
+    /// follow.
+    pub fn lend(&mut self, slots: usize) {
+        self.held -= slots;
+    }
+
+    /// Has an attempt that was offered or woken run next, whether or not a slot is free.
+    /// [`claim_runners`](Self::claim_runners) must follow.
+    pub fn overdraw(&mut self, run: RunId) {
+        self.overdrawn.push_back(run);
+        self.overdrafts_due += 1;
+    }
+
+    /// While a runner that was spawned has not arrived: a number that rises when any asks for work.
+    pub fn pulls_while_starting(&self) -> Option<u64> {
+        (self.starting > 0).then_some(self.pulls)
     }
 
     /// Asks for a slot for a parked attempt, and returns whether it has one. If not,
@@ -162,6 +194,7 @@ impl SlotPool {
             Some(permit @ Permit::Released) => {
                 *permit = Permit::Requested;
                 self.ready.wake(run);
+                self.report(run, Report::Woken);
             }
             Some(Permit::Requested) | None => {}
         }
@@ -226,6 +259,8 @@ mod tests {
         let mut pool = with_offers(1, 3);
         assert!(matches!(one_runner(&mut pool), Next::Start(it) if it.run == run(0)));
         assert!(pool.park(run(0)));
+        assert_eq!(pool.claim_runners(), 0);
+        pool.lend(1);
         assert!(matches!(one_runner(&mut pool), Next::Start(it) if it.run == run(1)));
         assert!(!pool.resume(run(0)));
         assert_eq!(pool.claim_runners(), 0);
@@ -239,10 +274,22 @@ mod tests {
         let mut pool = with_offers(1, 1);
         one_runner(&mut pool);
         pool.park(run(0));
+        pool.lend(1);
         pool.resume(run(0));
         assert!(!pool.exit(run(0), Exit::Stopped));
         assert!(matches!(one_runner(&mut pool), Next::Retire));
         assert!(pool.is_idle());
+    }
+
+    #[test]
+    fn an_overdraft_runs_one_attempt_out_of_turn_and_is_then_gone() {
+        let mut pool = with_offers(1, 3);
+        one_runner(&mut pool);
+        pool.overdraw(run(2));
+        assert!(matches!(one_runner(&mut pool), Next::Start(it) if it.run == run(2)));
+        assert!(pool.exit(run(2), Exit::Stopped));
+        assert!(matches!(pool.next(Time::ZERO), Next::Retire));
+        assert_eq!(pool.claim_runners(), 0);
     }
 
     #[test]

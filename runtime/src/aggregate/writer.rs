@@ -2,9 +2,9 @@
 
 use super::body::decoder;
 use super::{AggregatorId, Sink};
-use crate::codec::Limits;
 use crate::codec::encoding::{Decoder, OwnError};
 use crate::codec::record::put_record;
+use crate::codec::{Limits, footprint};
 use crate::state::producer_buffer::ProducerBuffer;
 use crate::state::shared::{KeepAlive, Shared};
 use crate::task::context::Context;
@@ -13,12 +13,11 @@ use serde::de::DeserializeOwned;
 use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::needs_drop;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use tasklane_core::Cause;
-use tasklane_core::internals::{Entry, MAX_RECORD, StreamEnd};
+use tasklane_core::internals::{Entry, MAX_RECORD, MAX_WEIGHT, StreamEnd};
 
 /// What an aggregator takes to remember the partition of a key that it holds.
 const ROUTE: usize = 32;
@@ -171,13 +170,10 @@ impl<S: Sink> Writer<S> {
                 limit: limits.bytes,
             }));
         }
-        // Buffers have up to twice the room that they use, and an allocation costs some bytes too.
-        let heap = crate::codec::record::ALLOCATION
-            * (usize::from(needs_drop::<S::Key>()) + usize::from(needs_drop::<S::Value>()));
-        let weight = (2 * size_of::<Entry<(S::Key, S::Value)>>()).min(MAX_RECORD / 2)
-            + ROUTE
-            + heap
-            + record.len();
+        // Buffers have up to twice the room that they use.
+        let in_place = 2 * size_of::<Entry<(S::Key, S::Value)>>() + ROUTE;
+        let heap = footprint(&key, depth) + footprint(&value, depth);
+        let weight = MAX_WEIGHT.min(in_place + heap.max(record.len()));
         let number = match buffer.put(&record, weight, None, shared) {
             Poll::Ready(number) => number,
             Poll::Pending => buffer.put_later(&record, weight, shared).await,

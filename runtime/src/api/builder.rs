@@ -105,7 +105,8 @@ impl NodeBuilder {
         /// The most tasks that this node owns, unread results included. The default is 1,000,000.
         max_tasks(count: usize) => |it| it.settings.max_tasks = count;
         /// The most bytes of tasks, checkpoints and unread results, past which submissions are
-        /// refused. The default is 1 GiB.
+        /// refused. Once unread results fill half of it, only the tasks that are awaited run. The
+        /// default is 1 GiB.
         max_task_bytes(bytes: usize) => |it| it.settings.max_task_bytes = bytes;
         /// The memory for the shuffles of all MapReduce jobs on this node, past which they spill to
         /// disk. The default is 256 MiB, and the least 1 KiB.
@@ -118,6 +119,9 @@ impl NodeBuilder {
         /// producers wait. As a producer, the node keeps up to a quarter as much for each sink that it
         /// writes to. The default is 256 MiB, and the least 1 KiB.
         aggregator_memory(bytes: usize) => |it| it.settings.aggregator_memory = bytes;
+        /// The memory for other nodes' tasks that wait on this one, and for results that it has yet to
+        /// send them. Past it, tasks wait at their owners. The default is 256 MiB, and the least 1 KiB.
+        worker_memory(bytes: usize) => |it| it.settings.worker_memory = bytes;
         /// How deep a tree of forks may grow on this node. The default is 1,000,000.
         max_fork_depth(levels: usize) => |it| it.settings.max_fork_depth = levels;
         /// Whom this node asks for work when it is idle, and how much it gives of its forks and of

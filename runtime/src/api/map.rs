@@ -7,6 +7,7 @@ use crate::task::Task;
 use crate::task::error::Outcome;
 use futures_util::Stream;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Waker, ready};
 use tasklane_core::Cause;
 use tasklane_core::internals::{MapWindow, Submission};
@@ -39,6 +40,7 @@ impl<'a, T: Task> Map<'a, T> {
     ) -> Self {
         let (tasks, encoded) = (Some(tasks), Vec::new());
         let mut map = Self { receiver, template, tasks, encoded, window: MapWindow::default() };
+        map.receiver.0.follow_slots();
         map.fill(Waker::noop());
         map
     }
@@ -54,12 +56,16 @@ impl<'a, T: Task> Map<'a, T> {
         }
     }
 
+    fn slots(&self) -> usize {
+        self.receiver.0.shared().cluster_slots.load(SeqCst)
+    }
+
     /// Returns whether there was any task to take.
     fn take_batch(&mut self) -> bool {
-        let (first, mut bytes) = (self.window.taken(), 0);
+        let (first, mut bytes, slots) = (self.window.taken(), 0, self.slots());
         while self.window.taken() - first < BATCH
             && bytes < BATCH_BYTES
-            && self.window.has_room(self.receiver.0.cluster_slots)
+            && self.window.has_room(slots)
         {
             let Some(task) = self.tasks.as_mut().and_then(Iterator::next) else {
                 self.tasks = None;
@@ -87,10 +93,16 @@ impl<T: Task> Stream for Map<'_, T> {
     type Item = (usize, Outcome<T>);
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let slots = self.slots();
         if !self.receiver.0.has_buffered() {
             self.fill(cx.waker());
         }
-        match ready!(self.receiver.0.poll_next(cx)) {
+        let polled = self.receiver.0.poll_next(cx);
+        if polled.is_pending() && self.slots() > slots {
+            // A node has joined before our waker was there for the driver to find.
+            cx.waker().wake_by_ref();
+        }
+        match ready!(polled) {
             Some(delivery) => {
                 self.window.read(delivery.size());
                 Poll::Ready(Some((delivery.index, self.receiver.decode(delivery))))

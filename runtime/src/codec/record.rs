@@ -10,8 +10,6 @@ use std::ops::Range;
 use tasklane_core::internals::Fault;
 
 pub(crate) const HEADER: usize = 8;
-/// What an allocator adds to a small allocation, such as a decoded key's.
-pub(crate) const ALLOCATION: usize = 24;
 
 /// Appends a record, and returns where its key lies.
 pub(crate) fn put_record(

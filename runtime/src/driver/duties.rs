@@ -25,19 +25,42 @@ pub(super) struct Duties<T: Transport> {
     /// This turn's offers, which go to the slots under one hold of their lock.
     offers: Vec<Ready>,
     took_back: bool,
+    lent: usize,
+    overdrawn: Vec<RunId>,
+    /// A node with slots has come into view.
+    has_more_slots: bool,
 }
 
 impl<T: Transport> Duties<T> {
     pub fn new(shared: Arc<Shared>, sockets: Sockets<T>) -> Self {
         let meters = Meters::new(shared.me.name(), shared.me.slots());
         let waiters = Waiters::new(shared.clone(), meters.task_seconds.clone());
-        let (now, offers, took_back) = Default::default();
-        Self { shared, sockets, waiters, meters, now, offers, took_back }
+        let (now, offers, took_back, lent, overdrawn, has_more_slots) = Default::default();
+        Self {
+            shared,
+            sockets,
+            waiters,
+            meters,
+            now,
+            offers,
+            took_back,
+            lent,
+            overdrawn,
+            has_more_slots,
+        }
     }
 
     pub fn end_turn(&mut self) {
-        if std::mem::take(&mut self.took_back) || !self.offers.is_empty() {
-            slots::offer(&self.shared, self.offers.drain(..));
+        let has_slots = self.lent > 0 || !self.overdrawn.is_empty();
+        if std::mem::take(&mut self.took_back) || !self.offers.is_empty() || has_slots {
+            slots::update(&self.shared, |pool| {
+                self.offers.drain(..).for_each(|ready| pool.offer(ready));
+                self.overdrawn.drain(..).for_each(|run| pool.overdraw(run));
+                pool.lend(std::mem::take(&mut self.lent));
+            });
+        }
+        if std::mem::take(&mut self.has_more_slots) {
+            self.waiters.wake_maps();
         }
     }
 }
@@ -82,6 +105,7 @@ impl<T: Transport> Driver for Duties<T> {
         {
             self.sockets.linked(address);
         }
+        self.has_more_slots |= matches!(&event, Event::LinkUp(peer) if peer.slots() > 0);
         events::note(&self.shared, &self.meters, event);
     }
 
@@ -118,6 +142,18 @@ impl<T: Transport> Slots for Duties<T> {
             }
             None => self.shared.slots.lock().pool.take_back(run),
         }
+    }
+
+    fn lend(&mut self, slots: usize) {
+        self.lent += slots;
+    }
+
+    fn overdraw(&mut self, run: RunId) {
+        self.overdrawn.push(run);
+    }
+
+    fn pulls_while_starting(&mut self) -> Option<u64> {
+        self.shared.slots.lock().pool.pulls_while_starting()
     }
 
     fn saved(&mut self, run: RunId) {

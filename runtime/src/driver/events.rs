@@ -2,6 +2,7 @@
 
 use super::meters::Meters;
 use crate::state::shared::Shared;
+use std::sync::atomic::Ordering::SeqCst;
 use tasklane_core::Member;
 use tasklane_core::internals::{self, DownReason, Event};
 
@@ -53,6 +54,10 @@ pub(super) fn note(shared: &Shared, meters: &Meters, event: Event) {
             let address = twins[0].address();
             tracing::warn!(node, address, ?twins, "live nodes advertise one address");
         }
+        Event::Stalled(peer, true) => {
+            tracing::warn!(node, %peer, "a worker starts no tasks; its runtime may be blocked");
+        }
+        Event::Stalled(peer, false) => tracing::info!(node, %peer, "a worker starts tasks again"),
         Event::StealingOff(problem) => tracing::error!(node, %problem, "stealing is off"),
         _ => {}
     }
@@ -66,10 +71,9 @@ fn change_view(shared: &Shared, member: &Member, draining: Option<bool>) {
         None => view.members.remove(&member.id()),
     };
     let members = view.members.len();
-    let mut inbox = shared.inbox.lock();
-    inbox.cluster_slots += draining.map_or(0, |_| member.slots());
-    inbox.cluster_slots -= before.map_or(0, |_| member.slots());
-    inbox.stats.members = members;
-    drop((inbox, view));
+    shared.cluster_slots.fetch_add(draining.map_or(0, |_| member.slots()), SeqCst);
+    shared.cluster_slots.fetch_sub(before.map_or(0, |_| member.slots()), SeqCst);
+    shared.inbox.lock().stats.members = members;
+    drop(view);
     shared.view_changed.notify_waiters();
 }

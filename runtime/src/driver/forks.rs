@@ -64,7 +64,14 @@ impl<T: Transport> Duties<T> {
         match task {
             Ok(task) => {
                 self.shared.promoted.lock().insert(task.serial(), (attempt.clone(), serial));
-                let kept = attempt.fork_table.lock().promoted(serial, promoting.fork, task);
+                let mut fork_table = attempt.fork_table.lock();
+                let kept = fork_table.promoted(serial, promoting.fork, task);
+                let is_awaited =
+                    fork_table.taken.get(&serial).is_some_and(|it| it.join.waker.is_some());
+                drop(fork_table);
+                if is_awaited {
+                    core.await_task(self.now, task);
+                }
                 if let Err(abandoned) = kept {
                     discard(abandoned);
                     core.cancel(self.now, task);

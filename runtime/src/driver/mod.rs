@@ -22,6 +22,7 @@ use spin::Spinner;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
 use tasklane_core::driver::{Core, NextTurn, RunId};
 use tasklane_core::internals::Report;
@@ -93,7 +94,11 @@ impl<T: Transport> Loop<T> {
         self.duties.end_turn();
         let stats = self.stats();
         self.duties.meters.publish(stats);
-        self.duties.waiters.deliver(stats);
+        let is_congested = self.duties.waiters.deliver(stats);
+        if is_congested != self.shared.is_congested() {
+            self.set_congested(is_congested, now);
+            cx.waker().wake_by_ref();
+        }
         let NextTurn::Until(deadline) = turn else { return Poll::Ready(()) };
         let awaited = self.spinner.awaited(stats);
         self.shared.slots.lock().expect_driver(deadline);
@@ -104,6 +109,14 @@ impl<T: Transport> Loop<T> {
             backoff.try_spinning(|| host.spin(&|| driver.was_woken()));
         }
         Poll::Pending
+    }
+
+    fn set_congested(&mut self, is_congested: bool, now: Time) {
+        self.shared.congestion.store(is_congested, SeqCst);
+        self.core.set_congested(now, is_congested);
+        if is_congested {
+            self.duties.waiters.ask_readers(&mut self.core, now);
+        }
     }
 
     fn stats(&self) -> Stats {
@@ -131,6 +144,14 @@ impl<T: Transport> Loop<T> {
                 Command::Cancel(mailbox) => {
                     let live = mailbox.lock().live_tasks();
                     live.into_iter().for_each(|task| core.cancel(now, task));
+                }
+                Command::Await(mailbox) => {
+                    let live = mailbox.lock().live_tasks();
+                    live.into_iter().for_each(|task| core.await_task(now, task));
+                }
+                Command::AwaitFork(attempt, serial) => {
+                    let task = attempt.fork_table.lock().taken.get(&serial).and_then(|it| it.task);
+                    task.into_iter().for_each(|task| core.await_task(now, task));
                 }
                 Command::Read(id, bytes) => core.on_read(now, id, bytes),
                 Command::Promote(attempt, serial) => {

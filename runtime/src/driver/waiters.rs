@@ -1,6 +1,6 @@
 //! Who waits for each of the core's tasks, and what each counts for in the quota.
 
-use crate::state::mailbox::{Delivery, Encoded, Mailbox};
+use crate::state::mailbox::{Delivery, Encoded, Mail, Mailbox};
 use crate::state::shared::{Command, Shared};
 use metrics::Histogram;
 use std::collections::BTreeMap;
@@ -88,6 +88,10 @@ impl Waiters {
             let bytes = Bytes::Own(submission.size());
             (index, bytes, core.submit(now, submission))
         }));
+        // Its reader may have begun to wait, or have let go, before the congestion began.
+        if self.shared.is_congested() && mailbox.lock().is_read_at_once() {
+            self.admitted.iter().for_each(|(.., task)| core.await_task(now, *task));
+        }
         let (mut admitted, mut mail) = (std::mem::take(&mut self.admitted), mailbox.lock());
         for (index, bytes, task) in admitted.drain(..) {
             let live = mail.live.insert(task);
@@ -130,6 +134,32 @@ impl Waiters {
         wanted
     }
 
+    /// Wakes the readers of the mailboxes that `picks` is true of.
+    fn wake_readers(&self, mut picks: impl FnMut(&Mail, TaskKey) -> bool) {
+        for waiter in self.table.values().chain(self.displaced.values()) {
+            let mut mail = waiter.mailbox.lock();
+            let waker = if picks(&mail, waiter.task) { mail.waker.take() } else { None };
+            drop(mail);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Has each `map` look at its window again.
+    pub fn wake_maps(&self) {
+        self.wake_readers(|mail, _| mail.follows_slots);
+    }
+
+    /// Finds out which tasks are awaited. A waker may be left over from a wait that was given up, so
+    /// each reader is woken, and one that still waits says so.
+    pub fn ask_readers(&self, core: &mut Core, now: Time) {
+        let mut unwanted = Vec::new();
+        self.wake_readers(|mail, task| {
+            unwanted.extend(mail.closed.then_some(task));
+            true
+        });
+        unwanted.into_iter().for_each(|task| core.await_task(now, task));
+    }
+
     pub fn progress(&mut self, task: TaskKey, progress: Progress) {
         self.get(task).mailbox.lock().progress = Some(progress);
     }
@@ -163,8 +193,9 @@ impl Waiters {
         self.resolved.push((mailbox, live, Delivery { index, resolution }));
     }
 
-    /// Publishes the counters, and then the results that they count.
-    pub fn deliver(&mut self, stats: Stats) {
+    /// Publishes the counters, and then the results that they count. Returns whether the quota is
+    /// congested.
+    pub fn deliver(&mut self, stats: Stats) -> bool {
         if Bug::ResultsSwapped.is(self.shared.bug)
             && let [(.., first), (.., second), ..] = &mut self.resolved[..]
         {
@@ -173,11 +204,13 @@ impl Waiters {
         let results: usize = self.resolved.iter().map(|(_, _, delivery)| delivery.size()).sum();
         let mut inbox = self.shared.inbox.lock();
         let charged = results + stats.checkpoint_bytes;
+        inbox.quota.charge_results(results);
         let released = std::mem::take(&mut self.released_bytes) + inbox.stats.checkpoint_bytes;
-        inbox.quota.charge(std::mem::take(&mut self.new_parts), charged);
+        inbox.quota.charge(std::mem::take(&mut self.new_parts), stats.checkpoint_bytes);
         inbox.quota.release(0, released);
         inbox.stats = stats;
         let starved = if released > charged { std::mem::take(&mut inbox.starved) } else { vec![] };
+        let is_congested = inbox.quota.is_congested();
         drop(inbox);
         starved.into_iter().for_each(Waker::wake);
 
@@ -201,6 +234,7 @@ impl Waiters {
             waker.into_iter().for_each(Waker::wake);
         }
         self.shared.release(unwanted, unwanted_bytes);
+        is_congested
     }
 }
 

@@ -1,9 +1,9 @@
 //! A fork that has not started, with and without its type.
 
-use crate::codec::Limits;
 use crate::codec::encoding::encode;
+use crate::codec::{Limits, footprint};
 use crate::state::attempt::Attempt;
-use crate::state::fork_table::{Child, EncodedOutcome};
+use crate::state::fork_table::{Child, EncodedOutcome, Settled};
 use crate::task::context::Context;
 use crate::task::error::{Error, outcome};
 use crate::task::{NoError, Task, kind};
@@ -29,6 +29,11 @@ pub(super) trait Forkable: Send + Sized + 'static {
 
     fn kind() -> Option<&'static Kind> {
         None
+    }
+
+    /// The heap that a result holds, as far as that can be seen.
+    fn footprint(_: &Self::Output, _depth: usize) -> usize {
+        0
     }
 
     fn encode(&self, _: Limits) -> Result<Payload, Fault> {
@@ -65,6 +70,10 @@ impl<T: Task> Forkable for Typed<T> {
 
     fn kind() -> Option<&'static Kind> {
         Some(kind::<T>())
+    }
+
+    fn footprint(output: &T::Output, depth: usize) -> usize {
+        footprint(output, depth)
     }
 
     fn encode(&self, limits: Limits) -> Result<Payload, Fault> {
@@ -122,12 +131,12 @@ impl<F: Forkable> Child for F {
         Forkable::encode(self, limits)
     }
 
-    fn run(
-        self: Box<Self>,
-        attempt: Arc<Attempt>,
-        place: Place,
-    ) -> BoxFuture<'static, Box<dyn Any + Send>> {
-        let cx = Context::at(attempt, place);
-        Box::pin(async { Box::new(caught(async { self.start(cx).await }).await) as _ })
+    fn run(self: Box<Self>, attempt: Arc<Attempt>, place: Place) -> BoxFuture<'static, Settled> {
+        let (depth, cx) = (attempt.limits().depth, Context::at(attempt, place));
+        Box::pin(async move {
+            let result = caught(async { self.start(cx).await }).await;
+            let heap = result.as_ref().map_or(0, |output| F::footprint(output, depth));
+            Settled::Here(Box::new(result), size_of::<F::Output>() + heap)
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::child::{Body, Forkable, Typed, caught, panicked};
 use crate::state::attempt::{Attempt, Wait};
-use crate::state::fork_table::{Child, EncodedOutcome, Join, Settled};
+use crate::state::fork_table::{Child, EncodedOutcome, Settled};
 use crate::state::shared::Command;
 use crate::task::Task;
 use crate::task::context::Context;
@@ -128,7 +128,7 @@ impl<O: Send + 'static, E: Send + 'static> Fork<O, E> {
     /// Returns the child if it is still on the deque, or else how it has ended, if it has.
     #[inline]
     fn claim(
-        attempt: &Attempt,
+        attempt: &Arc<Attempt>,
         serial: u64,
         cx: &task::Context<'_>,
     ) -> Result<Box<dyn Child>, Poll<Option<Settled>>> {
@@ -136,12 +136,15 @@ impl<O: Send + 'static, E: Send + 'static> Fork<O, E> {
         if let Some(child) = fork_table.deque.take(serial) {
             return Ok(child);
         }
-        Err(match fork_table.taken.get_mut(&serial).map(|taken| &mut taken.join) {
-            Some(Join { settled: None, waker, .. }) => {
-                *waker = Some(cx.waker().clone());
+        Err(match fork_table.taken.get_mut(&serial) {
+            Some(taken) if taken.join.settled.is_none() => {
+                if taken.join.waker.replace(cx.waker().clone()).is_none() && taken.has_key() {
+                    drop(fork_table);
+                    attempt.shared.command(Command::AwaitFork(attempt.clone(), serial));
+                }
                 Poll::Pending
             }
-            join => Poll::Ready(join.and_then(|join| join.settled.take())),
+            taken => Poll::Ready(taken.and_then(|taken| taken.join.settled.take())),
         })
     }
 
@@ -198,7 +201,7 @@ impl<O: Send + 'static, E: Send + 'static> Future for Fork<O, E> {
                     Err(Poll::Ready(settled)) => {
                         attempt.abandon_fork(serial);
                         return Poll::Ready(match settled {
-                            Some(Settled::Here(result)) => {
+                            Some(Settled::Here(result, _)) => {
                                 *result.downcast().expect("a serial names one fork")
                             }
                             Some(Settled::Encoded(result)) => {

@@ -12,7 +12,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use tasklane_core::Member;
-use tasklane_core::internals::{Bug, Event};
+use tasklane_core::internals::{Bug, Event, Fault};
 use tokio::runtime::{Builder, Handle};
 
 /// The longest spin: a few times what it takes to wake a thread on a virtual machine.
@@ -20,6 +20,18 @@ const SPIN: Duration = Duration::from_micros(100);
 
 /// A future for a [`Host`] to run to its end.
 pub type Work = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// What a sick machine does to a body.
+pub enum Symptom {
+    /// It fails like this before it is entered.
+    Refuses(Fault),
+    /// It fails like this as soon as it is entered.
+    Fails(Fault),
+    /// It first waits for this.
+    Waits(Work),
+}
+
+tasklane_core::opaque_debug!(Symptom);
 
 /// The machine that a node runs on.
 pub trait Host: Send + Sync + 'static {
@@ -76,6 +88,11 @@ pub trait Host: Send + Sync + 'static {
     /// Asked only while recording, between taking an attempt and entering it: a delay such as the
     /// system's scheduler may cause there.
     fn hiccup(&self) -> Option<Work> {
+        None
+    }
+
+    /// Asked only while recording, before each body: what is wrong with this machine.
+    fn symptom(&self) -> Option<Symptom> {
         None
     }
 

@@ -1,8 +1,8 @@
 //! A map: its records are combined, and sorted into runs in a spill buffer that its worker keeps.
 
 use super::{MapReduce, partition};
-use crate::codec::Limits;
-use crate::codec::record::{ALLOCATION, ends, put_record};
+use crate::codec::record::{ends, put_record};
+use crate::codec::{Limits, footprint};
 use crate::state::attempt::Attempt;
 use crate::state::spill::SpillBuffer;
 use crate::task::Halt;
@@ -130,8 +130,8 @@ impl<J: MapReduce> Sorter<J> {
     /// Encodes a record, and returns the memory that it takes until it is sorted.
     fn enter(&mut self, key: J::Key, value: &J::Value) -> Result<usize, Fault> {
         let start = self.records.len();
-        let encoded = put_record(&key, value, self.limits, &mut self.records)?;
-        let heap = if needs_drop::<J::Key>() { encoded.len() + ALLOCATION } else { 0 };
+        put_record(&key, value, self.limits, &mut self.records)?;
+        let heap = footprint(&key, self.limits.depth);
         let partition = partition::of(&key, self.partitions);
         let limit = u32::MAX as usize;
         let at = start.try_into().map_err(|_| Fault::TooLarge { size: start, limit })?;
@@ -180,7 +180,8 @@ fn weigh<K: serde::Serialize, V: serde::Serialize>(
 ) -> Result<usize, Fault> {
     put_record(key, value, limits, scratch)?;
     let encoded = scratch.drain(..).len();
-    Ok(2 * (size_of::<(K, V)>() + encoded) + size_of::<Entry<K>>() + ALLOCATION)
+    let heap = footprint(key, limits.depth) + footprint(value, limits.depth);
+    Ok(2 * size_of::<(K, V)>() + heap + encoded + size_of::<Entry<K>>())
 }
 
 pub(super) async fn map<J: MapReduce>(

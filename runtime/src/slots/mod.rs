@@ -11,12 +11,13 @@ use crate::state::shared::Shared;
 use crate::state::slot_pool::Slots;
 use parking_lot::MutexGuard;
 use std::sync::Arc;
-use tasklane_core::internals::{Event, Ready};
+use tasklane_core::internals::{Event, Ready, SlotPool};
 
-/// Puts attempts on the ready list, and spawns runners for them.
-pub(crate) fn offer(shared: &Arc<Shared>, offers: impl Iterator<Item = Ready>) {
+/// Changes the pool, and spawns runners for the work that can then start.
+#[inline]
+pub(crate) fn update(shared: &Arc<Shared>, change: impl FnOnce(&mut SlotPool)) {
     let mut slots = shared.slots.lock();
-    offers.for_each(|ready| slots.pool.offer(ready));
+    change(&mut slots.pool);
     spawn_runners(shared, slots);
 }
 
@@ -28,9 +29,10 @@ pub(crate) fn launch(shared: &Arc<Shared>, Ready { run, assignment, .. }: Ready)
     shared.host.spawn(runner::new(shared.clone(), Some(attempt)));
 }
 
-/// Spawns a runner for each free slot that would find work.
-fn spawn_runners(shared: &Arc<Shared>, mut slots: MutexGuard<'_, Slots>) {
+/// Spawns a runner for each free slot that would find work, and returns how many.
+fn spawn_runners(shared: &Arc<Shared>, mut slots: MutexGuard<'_, Slots>) -> usize {
     let count = slots.pool.claim_runners();
     drop(slots);
     (0..count).for_each(|_| shared.host.spawn(runner::new(shared.clone(), None)));
+    count
 }

@@ -2,9 +2,8 @@
 
 use super::spawn_runners;
 use super::strands::{Strands, in_turn};
-use crate::host::Work;
+use crate::host::{Symptom, Work};
 use crate::state::attempt::Attempt;
-use crate::state::fork_table::Settled;
 use crate::state::registration::Body;
 use crate::state::shared::{Command, Shared};
 use crate::state::slot_pool::Slots;
@@ -171,10 +170,21 @@ fn resident(attempt: Arc<Attempt>) -> Result<Body, Fault> {
             parent.fork_table.lock().taken.get_mut(&serial).and_then(|taken| taken.fork.take());
         if let Some(child) = child {
             let place = attempt.place();
-            parent.settle(serial, Settled::Here(child.run(attempt, place).await));
+            parent.settle(serial, child.run(attempt, place).await);
         }
         Exit::Value(Payload::EMPTY)
     }))
+}
+
+/// What a simulated sickness makes of a body.
+#[cold]
+fn sick(symptom: Symptom, body: Result<Body, Fault>) -> Result<Body, Fault> {
+    let body = body?;
+    match symptom {
+        Symptom::Refuses(fault) => Err(fault),
+        Symptom::Fails(fault) => Ok(Box::pin(async { Exit::Fault(Box::new(fault)) })),
+        Symptom::Waits(wait) => Ok(Box::pin(async { (wait.await, body.await).1 })),
+    }
 }
 
 async fn run(attempt: &Arc<Attempt>) -> Exit {
@@ -185,6 +195,8 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
     let prepare = || {
         if is_resident {
             resident(attempt.clone())
+        } else if let Some(symptom) = shared.recording.then(|| shared.host.symptom()).flatten() {
+            sick(symptom, prepare(&assignment.payload, attempt.clone()))
         } else {
             prepare(&assignment.payload, attempt.clone())
         }
@@ -276,7 +288,7 @@ fn park(attempt: &Attempt) {
     let mut slots = shared.slots.lock();
     if slots.pool.park(attempt.run) {
         shared.record(|| Event::Parked(attempt.assignment.attempt));
-        spawn_runners(shared, slots);
+        drop(slots);
         shared.driver.wake();
     }
 }
@@ -286,7 +298,10 @@ fn park(attempt: &Attempt) {
 fn try_resume(attempt: &Attempt) -> bool {
     let mut slots = attempt.shared.slots.lock();
     if !slots.pool.resume(attempt.run) {
-        spawn_runners(&attempt.shared, slots);
+        if spawn_runners(&attempt.shared, slots) == 0 {
+            // No slot is free, and the core may owe it an overdraft.
+            attempt.shared.driver.wake();
+        }
         return false;
     }
     drop(slots);

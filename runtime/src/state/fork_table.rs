@@ -5,6 +5,7 @@
 
 use super::attempt::Attempt;
 use super::shared::Command;
+use super::unread::Unread;
 use crate::codec::Limits;
 use crate::host::Work;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
@@ -32,17 +33,24 @@ pub(crate) trait Child: Any + Send {
 
     /// Runs the fork somewhere other than in its join. The boxed result is for the join to
     /// downcast.
-    fn run(
-        self: Box<Self>,
-        attempt: Arc<Attempt>,
-        place: Place,
-    ) -> BoxFuture<'static, Box<dyn Any + Send>>;
+    fn run(self: Box<Self>, attempt: Arc<Attempt>, place: Place) -> BoxFuture<'static, Settled>;
 }
 
 /// The outcome of a fork that ran somewhere other than in its join.
 pub(crate) enum Settled {
-    Here(Box<dyn Any + Send>),
+    /// With the memory that it takes.
+    Here(Box<dyn Any + Send>, usize),
     Encoded(EncodedOutcome),
+}
+
+impl Settled {
+    fn size(&self) -> usize {
+        match self {
+            Self::Here(_, size) => *size,
+            Self::Encoded(Ok(value)) => value.len(),
+            Self::Encoded(Err(failed)) => failed.error.len(),
+        }
+    }
 }
 
 impl Fork for Box<dyn Child> {
@@ -65,6 +73,7 @@ pub(crate) struct Join {
     /// The strand that runs the fork, to stop if that is abandoned.
     strand: Option<AbortHandle>,
     pub settled: Option<Settled>,
+    unread: Option<Unread>,
     pub waker: Option<Waker>,
 }
 
@@ -97,10 +106,12 @@ impl Attempt {
 
     /// Stores a fork's outcome and wakes its join. Any later outcome is ignored.
     pub fn settle(&self, serial: u64, settled: Settled) {
+        let unread = self.shared.charge(settled.size());
         let mut fork_table = self.fork_table.lock();
         let taken = fork_table.taken.get_mut(&serial).filter(|it| it.join.settled.is_none());
         let Some(taken) = taken else { return drop(fork_table) };
         (taken.join.settled, taken.task) = (Some(settled), None);
+        taken.join.unread = unread;
         let waker = taken.join.waker.take();
         drop(fork_table);
         waker.into_iter().for_each(Waker::wake);
@@ -127,9 +138,10 @@ impl Attempt {
         task.into_iter().for_each(|task| self.shared.command(Command::CancelFork(task)));
     }
 
-    /// A strand that runs the newest fork, for a slot that would otherwise be given up.
+    /// A strand that runs the newest fork, for a slot that would otherwise be given up. There is
+    /// none while too many results wait to be read.
     pub fn helper(self: &Arc<Self>) -> Option<Work> {
-        if self.is_helping.load(Relaxed) {
+        if self.is_helping.load(Relaxed) || self.shared.is_congested() {
             return None;
         }
         let mut fork_table = self.fork_table.lock();
@@ -141,7 +153,7 @@ impl Attempt {
         Some(Box::pin(async move {
             let result = Abortable::new(child.run(this.clone(), place), registration).await;
             this.is_helping.store(false, Relaxed);
-            result.into_iter().for_each(|it| this.settle(serial, Settled::Here(it)));
+            result.into_iter().for_each(|it| this.settle(serial, it));
         }))
     }
 }

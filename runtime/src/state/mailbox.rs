@@ -47,9 +47,24 @@ pub(crate) struct Mail {
     /// Nobody will read any more.
     pub closed: bool,
     pub cancelled: bool,
+    /// The driver has been told that all its tasks are awaited.
+    is_awaited: bool,
+    /// It is a `map`'s, whose window grows with the slots in view.
+    pub follows_slots: bool,
 }
 
 impl Mail {
+    /// Returns whether the driver has yet to be told that its tasks are awaited.
+    fn must_await(&mut self, shared: &Shared) -> bool {
+        shared.is_congested()
+            && self.unresolved > 0
+            && !std::mem::replace(&mut self.is_awaited, true)
+    }
+
+    pub fn is_read_at_once(&self) -> bool {
+        self.closed || self.waker.is_some()
+    }
+
     pub fn live_tasks(&self) -> Vec<TaskKey> {
         self.live.iter().map(|(_, task)| *task).collect()
     }
@@ -119,8 +134,6 @@ pub(crate) struct Receiver {
     /// The children that a checkpoint would not cover yet, by index.
     open: BTreeMap<usize, Child>,
     pub detached: bool,
-    /// The slots in view at the last submission.
-    pub cluster_slots: usize,
 }
 
 impl Receiver {
@@ -128,7 +141,7 @@ impl Receiver {
         let (deliveries, live) = (VecDeque::with_capacity(1), Slab::with_capacity(1));
         let mailbox = Arc::new(Mutex::new(Mail { deliveries, live, ..Mail::default() }));
         let (buffer, open) = Default::default();
-        Self { origin, mailbox, buffer, open, awaited: None, detached: false, cluster_slots: 0 }
+        Self { origin, mailbox, buffer, open, awaited: None, detached: false }
     }
 
     pub fn shared(&self) -> &Shared {
@@ -194,7 +207,6 @@ impl Receiver {
             let span = tracing::Span::current();
             let shared = self.origin.shared();
             let mut inbox = shared.inbox.lock();
-            self.cluster_slots = inbox.cluster_slots;
             let mut mail = self.mailbox.lock();
             let open = mail.unresolved + mail.deliveries.len();
             let (mut admitted, mut admission) = (0, Admission::Admitted);
@@ -209,6 +221,7 @@ impl Receiver {
                 admitted += usize::from(admission == Admission::Admitted);
             }
             mail.unresolved += admitted;
+            mail.is_awaited &= admitted == 0;
             drop(mail);
             let refusal = match admission {
                 Admission::Refused(limit) => Some(Cause::LimitReached(limit)),
@@ -233,6 +246,11 @@ impl Receiver {
         }
     }
 
+    /// Has its reader woken when a node joins.
+    pub fn follow_slots(&self) {
+        self.mailbox.lock().follows_slots = true;
+    }
+
     pub fn has_buffered(&self) -> bool {
         !self.buffer.is_empty()
     }
@@ -243,7 +261,11 @@ impl Receiver {
             let mut mail = self.mailbox.lock();
             if mail.deliveries.is_empty() && mail.unresolved > 0 {
                 mail.waker = Some(cx.waker().clone());
+                let must_await = mail.must_await(self.shared());
                 drop(mail);
+                if must_await {
+                    self.shared().command(Command::Await(self.mailbox.clone()));
+                }
                 self.set_awaited(true);
                 return Poll::Pending;
             }
@@ -315,7 +337,11 @@ impl Drop for Receiver {
         let mut mail = self.mailbox.lock();
         mail.closed = true;
         let unread = std::mem::take(&mut mail.deliveries);
+        let must_await = self.detached && mail.must_await(self.shared());
         drop(mail);
+        if must_await {
+            self.shared().command(Command::Await(self.mailbox.clone()));
+        }
         self.shared().release(unread.len(), unread.iter().map(Delivery::size).sum());
     }
 }

@@ -12,6 +12,7 @@ pub(crate) mod registration;
 pub(crate) mod shared;
 pub(crate) mod slot_pool;
 pub(crate) mod spill;
+pub(crate) mod unread;
 mod until;
 pub(crate) mod view;
 pub(crate) mod waker;

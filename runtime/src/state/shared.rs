@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Waker;
 use std::time::Duration;
 use tasklane_core::internals::{Bug, SlotPool, TaskKey};
@@ -35,6 +36,10 @@ pub(crate) enum Command {
     },
     /// Cancel every unresolved task of this mailbox.
     Cancel(Arc<Mailbox>),
+    /// Someone waits for the tasks of this mailbox, or will drop their outcomes.
+    Await(Arc<Mailbox>),
+    /// A join waits for the fork with this serial.
+    AwaitFork(Arc<Attempt>, u64),
     /// What the core asked to have read from a spilled output.
     Read(ReadId, Option<Payload>),
     /// *Promote* the fork with this serial at once: make it a task that the core places.
@@ -51,15 +56,13 @@ pub(crate) enum Command {
 }
 
 /// What other threads pass to the driver, and the counters that it publishes. The quota bounds
-/// `commands`, since each task brings at most one submit and one cancel.
+/// `commands`, since each task brings at most one submit, one await and one cancel.
 pub(crate) struct Inbox {
     pub commands: Vec<Command>,
     pub quota: Quota,
     /// Streams that wait for room in the quota.
     pub starved: Vec<Waker>,
     pub stats: Stats,
-    /// The slots of all the nodes in view.
-    pub cluster_slots: usize,
     pub stopped: bool,
 }
 
@@ -80,6 +83,9 @@ pub(crate) struct Shared {
     pub states: States,
     pub options: Arc<Options>,
     pub inbox: Mutex<Inbox>,
+    /// Only the driver changes these. The second is the slots of all the nodes in view.
+    pub congestion: AtomicBool,
+    pub cluster_slots: AtomicUsize,
     pub slots: Mutex<Slots>,
     pub view: Mutex<View>,
     pub view_changed: Notify,
@@ -116,9 +122,10 @@ impl Shared {
                 quota: Quota::new(settings),
                 starved: Vec::new(),
                 stats,
-                cluster_slots: me.slots(),
                 stopped: false,
             }),
+            congestion: AtomicBool::new(false),
+            cluster_slots: me.slots().into(),
             slots: Mutex::new(Slots::new(SlotPool::new(me.slots()))),
             view: Mutex::new(View::alone(&me)),
             view_changed: Notify::new(),
@@ -163,17 +170,6 @@ impl Shared {
             inbox.commands.push(command);
             drop(inbox);
             self.driver.wake();
-        }
-    }
-
-    /// Gives back the quota of results that were read, or never will be.
-    pub fn release(&self, tasks: usize, bytes: usize) {
-        if tasks > 0 {
-            let mut inbox = self.inbox.lock();
-            inbox.quota.release(tasks, bytes);
-            let starved = std::mem::take(&mut inbox.starved);
-            drop(inbox);
-            starved.into_iter().for_each(Waker::wake);
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::Outside;
 use super::machine::{JOB, KIND, Machine, NEXT, SINK, TREE};
 use super::steps;
+use super::timeline::{Due, Job};
 use crate::Promise;
 use crate::harness::Observation;
 use crate::plan::TaskSpec;
@@ -10,7 +11,7 @@ use crate::script::build::{Current, Next};
 use crate::script::sink::Store;
 use crate::script::tree::Branch;
 use crate::script::{self, Role, Script};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tasklane_core::driver::{Core, Options, Resolution, RunId, Settings, SharedPolicy};
 use tasklane_core::driver::{Submission, TaskKey};
@@ -32,23 +33,32 @@ pub(super) struct Caller {
     waiters: BTreeMap<TaskKey, (Waiter, usize)>,
     /// The maps that have tasks left to submit.
     maps: BTreeMap<(usize, u32), MapWindow>,
+    /// The submissions that nobody waits for yet, each with the sizes of its results so far.
+    unread: BTreeMap<(usize, u32), Vec<usize>>,
+    /// While the core has been told of congestion: the tasks that it knows to be awaited.
+    awaited: Option<BTreeSet<TaskKey>>,
     /// The children that bodies have submitted since the last turn.
     pub children: Vec<(Role, RunId)>,
 }
 
 impl Caller {
     pub fn new(settings: &Settings) -> Self {
-        let (templates, waiters, maps, children) = Default::default();
-        Self { quota: Quota::new(settings), templates, waiters, maps, children }
+        let (templates, waiters, maps, unread, awaited, children) = Default::default();
+        Self { quota: Quota::new(settings), templates, waiters, maps, unread, awaited, children }
     }
 
     /// How many handles and maps have outcomes to come.
     pub fn open(&self) -> usize {
-        self.waiters.len() + self.maps.len()
+        self.waiters.len() + self.maps.len() + self.unread.len()
     }
 
     pub fn is_idle(&self) -> bool {
         self.quota.is_unused()
+    }
+
+    pub fn begin_to_read(&mut self, group: usize, nth: u32) {
+        let sizes = self.unread.remove(&(group, nth)).unwrap_or_default();
+        self.quota.release_results(sizes.len(), sizes.into_iter().sum());
     }
 
     pub fn split(&mut self, from: TaskKey, part: TaskKey) {
@@ -59,6 +69,10 @@ impl Caller {
 
 impl Machine {
     pub fn submit_planned(&mut self, group: usize, nth: u32, core: &mut Core, out: &mut Outside) {
+        if let Some(delay) = out.harness.plan.tasks[group].read_after {
+            self.caller.unread.insert((group, nth), Vec::new());
+            out.time.at(out.time.now + delay, Due::On(self.boot, Job::Await(group, nth)));
+        }
         if out.harness.plan.tasks[group].map > 0 {
             self.caller.maps.insert((group, nth), MapWindow::default());
         } else {
@@ -69,27 +83,55 @@ impl Machine {
 
     pub fn cancel(&mut self, group: usize, nth: u32, core: &mut Core, out: &Outside) {
         self.caller.maps.remove(&(group, nth));
+        self.caller.begin_to_read(group, nth);
         let parts = self.caller.waiters.iter().filter(|(_, it)| it.0 == Waiter::Plan(group, nth));
         parts.for_each(|(task, _)| core.cancel(self.now(out), *task));
+    }
+
+    /// Tells the core whether the quota is congested, and then which tasks are awaited. Returns
+    /// whether any of that is news.
+    pub fn tell_congestion(&mut self, core: &mut Core, out: &Outside) -> bool {
+        let (now, Caller { quota, awaited, waiters, unread, .. }) =
+            (self.now(out), &mut self.caller);
+        let mut is_news = quota.is_congested() != awaited.is_some();
+        if is_news {
+            *awaited = quota.is_congested().then(BTreeSet::new);
+            core.set_congested(now, quota.is_congested());
+        }
+        let Some(awaited) = awaited else { return is_news };
+        for (task, (waiter, _)) in waiters {
+            let is_unread =
+                matches!(*waiter, Waiter::Plan(group, nth) if unread.contains_key(&(group, nth)));
+            if !is_unread && awaited.insert(*task) {
+                core.await_task(now, *task);
+                is_news = true;
+            }
+        }
+        is_news
     }
 
     /// Submits the children that wait, and what the maps have room for. Returns whether that is any.
     pub fn submit_waiting(&mut self, core: &mut Core, out: &mut Outside) -> bool {
         let mut has_submitted = !self.caller.children.is_empty();
         for (role, run) in std::mem::take(&mut self.caller.children) {
-            if self.submit(role, Waiter::Parent(run), Submitter::Single, core, out).is_none() {
-                self.child_ended(run);
+            if self.submit(role, Waiter::Parent(run), Submitter::Single, core, out).0
+                != Admission::Admitted
+            {
+                self.child_ended(run, out);
             }
         }
         for ((group, nth), mut window) in std::mem::take(&mut self.caller.maps) {
             let slots = core.peers().chain([core.me()]).map(|node| node.slots()).sum();
             let (role, count) = (Role { group, child: false }, out.harness.plan.tasks[group].map);
-            while window.taken() < count.into()
-                && window.has_room(slots)
-                && let Some(bytes) =
-                    self.submit(role, Waiter::Plan(group, nth), Submitter::Map, core, out)
-            {
-                window.take(bytes);
+            while window.taken() < count.into() && window.has_room(slots) {
+                match self.submit(role, Waiter::Plan(group, nth), Submitter::Map, core, out) {
+                    (Admission::Wait, _) => break,
+                    (Admission::Admitted, bytes) => window.take(bytes),
+                    (Admission::Refused(_), _) => {
+                        window.take(0);
+                        window.read(0);
+                    }
+                }
                 has_submitted = true;
             }
             if window.taken() < count.into() {
@@ -121,7 +163,7 @@ impl Machine {
         template.clone()
     }
 
-    /// Returns the task's bytes, unless the quota has no room for it.
+    /// Returns the quota's answer, and the task's bytes.
     fn submit(
         &mut self,
         role: Role,
@@ -129,7 +171,7 @@ impl Machine {
         submitter: Submitter,
         core: &mut Core,
         out: &mut Outside,
-    ) -> Option<usize> {
+    ) -> (Admission, usize) {
         let spec = role.spec(&out.harness.plan);
         let (mut submission, mut book) = (self.template(role, &spec, out), None);
         match waiter {
@@ -157,13 +199,14 @@ impl Machine {
             Waiter::Plan(..) => {}
         }
         let bytes = submission.size();
-        if self.caller.quota.admit(bytes, submitter) != Admission::Admitted {
-            return None;
+        let admission = self.caller.quota.admit(bytes, submitter);
+        if admission != Admission::Admitted {
+            return (admission, bytes);
         }
         let task = core.submit(self.now(out), submission);
         self.caller.waiters.insert(task, (waiter, bytes));
         self.producers.created.extend(book.map(|book| (task, (role.group, book))));
-        Some(bytes)
+        (admission, bytes)
     }
 
     pub fn resolve(&mut self, task: TaskKey, resolution: Resolution, out: &mut Outside) {
@@ -171,9 +214,18 @@ impl Machine {
             let what = "a handle got a second outcome";
             return out.harness.violate(Promise::ResolvesOnce, what.into(), None);
         };
-        self.caller.quota.release(1, bytes);
+        let unread = match waiter {
+            Waiter::Plan(group, nth) => self.caller.unread.get_mut(&(group, nth)),
+            Waiter::Parent(_) => None,
+        };
+        self.caller.quota.release(usize::from(unread.is_none()), bytes);
+        if let Some(sizes) = unread {
+            let size = resolution.result.as_ref().map_or(0, |value| value.len());
+            self.caller.quota.charge_results(size);
+            sizes.push(size);
+        }
         match waiter {
-            Waiter::Parent(run) => self.child_ended(run),
+            Waiter::Parent(run) => self.child_ended(run, out),
             _ if let Some((_, book)) = self.producers.created.remove(&task) => {
                 let summary = resolution.result.ok().and_then(|it| script::take(&mut &it[..]));
                 if let Some(summary) = summary {

@@ -86,6 +86,18 @@ impl Slots for Duties<'_, '_> {
         self.0.slots.pool.take_back(run)
     }
 
+    fn lend(&mut self, slots: usize) {
+        self.0.slots.pool.lend(slots);
+    }
+
+    fn overdraw(&mut self, run: RunId) {
+        self.0.slots.pool.overdraw(run);
+    }
+
+    fn pulls_while_starting(&mut self) -> Option<u64> {
+        self.0.slots.pool.pulls_while_starting()
+    }
+
     fn saved(&mut self, run: RunId) {
         self.0.saved(run, self.1);
     }

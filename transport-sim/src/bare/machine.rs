@@ -90,6 +90,13 @@ impl Machine {
         if spec.max_payload > 0 {
             config.settings.max_payload = spec.max_payload as usize;
         }
+        if spec.max_task_bytes > 0 {
+            config.settings.max_task_bytes = spec.max_task_bytes as usize;
+        }
+        if spec.worker_memory > 0 {
+            config.settings.worker_memory = spec.worker_memory as usize;
+        }
+        let slots = Slots::new(spec);
         config.settings.peers = out.harness.peers_of(node);
         config.settings.failure_timeout = plan.failure_timeout;
         config.settings.placement_timeout = plan.placement_timeout();
@@ -106,7 +113,7 @@ impl Machine {
             me: core.me().clone(),
             caller: Caller::new(&settings),
             settings,
-            slots: Slots::new(core.me().slots()),
+            slots,
             outputs: Outputs::default(),
             producers: Producers::default(),
             ends: BTreeMap::new(),
@@ -158,6 +165,8 @@ impl Machine {
             Job::Drive => {}
             Job::Pull => self.pull(out),
             Job::Worked(run) => self.worked(run, out),
+            Job::Recovered(run) => self.recover(run, out),
+            Job::Await(group, nth) => self.caller.begin_to_read(group, nth),
             Job::Written(run, partition) => self.written(run, partition, out),
             Job::Produce(production) => self.produce(production, core, out),
             Job::Close(task) => core.close_aggregator(now, task),
@@ -211,6 +220,7 @@ impl Machine {
         self.slots.pool.swap_reports(&mut reports);
         let has_any = self.submit_waiting(core, out) || !keyed.is_empty() || !reports.is_empty();
         keyed.into_iter().for_each(|fork| self.promote(fork, None, core, out));
+        let has_any = self.tell_congestion(core, out) || has_any;
         reports.into_iter().for_each(|(run, report)| core.report(now, run, report));
         has_any
     }

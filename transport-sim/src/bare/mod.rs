@@ -36,7 +36,8 @@ struct Engine<'a> {
 
 pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> Run {
     let (plan, nodes) = (Arc::new(plan.clone()), plan.nodes.len());
-    let rules = script::rules(plan.clone(), Duration::ZERO, simulator.policies.failover.is_none());
+    let stock = (simulator.policies.failover.is_none(), simulator.policies.mapping.is_none());
+    let rules = script::rules(plan.clone(), Duration::ZERO, stock);
     let (net, time) = (Net::new(plan.latency, plan.seed % 2 == 1), Timeline::new(plan.seed));
     let mut harness = Harness::new(plan, nodes, rules, None);
     harness.time_limit += simulator.policies.time_limit();

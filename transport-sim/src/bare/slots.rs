@@ -6,10 +6,10 @@ use super::machine::Machine;
 use super::steps::StepBody;
 use super::timeline::{Due, Job};
 use super::trees::TreeBody;
-use crate::harness::Observation;
-use crate::plan::{Ending, TaskSpec};
+use crate::harness::{Observation, SICK_POLL, Sickness};
+use crate::plan::{Ending, NodeSpec, TaskSpec};
 use crate::script::{self, Role};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 use tasklane::{AttemptId, Progress};
 use tasklane_core::internals::{
@@ -24,6 +24,8 @@ pub(super) enum Doing {
     Whole,
     FirstHalf,
     Saving,
+    /// It waits in its slot for a permit.
+    Locking,
     /// For its children or its forks.
     Waiting,
     SecondHalf,
@@ -41,6 +43,8 @@ pub(super) struct Body {
     doing: Doing,
     waits: Waits,
     stopped: bool,
+    /// Its node's sickness keeps it from beginning.
+    is_delayed: bool,
 }
 
 pub(super) struct Slots {
@@ -55,12 +59,39 @@ pub(super) struct Slots {
     free: usize,
     /// Until then, those wait for the system to run their threads.
     stalled_until: Duration,
+    /// When each core is next free.
+    cores: Vec<Duration>,
+    /// The bodies that hold the permits, and then those that wait for one.
+    lockers: VecDeque<RunId>,
+    permits: usize,
 }
 
 impl Slots {
-    pub fn new(slots: usize) -> Self {
-        let (bodies, keyed, promoted, spawned, free, stalled_until) = Default::default();
-        Self { pool: SlotPool::new(slots), bodies, keyed, promoted, spawned, free, stalled_until }
+    pub fn new(node: &NodeSpec) -> Self {
+        let (bodies, keyed, promoted, spawned, free, stalled_until, lockers) = Default::default();
+        let (pool, permits) = (SlotPool::new(node.slots.into()), node.permits.max(1).into());
+        let cores = vec![Duration::ZERO; node.cores.into()];
+        Self {
+            pool,
+            bodies,
+            keyed,
+            promoted,
+            spawned,
+            free,
+            stalled_until,
+            cores,
+            lockers,
+            permits,
+        }
+    }
+
+    /// When a body that asks now has had a core for this long.
+    fn spend(&mut self, cpu: Duration, now: Duration) -> Duration {
+        let Some(core) = self.cores.iter_mut().min().filter(|_| !cpu.is_zero()) else {
+            return now + cpu;
+        };
+        *core = now.max(*core) + cpu;
+        *core
     }
 }
 
@@ -85,7 +116,9 @@ impl Machine {
 
     pub fn pull(&mut self, out: &mut Outside) {
         loop {
-            for _ in 0..std::mem::take(&mut self.slots.spawned) + self.slots.pool.claim_runners() {
+            self.slots.spawned += self.slots.pool.claim_runners();
+            while self.slots.spawned > 0 && !out.harness.conditions.is_wedged(self.boot.0) {
+                self.slots.spawned -= 1;
                 self.slots.pool.arrive();
                 self.slots.free += 1;
             }
@@ -98,7 +131,7 @@ impl Machine {
                     self.record(Event::Resumed(attempt), out);
                     match self.body(run).tree {
                         Some(_) => self.climb(run, out),
-                        None => self.work_on(run, Doing::SecondHalf, out),
+                        None => self.after_children(run, out),
                     }
                 }
                 Next::Retire => {}
@@ -123,6 +156,9 @@ impl Machine {
         if let Some(Err(problem)) = registered.map(|it| script::verify(&assignment.payload, it.1)) {
             out.harness.observe(Observation::Untrue(problem));
         }
+        let is_resident =
+            assignment.extras.as_ref().and_then(|it| it.fork).is_some_and(|it| it.resident);
+        let sickness = out.harness.conditions.sickness(self.boot.0).filter(|_| !is_resident);
         let (failures, ends) = (assignment.extras.map_or(0, |extras| extras.failures), spec.ends);
         let doing = if spec.checkpoint || spec.children > 0 || spec.blocking {
             Doing::FirstHalf
@@ -142,6 +178,7 @@ impl Machine {
                 doing,
                 waits: Waits::default(),
                 stopped: false,
+                is_delayed: false,
             },
         );
         if ends == Ending::Undecodable {
@@ -151,8 +188,37 @@ impl Machine {
                 out,
             );
         }
+        if let Some(Sickness::Refuses(fault)) = sickness {
+            return self.exit(run, Exit::Fault(Box::new(fault)), out);
+        }
         self.record(Event::Entered(attempt), out);
         self.slots.pool.report(run, Report::Entered);
+        let delay = match sickness {
+            Some(Sickness::Fails(fault)) => {
+                return self.exit(run, Exit::Fault(Box::new(fault)), out);
+            }
+            // An aggregator here takes its records as they come.
+            _ if self.body(run).aggregator.is_some() => return self.begin(run, out),
+            Some(Sickness::Hangs) => SICK_POLL,
+            Some(Sickness::Delays(delay)) => delay,
+            Some(Sickness::Refuses(_)) | None => return self.begin(run, out),
+        };
+        self.body(run).is_delayed = true;
+        out.time.at(out.time.now + delay, Due::On(self.boot, Job::Recovered(run)));
+    }
+
+    /// A body that a sickness has delayed begins, unless its node hangs.
+    pub fn recover(&mut self, run: RunId, out: &mut Outside) {
+        let Some(body) = self.slots.bodies.get_mut(&run) else { return };
+        if out.harness.conditions.is_hanging(self.boot.0) {
+            return out.time.at(out.time.now + SICK_POLL, Due::On(self.boot, Job::Recovered(run)));
+        }
+        body.is_delayed = false;
+        self.begin(run, out);
+    }
+
+    fn begin(&mut self, run: RunId, out: &mut Outside) {
+        let doing = self.body(run).doing;
         if self.body(run).aggregator.is_some() {
             self.run_batcher(run, out);
         } else if self.body(run).tree.is_some() {
@@ -170,7 +236,9 @@ impl Machine {
         let body = self.body(run);
         body.doing = doing;
         let work = if doing == Doing::Whole { body.spec.work } else { body.spec.work / 2 };
-        out.time.at(out.time.now + work, Due::On(self.boot, Job::Worked(run)));
+        let cpu = if doing == Doing::SecondHalf { Duration::ZERO } else { body.spec.cpu };
+        let ends = self.slots.spend(cpu, out.time.now) + work;
+        out.time.at(ends, Due::On(self.boot, Job::Worked(run)));
     }
 
     pub fn worked(&mut self, run: RunId, out: &mut Outside) {
@@ -219,10 +287,36 @@ impl Machine {
     }
 
     fn fork(&mut self, run: RunId, out: &mut Outside) {
-        let &mut Body { role, spec: TaskSpec { children, .. }, .. } = self.body(run);
+        let TaskSpec { children, locks, .. } = self.body(run).spec;
         if children == 0 {
             return self.work_on(run, Doing::SecondHalf, out);
         }
+        self.slots.lockers.extend(locks.then_some(run));
+        if locks && self.slots.lockers.len() > self.slots.permits {
+            self.body(run).doing = Doing::Locking;
+        } else {
+            self.submit_children(run, out);
+        }
+    }
+
+    fn unlock(&mut self, run: RunId, out: &mut Outside) {
+        let Slots { lockers, permits, .. } = &mut self.slots;
+        let Some(place) = lockers.iter().position(|it| *it == run) else { return };
+        lockers.remove(place);
+        if let Some(&next) = lockers.get(*permits - 1).filter(|_| place < *permits) {
+            self.submit_children(next, out);
+        }
+    }
+
+    fn after_children(&mut self, run: RunId, out: &mut Outside) {
+        self.work_on(run, Doing::SecondHalf, out);
+        self.unlock(run, out);
+    }
+
+    fn submit_children(&mut self, run: RunId, out: &mut Outside) {
+        let body = self.body(run);
+        body.waits.blocking = body.spec.waits_blocking.into();
+        let (role, children) = (body.role, body.spec.children);
         self.caller.children.extend((0..children).map(|_| (Role { child: true, ..role }, run)));
         self.wait_for(run, children.into(), out);
     }
@@ -236,10 +330,12 @@ impl Machine {
         }
     }
 
-    pub fn child_ended(&mut self, run: RunId) {
+    pub fn child_ended(&mut self, run: RunId, out: &mut Outside) {
         if let Some(Body { doing: Doing::Waiting, waits, .. }) = self.slots.bodies.get_mut(&run) {
             waits.children -= 1;
-            if waits.children == 0 {
+            if waits.children == 0 && waits.blocking > 0 {
+                self.after_children(run, out);
+            } else if waits.children == 0 {
                 self.slots.pool.resume(run);
             }
         }
@@ -247,7 +343,9 @@ impl Machine {
 
     pub fn stop(&mut self, run: RunId, out: &mut Outside) {
         let Some(body) = self.slots.bodies.get_mut(&run) else { return };
-        if !(body.spec.blocking && matches!(body.doing, Doing::FirstHalf | Doing::SecondHalf)) {
+        if body.is_delayed
+            || !(body.spec.blocking && matches!(body.doing, Doing::FirstHalf | Doing::SecondHalf))
+        {
             return self.exit(run, Exit::Stopped, out);
         }
         body.stopped = true;
@@ -259,6 +357,7 @@ impl Machine {
     pub fn exit(&mut self, run: RunId, exit: Exit, out: &mut Outside) {
         let body = self.slots.bodies.remove(&run).expect("the caller has found it");
         self.end(run, body.attempt, exit, out);
+        self.unlock(run, out);
     }
 
     fn end(&mut self, run: RunId, attempt: AttemptId, exit: Exit, out: &mut Outside) {

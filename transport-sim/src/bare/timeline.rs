@@ -24,6 +24,10 @@ pub(super) enum Job {
     Pull,
     /// A body has finished a stretch of work.
     Worked(RunId),
+    /// A body has waited for as long as its node's sickness delays it.
+    Recovered(RunId),
+    /// The caller begins to wait for this task of this group.
+    Await(usize, u32),
     /// An aggregator's sink has had this partition's batch for long enough.
     Written(RunId, u32),
     Produce(Production),

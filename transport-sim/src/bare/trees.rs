@@ -109,6 +109,7 @@ impl Machine {
         let Some(task) = core.promote(now, run, promoting.place(), promotion) else { return };
         assert!(tree.forks.promoted(serial, promoting.fork, task).is_ok(), "no fork is abandoned");
         self.slots.promoted.insert(task.serial(), (run, serial));
+        core.await_task(now, task);
     }
 
     pub fn joined(&mut self, task: TaskKey, joined: Joined, core: &mut Core, out: &Outside) {

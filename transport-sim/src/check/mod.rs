@@ -2,15 +2,21 @@
 //!
 //! The parts of them that say what happens in the end are in the harness's review.
 
+mod idleness;
 mod links;
 mod membership;
+mod memory;
+mod nesting;
 mod outcomes;
+mod retries;
 mod scheduling;
 
 use crate::history::{History, TaskRecord, story};
+use std::any::type_name;
 use std::fmt;
 use std::time::Duration;
 use tasklane::TaskId;
+use tasklane::policies::Collocate;
 use tasklane_core::internals::Event;
 
 /// What a run must keep to.
@@ -55,6 +61,14 @@ pub enum Promise {
     ViewIsWhole,
     /// An address that was only learned links to no node of another cluster.
     NoStrangers,
+    /// No task waits long while a sound node that may run it has a free slot.
+    NoIdleSlot,
+    /// A node that fails tasks gets neither their retries nor more than its share.
+    RetriesMoveOn,
+    /// Children get slots, parents are bounded, and a priority holds through a tree.
+    NestingIsSafe,
+    /// Unread results and waiting tasks stay within their budgets.
+    MemoryIsBounded,
 }
 
 impl Promise {
@@ -78,6 +92,10 @@ impl Promise {
         Self::IdsHold,
         Self::ViewIsWhole,
         Self::NoStrangers,
+        Self::NoIdleSlot,
+        Self::RetriesMoveOn,
+        Self::NestingIsSafe,
+        Self::MemoryIsBounded,
     ];
 
     /// Its name, such as `resolves-once`.
@@ -115,16 +133,40 @@ impl fmt::Display for Violation {
     }
 }
 
-type Retries = Box<dyn Fn(&TaskRecord) -> Option<u32> + Send>;
+type OfTask<T> = Box<dyn Fn(&TaskRecord) -> T + Send>;
 
 /// What the checkers must know of a run beyond its history.
 pub(crate) struct Rules {
     /// How far an event may be from the time that it is recorded at.
     pub grain: Duration,
     /// How many lost nodes a task's failover policy is sure to forgive, where that is known.
-    pub retries: Retries,
+    pub retries: OfTask<Option<u32>>,
+    /// Whether its mapping policy is sure to let it move, and whether that goes by load.
+    pub has_stock_mapping: OfTask<bool>,
+    pub follows_load: OfTask<bool>,
+    /// How long after its submission nobody waits for it.
+    pub read_after: OfTask<Option<Duration>>,
+    /// Payloads may take long to arrive, though there is no fault.
+    pub has_slow_links: bool,
     /// The event came from a slot's thread while its node's driver was in the middle of a turn.
     pub races_driver: bool,
+}
+
+impl Rules {
+    /// For tasks of which only the history tells anything.
+    pub fn new(grain: Duration) -> Self {
+        let is_stock =
+            |task: &TaskRecord| task.options.mapping.name().starts_with("tasklane_policies::");
+        Self {
+            grain,
+            retries: Box::new(|_| None),
+            has_stock_mapping: Box::new(is_stock),
+            follows_load: Box::new(|task| task.options.mapping.name() == type_name::<Collocate>()),
+            read_after: Box::new(|_| None),
+            has_slow_links: false,
+            races_driver: false,
+        }
+    }
 }
 
 /// One event, about to be added to the history.
@@ -192,5 +234,23 @@ pub(crate) fn check(
     keeps(Promise::DrainIsFree, links::drain_is_free(&step))?;
     keeps(Promise::PlacementHolds, scheduling::placement_holds(&step))?;
     keeps(Promise::CancelSticks, scheduling::cancel_sticks(&step))?;
-    keeps(Promise::QueueOrder, scheduling::queue_order(&step))
+    keeps(Promise::QueueOrder, scheduling::queue_order(&step))?;
+    keeps(Promise::NoIdleSlot, idleness::no_task_to_a_stalled_node(&step))?;
+    keeps(Promise::RetriesMoveOn, retries::retries_move_on(&step))?;
+    keeps(Promise::NestingIsSafe, nesting::nesting_is_safe(&step))?;
+    keeps(Promise::MemoryIsBounded, memory::memory_is_bounded(&step))
+}
+
+/// The promises that time alone can break.
+pub(crate) fn check_waits(history: &History, rules: &Rules) -> Result<(), Violation> {
+    let broken = |promise: Promise| {
+        move |(message, task)| Violation {
+            promise: promise.name().into(),
+            message,
+            at: history.now,
+            task: Some(task),
+        }
+    };
+    nesting::no_child_waits(history).map_err(broken(Promise::NestingIsSafe))?;
+    idleness::no_task_waits(history, rules).map_err(broken(Promise::NoIdleSlot))
 }

@@ -4,8 +4,8 @@ use super::{Step, Verdict, ensure};
 use crate::history::{Queued, TaskRecord};
 use std::any::type_name;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use tasklane::Member;
 use tasklane::policies::{FairShare, Fifo, Priority};
+use tasklane::{AttemptId, Member};
 use tasklane_core::internals::{Event, Exit, Spread};
 
 /// Whether a task may run on `node`, unless its filter or policy panics when asked, or its filter
@@ -52,8 +52,16 @@ pub(super) fn placement_holds(step: &Step) -> Verdict {
         }
         Event::Stolen(..) => {
             let is_free = matches!(task.spread, Spread::One) || task.options.stealable;
-            let may_move = is_free && task.spread != Spread::Broadcast && task.steals < 2;
+            let may_move =
+                is_free && task.spread != Spread::Broadcast && task.steals - task.rescues < 2;
             ensure!(may_move, "{} was stolen, though it was to stay", history.task_name(task.id));
+        }
+        Event::Rescued(..) => {
+            let is_free = matches!(task.spread, Spread::One) || task.options.stealable;
+            // A retry's policy may disregard its keys.
+            let may_move = is_free || (matches!(task.spread, Spread::Keys(_)) && task.failures > 0);
+            let may_move = may_move && task.spread != Spread::Broadcast;
+            ensure!(may_move, "{} was moved, though it was to stay", history.task_name(task.id));
         }
         Event::Pulled(id) => {
             let meant = history.attempt(*id).is_some_and(|(_, attempt)| attempt.life == step.life);
@@ -98,7 +106,9 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
                 history.attempt_name(*id)
             );
         }
-        Event::Pulled(id) | Event::Resumed(id) if !task.is_aggregator() => {
+        Event::Pulled(id) | Event::Resumed(id)
+            if !task.is_aggregator() && !is_overdrawn(step, *id) =>
+        {
             let node = &history.lives[step.life];
             let stopping = node
                 .slot_holders
@@ -119,10 +129,35 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
     Ok(())
 }
 
+fn is_overdrawn(step: &Step, id: AttemptId) -> bool {
+    step.history.attempt(id).is_some_and(|(_, attempt)| attempt.is_overdrawn)
+}
+
+/// An overdraft is for one attempt of each depth and stage, of which there are four.
+fn overdraft_is_bounded(step: &Step, id: AttemptId) -> Verdict {
+    let (history, node) = (step.history, &step.history.lives[step.life]);
+    let level =
+        |id| history.attempt(id).map(|(_, it)| (it.is_overdrawn, it.depth, it.resumes.min(3)));
+    let own = level(id).map(|(_, depth, resumes)| {
+        (true, depth, 3.min(resumes + u8::from(matches!(step.event, Event::Resumed(_)))))
+    });
+    ensure!(
+        node.slot_holders.len() < node.member.slots()
+            || node.slot_holders.iter().all(|it| level(*it) != own),
+        "{} overdrew the slots of {} beside its like",
+        history.attempt_name(id),
+        history.life_name(step.life)
+    );
+    Ok(())
+}
+
 pub(super) fn queue_order(step: &Step) -> Verdict {
     let (Event::Pulled(id) | Event::Resumed(id)) = step.event else { return Ok(()) };
     if step.task.is_some_and(TaskRecord::is_aggregator) {
         return Ok(());
+    }
+    if is_overdrawn(step, *id) {
+        return overdraft_is_bounded(step, *id);
     }
     let (history, node) = (step.history, &step.history.lives[step.life]);
     let slots = node.member.slots();
@@ -136,10 +171,11 @@ pub(super) fn queue_order(step: &Step) -> Verdict {
     let Some(place) = node.waiting.iter().position(|it| it.attempt == *id) else { return Ok(()) };
     let chosen = &node.waiting[place];
     let outranks = |at: usize, rival: &Queued| {
-        let by_priority = (rival.priority, place) > (chosen.priority, at);
+        let by_priority =
+            (rival.priority, rival.depth, place) > (chosen.priority, chosen.depth, at);
         match node.queue {
             name if name == type_name::<Priority>() => by_priority,
-            name if name == type_name::<Fifo>() => at < place,
+            name if name == type_name::<Fifo>() => (rival.depth, place) > (chosen.depth, at),
             name if name == type_name::<FairShare>() => {
                 by_priority && rival.attempt.task().owner() == id.task().owner()
             }

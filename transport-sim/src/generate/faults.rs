@@ -26,9 +26,24 @@ pub(crate) struct Targets {
 }
 
 impl Faults {
-    /// Every kind, one to eight in a run.
+    /// Every kind but the [`sick`](Self::sick) ones, one to eight in a run.
     pub fn all() -> Self {
-        Self::only(FaultKind::ALL.iter().copied())
+        Self::only(FaultKind::ALL.iter().copied().filter(|kind| !kind.is_sickness()))
+    }
+
+    /// Nodes that live on but fail, hang, are sluggish or wedged, have a full disk or run another
+    /// build. Your tasks fail under these unless their failover policy retries every failure.
+    pub fn sick() -> Self {
+        let sicknesses = FaultKind::ALL.iter().copied().filter(|kind| kind.is_sickness());
+        Self::only(sicknesses.chain([FaultKind::FullDisk]))
+    }
+
+    /// Adds the kinds of `other`.
+    #[must_use]
+    pub fn and(mut self, mut other: Self) -> Self {
+        other.kinds.retain(|kind| !self.kinds.contains(kind));
+        self.kinds.extend(other.kinds);
+        self
     }
 
     /// No faults. Seeds still vary latencies and races.
@@ -75,8 +90,9 @@ impl Faults {
             .map(|_| {
                 let (kind, on_cue) = (dice.pick(&kinds), dice.chance(cued));
                 let mut step = step(dice, targets, kind, on_cue && kind != FaultKind::Join);
-                let may_stay =
-                    step.lasting.is_some() && !matches!(kind, FaultKind::Blip | FaultKind::Slow);
+                use FaultKind::{Blip, Hanging, Slow, Sluggish, Wedged};
+                let may_stay = step.lasting.is_some()
+                    && !matches!(kind, Blip | Slow | Hanging | Sluggish | Wedged);
                 let spares_first = kind != FaultKind::Pause || step.on.is_none();
                 if may_stay && spares_first && permanent > 0 && dice.chance(0.25) {
                     (step.lasting, permanent) = (None, permanent - 1);
@@ -151,6 +167,11 @@ fn step(dice: &mut Dice, targets: &Targets, kind: FaultKind, on_cue: bool) -> St
         FaultKind::Reset => Action::Reset(a, b),
         FaultKind::FullDisk => Action::FullDisk(a),
         FaultKind::Damage => Action::Damage(a),
+        FaultKind::Failing => Action::Failing(a),
+        FaultKind::Hanging => Action::Hanging(a),
+        FaultKind::Sluggish => Action::Sluggish { node: a, delay: dice.time(timeout, 0.05, 2.0) },
+        FaultKind::Wedged => Action::Wedged(a),
+        FaultKind::OtherBuild => Action::OtherBuild(a),
         FaultKind::Slow => {
             // Any slower and a heartbeat would wait out the timeout behind one window of bulk.
             let per_timeout = dice.pick(&[100_000.0, 400_000.0, 2_000_000.0]);

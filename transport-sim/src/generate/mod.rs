@@ -6,6 +6,7 @@
 mod deploy;
 mod faults;
 mod jobs;
+mod ordinary;
 mod rack;
 mod soak;
 mod workload;

@@ -1,6 +1,6 @@
 //! Random clusters and tasks.
 
-use super::{Dice, Faults, Targets, deploy, jobs, rack};
+use super::{Dice, Faults, Targets, deploy, jobs, ordinary, rack};
 use crate::plan::{Ending, Failover, Mapping, NodeSpec, Owner, Queue, TaskSpec, Where};
 use crate::{FaultKind, FaultPlan};
 use std::time::Duration;
@@ -38,6 +38,9 @@ pub enum Workload {
     /// Mixed builds, clients that submit as they start, addresses that go to other clusters, and
     /// nodes with one name and address.
     Deploy,
+    /// Sick nodes, nested tasks that hold locks, slow readers, and mixed priorities and sizes. In
+    /// most seeds no node dies and no link breaks.
+    Ordinary,
 }
 
 /// Turns some groups of plain tasks into `map`s, and gives some nodes small quotas and payloads.
@@ -83,6 +86,7 @@ impl Workload {
         Self::Rack,
         Self::Steady,
         Self::Deploy,
+        Self::Ordinary,
     ];
 
     /// The plan for `seed`, with as many nodes as that picks.
@@ -120,6 +124,16 @@ impl Workload {
         }
         if self != Self::Steady {
             add_maps_and_quotas(&mut plan, dice);
+        }
+        match self {
+            Self::Ordinary => {
+                if dice.chance(0.75) {
+                    plan.faults.clear();
+                }
+                ordinary::add(&mut plan, dice, &targets, 0.3);
+            }
+            Self::Mixed => ordinary::add(&mut plan, dice, &targets, 0.05),
+            _ => {}
         }
         plan
     }
@@ -183,28 +197,29 @@ impl Workload {
         let span = dice.time(timeout, 1.0, 4.0);
         let owner =
             |dice: &mut Dice| Owner(if dice.chance(0.6) { 0 } else { dice.number(0..=nodes - 1) });
-        for _ in
-            0..dice.number(if matches!(self, Self::MapReduce | Self::ForkJoin | Self::Aggregate) {
+        for _ in 0..dice.number(
+            if matches!(self, Self::MapReduce | Self::ForkJoin | Self::Aggregate | Self::Ordinary) {
                 0..=2
             } else {
                 4..=12
-            })
-        {
+            },
+        ) {
             plan.tasks.push(TaskSpec { owner: owner(dice), ..group(dice, &odds, timeout, span) });
         }
-        if self == Self::MapReduce || (self == Self::Mixed && dice.chance(0.25)) {
+        let has_all_kinds = matches!(self, Self::Mixed | Self::Ordinary);
+        if self == Self::MapReduce || (has_all_kinds && dice.chance(0.25)) {
             for _ in 0..dice.number(1..=3) {
                 plan.tasks.push(TaskSpec { owner: owner(dice), ..jobs::job(dice, timeout, span) });
             }
             let memory = dice.pick(&[0, 1024, 1024, 200_000]);
             plan.nodes.iter_mut().for_each(|node| node.shuffle_memory = memory);
         }
-        if self == Self::ForkJoin || (self == Self::Mixed && dice.chance(0.25)) {
+        if self == Self::ForkJoin || (has_all_kinds && dice.chance(0.25)) {
             for _ in 0..dice.number(1..=2) {
                 plan.tasks.push(TaskSpec { owner: owner(dice), ..jobs::tree(dice, timeout, span) });
             }
         }
-        if self == Self::Aggregate || (self == Self::Mixed && dice.chance(0.25)) {
+        if self == Self::Aggregate || (has_all_kinds && dice.chance(0.25)) {
             for _ in 0..dice.number(1..=2) {
                 plan.tasks
                     .push(TaskSpec { owner: owner(dice), ..jobs::aggregator(dice, timeout, span) });

@@ -3,6 +3,39 @@
 use crate::Who;
 use crate::plan::Action;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::time::Duration;
+use tasklane::host::Symptom;
+use tasklane_core::internals::Fault;
+
+/// How often whatever waits for a sickness to end looks again.
+pub(crate) const SICK_POLL: Duration = Duration::from_millis(20);
+
+/// What a sick node does to a body.
+pub(crate) enum Sickness {
+    Refuses(Fault),
+    Fails(Fault),
+    Hangs,
+    Delays(Duration),
+}
+
+impl Sickness {
+    /// For an engine that runs real bodies.
+    pub fn symptom(self, is_hanging: impl Fn() -> bool + Send + 'static) -> Symptom {
+        match self {
+            Self::Refuses(fault) => Symptom::Refuses(fault),
+            Self::Fails(fault) => Symptom::Fails(fault),
+            Self::Hangs => Symptom::Waits(Box::pin(wait_while(is_hanging))),
+            Self::Delays(delay) => Symptom::Waits(Box::pin(tokio::time::sleep(delay))),
+        }
+    }
+}
+
+pub(crate) async fn wait_while(holds: impl Fn() -> bool) {
+    while holds() {
+        tokio::time::sleep(SICK_POLL).await;
+    }
+}
 
 /// What is at a node's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,7 +50,9 @@ pub(crate) enum Power {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Conditions {
     pub power: Vec<Power>,
-    /// Cuts, pauses, drifts, slow links and full disks, each with its place in the history.
+    /// For each node that has a limit, the bytes a second that each of its connections carries.
+    pub(super) bandwidth: BTreeMap<usize, u32>,
+    /// Cuts, pauses, drifts, slow links, full disks and sicknesses, each with its place in the history.
     pub(super) active: Vec<(usize, Action)>,
 }
 
@@ -35,8 +70,34 @@ impl Conditions {
         self.power[to] != Power::Off && !self.is_cut(from, to) && !self.is_cut(to, from)
     }
 
+    pub fn is_slowed(&self, a: usize, b: usize) -> bool {
+        self.actions().any(|action| action.slows(a, b).is_some())
+    }
+
     pub fn rate(&self, a: usize, b: usize) -> Option<u32> {
-        self.actions().filter_map(|action| action.slows(a, b)).min()
+        let limits = [a, b].into_iter().filter_map(|node| self.bandwidth.get(&node).copied());
+        self.actions().filter_map(|action| action.slows(a, b)).chain(limits).min()
+    }
+
+    pub fn is_wedged(&self, node: usize) -> bool {
+        self.actions().any(|action| *action == Action::Wedged(Who::Node(node)))
+    }
+
+    /// What happens to a body that the node starts now.
+    pub fn sickness(&self, node: usize) -> Option<Sickness> {
+        self.actions().filter(|action| action.sickens(node)).find_map(|action| match action {
+            Action::Failing(_) => Some(Sickness::Fails(Fault::Panicked("its node is sick".into()))),
+            Action::OtherBuild(_) => Some(Sickness::Refuses(Fault::Undecodable(
+                "the task: its node runs another build".into(),
+            ))),
+            Action::Hanging(_) => Some(Sickness::Hangs),
+            Action::Sluggish { delay, .. } => Some(Sickness::Delays(*delay)),
+            _ => None,
+        })
+    }
+
+    pub fn is_hanging(&self, node: usize) -> bool {
+        self.actions().any(|action| *action == Action::Hanging(Who::Node(node)))
     }
 
     pub fn is_paused(&self, node: usize) -> bool {

@@ -10,7 +10,7 @@ mod review;
 mod runs;
 
 pub(crate) use clock::Clock;
-pub(crate) use conditions::{Conditions, Power};
+pub(crate) use conditions::{Conditions, Power, SICK_POLL, Sickness, wait_while};
 pub(crate) use ids::Work;
 pub(crate) use observation::Observation;
 pub(crate) use oracle::{Oracle, partition};
@@ -112,9 +112,15 @@ impl Harness {
         rules: Rules,
         time_limit: Option<Duration>,
     ) -> Self {
+        let bandwidth = plan.nodes.iter().map(|node| node.bandwidth).enumerate();
+        let bandwidth = bandwidth.filter(|(_, limit)| *limit > 0).collect();
         let mut harness = Self {
             history: History::default(),
-            conditions: Conditions { power: vec![Power::Idle; nodes], active: Vec::new() },
+            conditions: Conditions {
+                power: vec![Power::Idle; nodes],
+                bandwidth,
+                active: Vec::new(),
+            },
             counts: Counts {
                 handles: vec![0; nodes],
                 test_runs: time_limit.is_some(),

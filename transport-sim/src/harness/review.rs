@@ -46,13 +46,16 @@ impl Harness {
         let timeout = timeout.unwrap_or(self.plan.failure_timeout);
         self.next_review =
             self.now + if self.has_begun() { timeout / 10 } else { 2 * self.plan.latency };
+        if self.violation.is_none() && self.has_begun() {
+            self.violation = crate::check::check_waits(&self.history, &self.rules).err();
+        }
         let (pending, deadline) = match self.phase {
             _ if !self.agenda.is_empty() => return,
             Phase::Done => return,
             Phase::Forming => (self.missing_link(), SETTLING * timeout),
             Phase::Working => (self.open_work(stats), self.calm.0 + self.time_limit + 3 * timeout),
             Phase::Settling(since) => {
-                let longest = self.plan.tasks.iter().map(|spec| 2 * spec.work).max();
+                let longest = self.plan.tasks.iter().map(|spec| 2 * (spec.work + spec.cpu)).max();
                 let pending = self
                     .leftovers(stats)
                     .or_else(|| self.missing_link())
@@ -173,7 +176,7 @@ impl Harness {
         if let Some(node) = (0..self.lives.len()).find(starting) {
             return Some((Promise::NothingLeaks, format!("n{node} has not started"), None));
         }
-        let clear = |a, b| conditions.answers(a, b) && conditions.rate(a, b).is_none();
+        let clear = |a, b| conditions.answers(a, b) && !conditions.is_slowed(a, b);
         let knows_all = |node| !self.plan.gossip || (conditions.is_awake(0) && clear(node, 0));
         // A twin's address leads to another node, which never dials its own address.
         let is_twin =

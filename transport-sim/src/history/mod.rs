@@ -1,12 +1,14 @@
 //! All that happened in a run: the entries in order, and what they add up to.
 
 mod records;
+mod slots;
 pub(crate) mod story;
 
 pub use records::{AttemptRecord, FaultRecord, Footprint, Life, LinkCounts, TaskRecord};
 pub(crate) use records::{PeerView, Queued};
 
-use crate::Fault;
+use crate::plan::Action;
+use crate::{Fault, Who};
 use std::any::{Any, type_name};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -123,6 +125,38 @@ impl History {
         self.faults.iter().all(is_past) && self.now.saturating_sub(asked) > timeout / 2
     }
 
+    /// Whether a fault other than a sickness has been in force since `since`, or shortly before.
+    pub(crate) fn was_disturbed(&self, since: Duration, timeout: Duration) -> bool {
+        let is_recent =
+            |it: &&FaultRecord| it.ended.is_none_or(|ended| ended + 2 * timeout >= since);
+        self.faults.iter().filter(is_recent).any(|it| !it.fault.kind().is_sickness())
+    }
+
+    pub(crate) fn was_sick(&self, node: usize, since: Duration) -> bool {
+        let recent = self.faults.iter().filter(|it| it.ended.is_none_or(|ended| ended >= since));
+        recent.into_iter().any(|it| it.fault.action.sickens(node))
+    }
+
+    pub(crate) fn is_wedged_since(&self, node: usize, since: Duration) -> bool {
+        let lasting = self.faults.iter().filter(|it| it.began < since && it.ended.is_none());
+        lasting.into_iter().any(|it| it.fault.action == Action::Wedged(Who::Node(node)))
+    }
+
+    /// The tasks of one's owner and type, itself included.
+    pub(crate) fn tasks_like<'a>(
+        &'a self,
+        task: &'a TaskRecord,
+    ) -> impl Iterator<Item = &'a TaskRecord> {
+        let owned = self.lives[task.owner].tasks.iter().map(|place| &self.tasks[*place]);
+        owned.filter(|it| (it.name, it.version) == (task.name, task.version))
+    }
+
+    /// How often a task, or a fork of it, has failed on a node that was not lost.
+    pub(crate) fn strikes(&self, task: &TaskRecord, life: usize) -> usize {
+        let own = self.ancestry(task).filter(|it| it.life == life && it.is_nodes_fault());
+        own.count() + task.failed_thieves.iter().filter(|thief| **thief == life).count()
+    }
+
     pub(crate) fn life_of(&self, node: NodeId) -> Option<usize> {
         self.by_id.get(&node).copied()
     }
@@ -151,8 +185,13 @@ impl History {
     }
 
     pub(crate) fn peer_view(&self, from: usize, of: usize) -> &PeerView {
-        static NEVER_MET: PeerView =
-            PeerView { linked: false, draining: false, ends: Vec::new(), ended_at: Vec::new() };
+        static NEVER_MET: PeerView = PeerView {
+            linked: false,
+            draining: false,
+            is_stalled: false,
+            ends: Vec::new(),
+            ended_at: Vec::new(),
+        };
         self.lives[from].peers.get(&of).unwrap_or(&NEVER_MET)
     }
 
@@ -177,6 +216,11 @@ impl History {
             peers: BTreeMap::new(),
             waiting: Vec::new(),
             slot_holders: Vec::new(),
+            slots_changed: self.now,
+            idle_since: None,
+            stuck_since: None,
+            parents: Vec::new(),
+            budgets: Default::default(),
         });
         self.lives.len() - 1
     }
@@ -216,40 +260,19 @@ impl History {
     }
 
     pub(crate) fn record(&mut self, life: usize, event: Event) {
+        self.note_slots(life, &event);
         self.note_node(life, &event);
         self.note_task(life, &event);
         self.entries.push((self.now, Entry::Event(life, event)));
     }
 
     fn note_node(&mut self, life: usize, event: &Event) {
-        let is_slotless = matches!(event, Event::Pulled(id) if self.task(id.task()).is_some_and(TaskRecord::is_aggregator));
         let (now, node) = (self.now, &mut self.lives[life]);
-        let mut set_free = |id: &AttemptId, since| {
-            node.waiting
-                .iter_mut()
-                .filter(|it| it.attempt == *id)
-                .for_each(|it| it.free_since = since);
-        };
         match event {
-            Event::Held(id) => set_free(id, None),
-            Event::Released(id) => set_free(id, Some(now)),
-            Event::Began { queue, failure_timeout } => {
-                (node.queue, node.failure_timeout) = (queue, *failure_timeout);
+            Event::Began { queue, failure_timeout, budgets } => {
+                (node.queue, node.failure_timeout, node.budgets) =
+                    (queue, *failure_timeout, *budgets);
             }
-            Event::Queued(attempt, priority) => {
-                node.waiting.push(Queued {
-                    attempt: *attempt,
-                    priority: *priority,
-                    free_since: Some(now),
-                });
-            }
-            Event::Dequeued(id) => node.waiting.retain(|it| it.attempt != *id),
-            Event::Pulled(id) => {
-                node.waiting.retain(|it| it.attempt != *id);
-                node.slot_holders.extend((!is_slotless).then_some(*id));
-            }
-            Event::Resumed(id) => node.slot_holders.push(*id),
-            Event::Parked(id) | Event::Exited(id, _) => node.slot_holders.retain(|it| it != id),
             Event::LeaveAsked(grace) => {
                 node.leave_by = node
                     .leave_by
@@ -259,10 +282,13 @@ impl History {
             Event::Discovered(_) => node.has_started = true,
             Event::GraceEnded => node.grace_ended = true,
             Event::Left => (node.ended, node.left) = (Some(now), true),
-            Event::LinkUp(peer) => {
-                self.see(life, peer, |it| (it.linked, it.draining) = (true, false))
-            }
+            Event::LinkUp(peer) => self.see(life, peer, |it| {
+                (it.linked, it.draining, it.is_stalled) = (true, false, false)
+            }),
             Event::Draining(peer) => self.see(life, peer, |view| view.draining = true),
+            Event::Stalled(peer, is_stalled) => {
+                self.see(life, peer, |it| it.is_stalled = *is_stalled)
+            }
             Event::LinkDown(peer, reason) => self.see(life, peer, |view| {
                 view.linked = false;
                 view.ends.push(reason.clone());
@@ -298,7 +324,9 @@ impl History {
                     step: *step,
                     root: *root,
                     steals: 0,
+                    rescues: 0,
                     lost_thieves: Vec::new(),
+                    failed_thieves: Vec::new(),
                     version: *version,
                     owner: life,
                     payload: payload.clone(),
@@ -342,6 +370,9 @@ impl History {
                     start_heard: false,
                     stop_sent: None,
                     stopping: false,
+                    depth: 0,
+                    resumes: 0,
+                    is_overdrawn: false,
                 };
                 self.change_task(id.task(), |task| task.attempts.push(attempt));
             }
@@ -349,10 +380,10 @@ impl History {
             Event::Withdrawn(id) | Event::HandedBack(id) => {
                 self.change(*id, |it| (it.handed_back, it.settled) = (true, Some(now)))
             }
-            Event::Queued(id, _) => {
+            Event::Queued(id, _, depth) => {
                 let owner = self.task(id.task()).map_or(life, |task| task.owner);
                 let ended = self.peer_view(life, owner).ends.len();
-                self.change(*id, |it| it.link_at_worker = ended);
+                self.change(*id, |it| (it.link_at_worker, it.depth) = (ended, *depth));
             }
             Event::HandedOver(id) => {
                 self.change(*id, |it| (it.handed_over, it.settled) = (true, Some(now)))
@@ -361,6 +392,13 @@ impl History {
             Event::StartHeard(id) => self.change(*id, |it| it.start_heard = true),
             Event::Stopping(id) => self.change(*id, |it| it.stopping = true),
             Event::Pulled(id) => self.change(*id, |it| it.pulled = Some(now)),
+            Event::Overdrawn(id) => self.change(*id, |it| it.is_overdrawn = true),
+            Event::Parked(id) => self.change(*id, |it| it.is_overdrawn = false),
+            Event::Resumed(id) => self.change(*id, |it| it.resumes = it.resumes.saturating_add(1)),
+            Event::ThiefFailed(id, thief) => {
+                let thief = self.life_of(thief.id());
+                self.change_task(*id, |task| task.failed_thieves.extend(thief));
+            }
             Event::Entered(id) => self.change(*id, |it| it.entered = Some(now)),
             Event::Exited(id, exit) => {
                 self.change(*id, |it| (it.exited, it.exit) = (Some(now), Some(exit.clone())));
@@ -371,6 +409,10 @@ impl History {
             }
             Event::RetryGranted(id) => self.change_task(*id, |task| task.retries += 1),
             Event::Stolen(id, _) => self.change_task(*id, |task| task.steals += 1),
+            Event::Rescued(id, _) => self.change_task(*id, |task| {
+                task.steals += 1;
+                task.rescues += 1;
+            }),
             Event::ThiefLost(id, thief) => self.change_task(*id, |task| {
                 task.failures += 1;
                 task.lost_thieves.push((thief.clone(), false));

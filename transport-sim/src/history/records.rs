@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tasklane::{AttemptId, Cause, Member, Started, TaskId};
 use tasklane_core::Phase;
-use tasklane_core::internals::{DownReason, Exit, Failed, Options, Payload, Spread};
+use tasklane_core::internals::{Budgets, DownReason, Exit, Failed, Options, Payload, Spread};
 
 /// One incarnation of a node.
 #[derive(Clone, Debug)]
@@ -43,6 +43,23 @@ pub struct Life {
     pub(crate) waiting: Vec<Queued>,
     /// The attempts that hold its slots.
     pub(crate) slot_holders: Vec<AttemptId>,
+    pub(crate) slots_changed: Duration,
+    /// Since when it has had a slot that no attempt has or waits for.
+    pub(crate) idle_since: Option<Duration>,
+    /// When an attempt came for a free slot, if no slot has changed hands since.
+    pub(crate) stuck_since: Option<Duration>,
+    pub(crate) parents: Vec<Parent>,
+    pub(crate) budgets: Budgets,
+}
+
+/// An attempt that has had a child, and has not ended.
+#[derive(Clone, Debug)]
+pub(crate) struct Parent {
+    pub attempt: AttemptId,
+    pub since: Duration,
+    pub first_parked: Option<Duration>,
+    /// Since when it has been parked, if it is.
+    pub parked: Option<Duration>,
 }
 
 /// What a node's process held at one moment.
@@ -71,6 +88,7 @@ pub struct LinkCounts {
 pub(crate) struct PeerView {
     pub linked: bool,
     pub draining: bool,
+    pub is_stalled: bool,
     /// How each earlier link ended, and when.
     pub ends: Vec<DownReason>,
     pub ended_at: Vec<Duration>,
@@ -80,6 +98,7 @@ pub(crate) struct PeerView {
 pub(crate) struct Queued {
     pub attempt: AttemptId,
     pub priority: i32,
+    pub depth: u16,
     /// Since when it has been free to start, unless it is held.
     pub free_since: Option<Duration>,
 }
@@ -108,8 +127,12 @@ pub struct TaskRecord {
     pub root: Option<TaskId>,
     /// How often it was moved to an idle node.
     pub steals: u32,
+    /// How many of those moves its owner made unasked.
+    pub(crate) rescues: u32,
     /// For a root: the nodes with which forks were lost, each with whether it was forgiven.
     pub(crate) lost_thieves: Vec<(Member, bool)>,
+    /// For a root: the lives on which its forks have failed.
+    pub(crate) failed_thieves: Vec<usize>,
     pub(crate) version: u32,
     pub(crate) owner: usize,
     pub(crate) payload: Payload,
@@ -210,6 +233,24 @@ pub struct AttemptRecord {
     /// When its owner said that it had told it to stop.
     pub(crate) stop_sent: Option<Duration>,
     pub(crate) stopping: bool,
+    pub(crate) depth: u16,
+    /// How often it has got a slot back.
+    pub(crate) resumes: u8,
+    /// It has been let run beyond its node's slots, and has not parked since.
+    pub(crate) is_overdrawn: bool,
+}
+
+impl AttemptRecord {
+    /// Whether it failed otherwise than by the loss of its node.
+    pub(crate) fn is_nodes_fault(&self) -> bool {
+        self.failure
+            .as_ref()
+            .is_some_and(|it| !matches!(it, Cause::NodeLost(_) | Cause::NodeLeft(_)))
+    }
+
+    pub(crate) fn has_value(&self) -> bool {
+        matches!(self.exit, Some(Exit::Value(_)))
+    }
 }
 
 /// A fault that struck.

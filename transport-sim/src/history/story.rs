@@ -13,10 +13,11 @@ pub(crate) fn subject(event: &Event) -> Option<TaskId> {
         Submitted { task, .. } | Split { part: task, .. } | Resolved(task, _) => Some(*task),
         RetryGranted(task) | GaveUp(task) | CancelAsked(task) => Some(*task),
         Stolen(task, _) | CameHome(task) | ThiefLost(task, _) | Forgiven(task, _) => Some(*task),
-        Placed(id, _) | AttemptFailed(id, _) | Queued(id, _) | Exited(id, _) => Some(id.task()),
+        Rescued(task, _) | ThiefFailed(task, _) => Some(*task),
+        Placed(id, _) | AttemptFailed(id, _) | Queued(id, ..) | Exited(id, _) => Some(id.task()),
         Withdrawn(id) | StopSent(id) | StartHeard(id) | HandedBack(id) => Some(id.task()),
         Held(id) | Released(id) | Dequeued(id) | Stopping(id) | HandedOver(id) => Some(id.task()),
-        Pulled(id) | Entered(id) | Parked(id) | Resumed(id) => Some(id.task()),
+        Pulled(id) | Entered(id) | Parked(id) | Resumed(id) | Overdrawn(id) => Some(id.task()),
         _ => None,
     }
 }
@@ -79,6 +80,15 @@ impl History {
             Event::RetryGranted(id) => format!("is granted a retry of {}", task(id)),
             Event::GaveUp(id) => format!("is granted no retry of {}", task(id)),
             Event::Stolen(id, thief) => format!("lets {} steal {}", node(thief), task(id)),
+            Event::Rescued(id, to) => {
+                format!("moves {}, which has waited long, to {}", task(id), node(to))
+            }
+            Event::ThiefFailed(id, thief) => {
+                format!("hears that a fork of {} has failed on {}", task(id), node(thief))
+            }
+            Event::Stalled(peer, true) => format!("hears that {} starts nothing", node(peer)),
+            Event::Stalled(peer, false) => format!("hears that {} starts tasks again", node(peer)),
+            Event::Overdrawn(id) => format!("lets {} run beyond its slots", attempt(id)),
             Event::CameHome(id) => format!("gives {} back to its parent", task(id)),
             Event::ThiefLost(id, thief) => {
                 format!("hears that a fork of {} was lost with {}", task(id), node(thief))
@@ -93,9 +103,11 @@ impl History {
             Event::Resolved(id, Err(it)) => {
                 format!("ends {} in an error (started: {:?}): {}", task(id), it.started, it.cause)
             }
-            Event::Queued(id, priority) => format!("queues {} at priority {priority}", attempt(id)),
-            Event::Held(id) => format!("holds {} for a lapsed lease", attempt(id)),
-            Event::Released(id) => format!("has a lease for {} again", attempt(id)),
+            Event::Queued(id, priority, _) => {
+                format!("queues {} at priority {priority}", attempt(id))
+            }
+            Event::Held(id) => format!("holds {} back", attempt(id)),
+            Event::Released(id) => format!("lets {} start again", attempt(id)),
             Event::Dequeued(id) => format!("takes {} off its queue", attempt(id)),
             Event::Stopping(id) => format!("stops {}", attempt(id)),
             Event::Pulled(id) => format!("gives a slot to {}", attempt(id)),

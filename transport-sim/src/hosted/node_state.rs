@@ -1,9 +1,10 @@
 //! What the nodes of a turmoil run share with the engine that steps them.
 
 use super::disk::Disk;
-use crate::harness::{Clock, Harness, Observation};
+use crate::harness::{Clock, Harness, Observation, wait_while};
 use crate::script::Hooks;
 use crate::{FaultPlan, Promise, Who};
+use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +14,7 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 use std::time::Duration;
-use tasklane::host::{Facts, Host, SpillFile, Work};
+use tasklane::host::{Facts, Host, SpillFile, Symptom, Work};
 use tasklane::{Member, Rng};
 use tasklane_core::internals::{Bug, Event};
 use tokio::runtime::Handle;
@@ -171,17 +172,23 @@ impl SimHost {
             clock: Mutex::new(Clock::new(Duration::ZERO, Duration::ZERO)),
         }
     }
+
+    /// Local tasks are dropped in a stable order when their host crashes. Others are not.
+    fn run(&self, work: Work) {
+        tokio::task::spawn_local(self.node_state.clone().gated(Promise::NodeSurvives.name(), work));
+    }
 }
 
 impl Host for SimHost {
     fn drive(&self, driver: Work) -> io::Result<()> {
-        self.spawn(driver);
+        self.run(driver);
         Ok(())
     }
 
-    /// Local tasks are dropped in a stable order when their host crashes. Others are not.
     fn spawn(&self, slot: Work) {
-        tokio::task::spawn_local(self.node_state.clone().gated(Promise::NodeSurvives.name(), slot));
+        let state = self.node_state.clone();
+        let is_wedged = move || state.lock().harness.conditions.is_wedged(state.node);
+        self.run(Box::pin(wait_while(is_wedged).then(|()| slot)));
     }
 
     /// A real thread would race the simulated clock.
@@ -192,7 +199,7 @@ impl Host for SimHost {
             .take()
             .unwrap_or_else(|| world.rng.between(Duration::ZERO, BLOCKING));
         drop(world);
-        self.spawn(Box::pin(async move {
+        self.run(Box::pin(async move {
             tokio::time::sleep(takes).await;
             code();
         }));
@@ -237,6 +244,12 @@ impl Host for SimHost {
     fn hiccup(&self) -> Option<Work> {
         let happens = self.node_state.lock().rng.chance(0.05);
         happens.then(|| Box::pin(tokio::time::sleep(super::TICK)) as Work)
+    }
+
+    fn symptom(&self) -> Option<Symptom> {
+        let state = self.node_state.clone();
+        let sickness = state.lock().harness.conditions.sickness(state.node)?;
+        Some(sickness.symptom(move || state.lock().harness.conditions.is_hanging(state.node)))
     }
 
     fn promotes(&self) -> bool {

@@ -34,7 +34,7 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> Run {
     let harness = Harness::new(
         plan.clone(),
         plan.nodes.len(),
-        script::rules(plan.clone(), 2 * TICK, true),
+        script::rules(plan.clone(), 2 * TICK, (true, true)),
         None,
     );
     super::run(
@@ -71,7 +71,7 @@ impl Scenario for Planned {
                         let closed = aggregate(node.clone(), executor.clone(), group);
                         self.on_node(spec.owner.0, closed.map(Ok).boxed_local())
                     }
-                    None if spec.map > 0 => {
+                    None if spec.map > 0 || spec.read_after.is_some() => {
                         self.on_node(spec.owner.0, submit(node, executor, group, nth))
                     }
                     None => submit(node, executor, group, nth),

@@ -99,6 +99,20 @@ pub(crate) enum Action {
     FullDisk(Who),
     /// [`Fault::damage`].
     Damage(Who),
+    /// [`Fault::failing`].
+    Failing(Who),
+    /// [`Fault::hanging`].
+    Hanging(Who),
+    /// [`Fault::sluggish`].
+    Sluggish {
+        node: Who,
+        #[serde(with = "humantime_serde")]
+        delay: Duration,
+    },
+    /// [`Fault::wedged`].
+    Wedged(Who),
+    /// [`Fault::other_build`].
+    OtherBuild(Who),
 }
 
 impl FaultKind {
@@ -119,7 +133,18 @@ impl FaultKind {
         Self::Slow,
         Self::FullDisk,
         Self::Damage,
+        Self::Failing,
+        Self::Hanging,
+        Self::Sluggish,
+        Self::Wedged,
+        Self::OtherBuild,
     ];
+
+    /// Whether it strikes a node's tasks, and leaves the node and its links as they are.
+    pub(crate) fn is_sickness(self) -> bool {
+        use FaultKind::*;
+        matches!(self, Failing | Hanging | Sluggish | Wedged | OtherBuild)
+    }
 }
 
 impl Action {
@@ -127,11 +152,18 @@ impl Action {
         match self {
             Self::Crash(a) | Self::PowerLoss(a) | Self::Restart(a) | Self::Join(a) => vec![a],
             Self::Pause(a) | Self::Blip(a) | Self::FullDisk(a) | Self::Damage(a) => vec![a],
+            Self::Failing(a) | Self::Hanging(a) | Self::Wedged(a) | Self::OtherBuild(a) => vec![a],
+            Self::Sluggish { node, .. } => vec![node],
             Self::Leave { node, .. } | Self::Drift { node, .. } => vec![node],
             Self::Partition(side) => side.iter_mut().collect(),
             Self::Sever(a, b) | Self::Reset(a, b) | Self::Cut { from: a, to: b } => vec![a, b],
             Self::Slow { between: (a, b), .. } => vec![a, b],
         }
+    }
+
+    /// Whether it is a sickness of this node.
+    pub fn sickens(&self, node: usize) -> bool {
+        FaultKind::from(self).is_sickness() && *self.clone().targets()[0] == Who::Node(node)
     }
 
     /// Whether it stops what node `from` sends to node `to`.
@@ -175,6 +207,7 @@ impl fmt::Display for Action {
         }
         match self {
             Self::Leave { grace, .. } => write!(f, " within {grace:?}"),
+            Self::Sluggish { delay, .. } => write!(f, " by {delay:?}"),
             Self::Drift { percent, .. } => write!(f, " by {percent}%"),
             Self::Slow { bytes_per_second, .. } => write!(f, " to {bytes_per_second} bytes/s"),
             _ => Ok(()),
@@ -276,6 +309,32 @@ impl Fault {
     /// Its spill file, if it has one, loses its second half.
     pub fn damage(node: Who) -> Self {
         Self::of(Action::Damage(node))
+    }
+
+    /// Each body that it starts fails at once, as by a panic.
+    pub fn failing(node: Who) -> Self {
+        Self::of(Action::Failing(node))
+    }
+
+    /// Each body that it starts waits until the fault ends. Without an attempt timeout or
+    /// [`lasting`](Self::lasting), such a task never ends.
+    pub fn hanging(node: Who) -> Self {
+        Self::of(Action::Hanging(node))
+    }
+
+    /// Each body that it starts takes this much longer.
+    pub fn sluggish(node: Who, delay: Duration) -> Self {
+        Self::of(Action::Sluggish { node, delay })
+    }
+
+    /// It sends heartbeats, but its free slots start nothing, as when its host's runtime is blocked.
+    pub fn wedged(node: Who) -> Self {
+        Self::of(Action::Wedged(node))
+    }
+
+    /// It cannot decode any task, as a build whose types have changed without a new version.
+    pub fn other_build(node: Who) -> Self {
+        Self::of(Action::OtherBuild(node))
     }
 
     /// Ends the fault after this long. A node that died or left starts again.

@@ -231,11 +231,16 @@ impl FromStr for FaultPlan {
                     "the first node cannot be `dial_only`",
                 ),
             )?;
-            let NodeSpec { shuffle_memory, aggregator_memory, .. } = *node.get_ref();
-            let fits = [shuffle_memory, aggregator_memory].iter().all(|it| *it == 0 || *it >= 1024);
+            let NodeSpec { shuffle_memory, aggregator_memory, worker_memory, .. } = *node.get_ref();
+            let fits = [shuffle_memory, aggregator_memory, worker_memory]
+                .iter()
+                .all(|it| *it == 0 || *it >= 1024);
             at(
                 node.span(),
-                require(fits, "`shuffle_memory` or `aggregator_memory` is below 1024"),
+                require(
+                    fits,
+                    "`shuffle_memory`, `worker_memory` or `aggregator_memory` is below 1024",
+                ),
             )?;
             at(node.span(), node.get_ref().check(plan.nodes.len(), &plan))?;
             plan.nodes.push(node.into_inner());

@@ -44,6 +44,15 @@ spec! {
         max_tasks: u16,
         /// If not 0, a limit that some tasks and results pass.
         max_payload: u32,
+        /// If not 0, budgets small enough that unread results and large tasks hold work back.
+        max_task_bytes: u32,
+        worker_memory: u32,
+        /// If not 0, how many bodies can spend `cpu` at once.
+        cores: u8,
+        /// If not 0, the bytes a second that each of its connections carries.
+        bandwidth: u32,
+        /// How many tasks that `locks` it admits at once. 0 counts as 1.
+        permits: u8,
         build: Build,
         /// Its address is used again: each second start there is that of a node of another cluster.
         reused: bool,
@@ -67,6 +76,9 @@ spec! {
         every: Duration,
         #[serde(with = "humantime_serde")]
         work: Duration,
+        /// How long it needs one of its node's `cores`, before its work.
+        #[serde(with = "humantime_serde")]
+        cpu: Duration,
         /// The work cannot be interrupted.
         blocking: bool,
         /// The bytes of padding in the task, and in its result.
@@ -77,6 +89,14 @@ spec! {
         recovers_after: u32,
         checkpoint: bool,
         children: u8,
+        /// Each child's work, if not half of its parent's, and where it may run.
+        #[serde(with = "humantime_serde")]
+        child_work: Option<Duration>,
+        child_filter: Where,
+        /// It holds one of its node's `permits` while its children run, and waits for that in its slot.
+        locks: bool,
+        /// It waits for its children beside blocking code, and so keeps its slot.
+        waits_blocking: bool,
         /// The children run one at a time, with a checkpoint after each that a retry resumes from.
         /// The core engine runs them all at once even so.
         resumes: bool,
@@ -91,6 +111,9 @@ spec! {
         attempt_timeout: Option<Duration>,
         #[serde(with = "humantime_serde")]
         cancel_after: Option<Duration>,
+        /// How long after its submission its caller begins to wait for it.
+        #[serde(with = "humantime_serde")]
+        read_after: Option<Duration>,
         filter: Where,
         mapping: Mapping,
         failover: Failover,
@@ -273,10 +296,11 @@ impl TaskSpec {
         self.aggregator.as_ref().map_or(0, |it| u32::from(it.producers) * u32::from(it.records))
     }
 
-    /// What the children of such a task do. They go anywhere, and fail over as it does.
+    /// What the children of such a task do. They fail over as it does.
     pub fn child(&self) -> Self {
         let Self { work, priority, failover, .. } = *self;
-        Self { count: 1, work: work / 2, priority, failover, ..Self::default() }
+        let (work, filter) = (self.child_work.unwrap_or(work / 2), self.child_filter);
+        Self { count: 1, work, priority, failover, filter, ..Self::default() }
     }
 
     /// How an attempt ends that follows this many failed ones.

@@ -46,12 +46,20 @@ impl FaultPlan {
             }
             _ => None,
         });
+        let rates = rates.chain(self.nodes.iter().map(|node| node.bandwidth).filter(|it| *it > 0));
+        let delays = self.faults.iter().filter_map(|step| match step.fault {
+            Action::Sluggish { delay, .. } => Some(delay),
+            _ => None,
+        });
+        // Each may have to wait for an overdraft.
+        let overdraft = (spec.locks || spec.waits_blocking).then(|| self.failure_timeout / 2);
         let values = spec.job.as_ref().map_or(1, |job| u32::from(job.splits.max(1)));
         let bytes = spec.size.saturating_mul(values).min(1 << 30) + spec.result_size + 256;
         let transfer = rates.min().map(|rate| Duration::from_secs(4) * bytes / rate);
         let trips = self.latency.max(Duration::from_millis(10)) * (16 + bytes / 2048);
         let pace = spec.aggregator.as_ref().map(|_| spec.every);
-        [hang, transfer, pace].into_iter().flatten().sum::<Duration>() + spec.work + trips
+        let extras = [hang, transfer, pace, delays.max(), overdraft, spec.child_work];
+        extras.into_iter().flatten().sum::<Duration>() + spec.work + spec.cpu + trips
     }
 
     fn waits(&self, spec: &TaskSpec) -> Duration {
@@ -61,5 +69,6 @@ impl FaultPlan {
         let each = 2 * self.failure_timeout + for_a_node + 4 * spec.backoff.unwrap_or_default();
         let has_parts = spec.job.is_some() || spec.tree.is_some() || spec.aggregator.is_some();
         each * tries * if has_parts || spec.children > 0 { tries + 1 } else { 1 }
+            + spec.read_after.unwrap_or_default()
     }
 }

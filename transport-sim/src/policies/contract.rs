@@ -2,6 +2,7 @@
 
 use super::Policies;
 use crate::history::Entry;
+use crate::plan::Ending;
 use crate::{Failure, FaultPlan, History, Run, Simulator, Summary, Violation, Workload};
 use crate::{panics, shrink};
 use std::ops::Range;
@@ -24,6 +25,14 @@ impl FailoverPolicy for Bounded {
         let verdict = self.0.on_failure(cx);
         assert!(!verdict.is_retry() || cx.failures() <= MAX_RETRIES, "{ENDLESS}");
         verdict
+    }
+}
+
+/// Has every second group of tasks fail twice, so that a failover policy is asked in many states of
+/// the cluster.
+fn add_errors(plan: &mut FaultPlan) {
+    for spec in plan.tasks.iter_mut().step_by(2).filter(|spec| spec.ends == Ending::Value) {
+        (spec.ends, spec.recovers_after) = (Ending::Error, 2);
     }
 }
 
@@ -62,7 +71,10 @@ impl Policies {
             None => [Workload::Mixed, Workload::Queues, Workload::Drain],
         };
         for seed in seeds {
-            let plan = workloads[seed as usize % workloads.len()].plan(seed);
+            let mut plan = workloads[seed as usize % workloads.len()].plan(seed);
+            if self.failover.is_some() {
+                add_errors(&mut plan);
+            }
             let run = twice(&simulator, &plan);
             summary.add(&run.history);
             runs += run.history.tasks.iter().map(|task| task.runs()).sum::<usize>();

@@ -48,7 +48,8 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> io::Result<Run> {
     let unnamed = || io::Error::other("`Simulator::node_program` was not called");
     let program = simulator.program.as_deref().ok_or_else(unnamed)?;
     let (plan, count) = (Arc::new(plan.clone()), plan.nodes.len());
-    let harness = Harness::new(plan.clone(), count, script::rules(plan.clone(), GRAIN, true), None);
+    let harness =
+        Harness::new(plan.clone(), count, script::rules(plan.clone(), GRAIN, (true, true)), None);
     let ports = (0..count).map(|_| reserve_port()).collect::<io::Result<Vec<_>>>()?;
     let folder = tempfile::tempdir()?;
     let keys = (plan.seed % 2 == 1).then(|| folder.path().join("keys"));

@@ -3,6 +3,8 @@
 use super::node::ChildNode;
 use super::talk::{ChildMessage, machine_time};
 use crate::Who;
+use crate::harness::wait_while;
+use futures_util::FutureExt;
 use std::cell::Cell;
 use std::fs::File;
 use std::future::poll_fn;
@@ -13,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use tasklane::Member;
-use tasklane::host::{Facts, Host, SpillFile, Work};
+use tasklane::host::{Facts, Host, SpillFile, Symptom, Work};
 use tasklane_core::internals::Event;
 
 thread_local! {
@@ -46,7 +48,9 @@ impl Host for WatchedHost {
     }
 
     fn spawn(&self, slot: Work) {
-        self.real.spawn(slot);
+        let child = self.child_node.clone();
+        let is_wedged = move || child.lock().conditions.is_wedged(child.setup.node);
+        self.real.spawn(Box::pin(wait_while(is_wedged).then(|()| slot)));
     }
 
     fn blocking(&self, code: Box<dyn FnOnce() + Send>) {
@@ -74,6 +78,12 @@ impl Host for WatchedHost {
 
     fn is_recording(&self) -> bool {
         true
+    }
+
+    fn symptom(&self) -> Option<Symptom> {
+        let child = self.child_node.clone();
+        let sickness = child.lock().conditions.sickness(child.setup.node)?;
+        Some(sickness.symptom(move || child.lock().conditions.is_hanging(child.setup.node)))
     }
 
     fn promotes(&self) -> bool {

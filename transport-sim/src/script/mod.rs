@@ -14,16 +14,19 @@ pub(crate) use hooks::{Hooks, OnDrop, SharedHooks};
 
 use crate::FaultPlan;
 use crate::check::Rules;
-use crate::harness::{Observation, Share, Work};
-use crate::plan::{Build, Ending, TaskSpec};
+use crate::harness::{Observation, SICK_POLL, Share, Work};
+use crate::plan::{Build, Ending, Mapping, NodeSpec, TaskSpec};
 use build::{Current, Next, Stamp};
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use serde::{Deserialize, Serialize};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane::{Context, Executor, FencingToken, NodeId, Task, TaskError, TaskHandle, TaskId};
 use tasklane_core::Phase;
 use tasklane_core::internals::{Payload, stable_hash};
+use tokio::sync::Semaphore;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Role {
@@ -39,6 +42,19 @@ impl Role {
     pub fn spec(self, plan: &FaultPlan) -> TaskSpec {
         let spec = &plan.tasks[self.group];
         if self.child { spec.child() } else { spec.clone() }
+    }
+}
+
+/// What the bodies on one node compete for.
+pub(crate) struct Scarce {
+    cores: Semaphore,
+    permits: Semaphore,
+}
+
+impl Scarce {
+    pub fn of(node: &NodeSpec) -> Self {
+        let cores = if node.cores == 0 { Semaphore::MAX_PERMITS } else { node.cores.into() };
+        Self { cores: Semaphore::new(cores), permits: Semaphore::new(node.permits.max(1).into()) }
     }
 }
 
@@ -140,7 +156,30 @@ impl<S: Stamp> Script<S> {
     }
 }
 
-pub(crate) fn rules(plan: Arc<FaultPlan>, grain: Duration, stock_failover: bool) -> Rules {
+/// The rules for a plan's tasks, each policy of which is a stock one unless it is said not to be.
+pub(crate) fn rules(
+    plan: Arc<FaultPlan>,
+    grain: Duration,
+    (stock_failover, stock_mapping): (bool, bool),
+) -> Rules {
+    let group = |plan: Arc<FaultPlan>| {
+        move |task: &crate::TaskRecord| {
+            let is_planned = task.parent.is_none() && task.name == Script::<Current>::NAME;
+            plan.tasks.get(Role::of(&task.payload).filter(|_| is_planned)?.group).cloned()
+        }
+    };
+    let (of_mapping, of_reader) = (group(plan.clone()), group(plan.clone()));
+    let rules = Rules {
+        has_stock_mapping: Box::new(move |_| stock_mapping),
+        follows_load: Box::new(move |it| {
+            of_mapping(it).is_some_and(|it| it.mapping == Mapping::LeastLoaded)
+        }),
+        read_after: Box::new(move |it| {
+            of_reader(it).filter(|it| it.cancel_after.is_none())?.read_after
+        }),
+        has_slow_links: plan.nodes.iter().any(|node| node.bandwidth > 0),
+        ..Rules::new(grain)
+    };
     let retries = move |task: &crate::TaskRecord| {
         // A reduce's failures may be those of an earlier submission of it.
         let is_reduce = matches!(task.step, Some((_, Phase::Reduce)));
@@ -149,7 +188,7 @@ pub(crate) fn rules(plan: Arc<FaultPlan>, grain: Duration, stock_failover: bool)
         (task.name != sink::Produce::NAME).then_some(())?;
         Some(plan.tasks.get(role.group)?.failover.retries())
     };
-    Rules { grain, retries: Box::new(retries), races_driver: false }
+    Rules { retries: Box::new(retries), ..rules }
 }
 
 /// Gives an executor the settings of a group of tasks.
@@ -194,6 +233,10 @@ impl<S: Stamp> Task for Script<S> {
                 tokio::time::sleep(spec.work / 2).await;
             }
         };
+        if !spec.cpu.is_zero() {
+            let _core = cx.state::<Scarce>()?.cores.acquire().await?;
+            tokio::time::sleep(spec.cpu).await;
+        }
         work().await;
         let first_child = if spec.resumes { cx.last_checkpoint::<(u8, Bytes)>()? } else { None };
         let first_child = first_child.map_or(0, |(finished, _)| finished);
@@ -201,7 +244,20 @@ impl<S: Stamp> Task for Script<S> {
             cx.progress(1, 2);
             cx.checkpoint(&(first_child, padding(spec.result_size))).await?;
         }
-        run_children::<S>(role, name, first_child, &cx).await?;
+        let permits = &cx.state::<Scarce>()?.permits;
+        let permit =
+            if spec.locks && spec.children > 0 { Some(permits.acquire().await?) } else { None };
+        let block = async {
+            while spec.waits_blocking && spec.children > 0 {
+                cx.blocking(hooks.blocking_work(SICK_POLL)).await;
+            }
+            std::future::pending::<()>().await
+        };
+        let children = pin!(run_children::<S>(role, name, first_child, &cx));
+        if let Either::Left((ended, _)) = select(children, pin!(block)).await {
+            ended?;
+        }
+        drop(permit);
         work().await;
         hooks.observe(Observation::Worked(submission));
         end(&spec, &cx).await?;

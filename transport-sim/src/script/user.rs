@@ -4,7 +4,7 @@ use super::build::{Current, InsertedVariant, Next, Stamp, SwappedFields};
 use super::job::Tally;
 use super::sink::{Produce, Store};
 use super::tree::{Branch, Harvest};
-use super::{OnDrop, Portion, Receipt, Role, Script, SharedHooks};
+use super::{OnDrop, Portion, Receipt, Role, Scarce, Script, SharedHooks};
 use crate::harness::{Observation, Work};
 use crate::plan::{Build, LABEL};
 use futures_util::future::LocalBoxFuture;
@@ -28,6 +28,7 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
         .min_members(spec.min_members.max(1).into())
         .failure_timeout(plan.failure_timeout)
         .placement_timeout(plan.placement_timeout())
+        .state(Scarce::of(spec))
         .state(hooks);
     if spec.labelled {
         builder = builder.label(LABEL.0, LABEL.1);
@@ -43,6 +44,12 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
     }
     if spec.max_payload > 0 {
         builder = builder.max_payload(spec.max_payload as usize);
+    }
+    if spec.max_task_bytes > 0 {
+        builder = builder.max_task_bytes(spec.max_task_bytes as usize);
+    }
+    if spec.worker_memory > 0 {
+        builder = builder.worker_memory(spec.worker_memory as usize);
     }
     if !spec.unregistered {
         builder = builder.register_sink::<Store>().register::<Produce>();
@@ -109,7 +116,14 @@ pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -
     };
     // Dropping the future drops the handles, and so cancels what has not ended.
     let on_drop = OnDrop::new(hooks.clone(), Observation::Dropped(names));
-    submit(executor, role, nth, name, hooks).inspect(|_| on_drop.forget()).boxed_local()
+    let (read_after, outcome) = (spec.read_after, submit(executor, role, nth, name, hooks));
+    let read = async move {
+        if let Some(delay) = read_after {
+            tokio::time::sleep(delay).await;
+        }
+        outcome.await
+    };
+    read.inspect(|_| on_drop.forget()).boxed_local()
 }
 
 /// Holds an outcome against the portion that it was delivered for.

@@ -104,6 +104,7 @@ config! {
         shuffle_memory: Size => |node, it| node.shuffle_memory(it.bytes()),
         spill_folder: PathBuf => |node, it| node.spill_folder(it),
         aggregator_memory: Size => |node, it| node.aggregator_memory(it.bytes()),
+        worker_memory: Size => |node, it| node.worker_memory(it.bytes()),
     }
 }
 

@@ -1,0 +1,184 @@
+//! The attempts on a worker that have children, and the slots that those are owed.
+//!
+//! **Kept slots.** A parent that parks lends its slot. For a moment that is kept from lower
+//! priorities, or each step of an urgent task would wait behind a batch task.
+//!
+//! **Overdrafts.** The attempts in the slots may all wait for something that a parent holds, such as a
+//! pool's permit, or a parent may wait for its child in blocking code. The worker cannot see either.
+//! So while it has a parent, nested work that has waited long runs beyond the slots, unless work as far
+//! along has a slot. That bounds overdrafts to one for each `Level`.
+
+use super::Worker;
+use super::run::{Intent, Run, State};
+use crate::bug::Bug;
+use crate::census::census;
+use crate::effects::Effects;
+use crate::event::{Event, Mark};
+use crate::ids::RunId;
+use crate::io::Output;
+use crate::link::Links;
+use crate::time::Time;
+use std::collections::BTreeMap;
+
+/// How many heartbeats nested work waits before the first overdraft. Further ones follow at once,
+/// until none has been needed for as long.
+const PATIENCE: u32 = 2;
+/// A slot is kept for this part of a heartbeat after its parent parks, and after each child's end.
+const KEPT_FOR: u32 = 10;
+const MAX_STAGE: u8 = 3;
+
+/// An attempt's depth, and how often it has resumed.
+type Level = (u16, u8);
+
+#[derive(Default)]
+struct Parent {
+    /// How often it has asked for a slot again, up to `MAX_STAGE`.
+    stage: u8,
+    /// Since when it has waited for one.
+    woken: Option<Time>,
+    kept_until: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Parents {
+    alive: BTreeMap<RunId, Parent>,
+    /// The slots of newly parked attempts, which the pool gives out only after this turn's offers.
+    to_lend: usize,
+    next_look: Time,
+    overdraws_until: Time,
+}
+
+census!(Parents {
+    empty: alive to_lend;
+    lasting: next_look overdraws_until;
+});
+
+impl Parents {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.alive.is_empty()
+    }
+
+    pub fn on_woken(&mut self, id: RunId, now: Time) {
+        let parent = self.alive.entry(id).or_default();
+        (parent.stage, parent.woken) = (MAX_STAGE.min(parent.stage + 1), Some(now));
+    }
+
+    pub fn on_resumed(&mut self, id: RunId) {
+        self.alive.entry(id).or_default().woken = None;
+    }
+
+    pub fn on_ended(&mut self, id: RunId, run: &Run, fx: &Effects) {
+        self.alive.remove(&id);
+        if run.is_overdrawn {
+            self.overdraws_until = fx.now + PATIENCE * fx.settings.heartbeat();
+        }
+    }
+
+    pub fn lend_later(&mut self) {
+        self.to_lend += 1;
+    }
+
+    #[inline]
+    pub fn lend(&mut self, fx: &mut Effects) {
+        if self.to_lend > 0 {
+            fx.push(Output::Lend(std::mem::take(&mut self.to_lend)));
+        }
+    }
+
+    fn level(&self, run: &Run) -> Level {
+        (run.waiting.depth, self.alive.get(&run.waiting.run).map_or(0, |parent| parent.stage))
+    }
+}
+
+impl Worker {
+    /// An attempt has a new child, has parked, or is about to hear that a child has ended.
+    pub fn note_parent(&mut self, id: RunId, fx: &Effects) {
+        if self.run(id).is_some_and(|run| !run.assignment.is_slotless()) {
+            let kept_until = fx.now + fx.settings.heartbeat() / KEPT_FOR;
+            self.parents.alive.entry(id).or_default().kept_until = kept_until;
+        }
+    }
+
+    /// The highest priority of a parked parent.
+    #[inline]
+    pub(super) fn most_urgent_parent(&self, fx: &Effects) -> i32 {
+        let parked = self.parked_parents().filter(|_| !fx.planted(Bug::SlotNotKept));
+        parked.map(|(run, _)| run.waiting.priority).max().unwrap_or(i32::MIN)
+    }
+
+    fn parked_parents(&self) -> impl Iterator<Item = (&Run, &Parent)> {
+        let all = self.parents.alive.iter().map(|(id, parent)| (&self.runs[id.index()], parent));
+        all.filter(|(run, _)| run.state == State::Parked)
+    }
+
+    /// Whether an attempt of this priority would take a slot that is kept for a more urgent tree.
+    pub(super) fn is_slot_kept(&mut self, priority: i32, fx: &Effects) -> bool {
+        let kept = self.parked_parents().filter(|(run, parent)| {
+            run.waiting.priority > priority
+                && (parent.kept_until > fx.now || parent.woken.is_some())
+        });
+        let (kept, until) = kept.fold((0_usize, Time::NEVER), |(count, until), (_, parent)| {
+            (
+                count + 1,
+                if parent.kept_until > fx.now { until.min(parent.kept_until) } else { until },
+            )
+        });
+        let is_child = |run: &Run| run.waiting.depth > 0 && run.waiting.priority > priority;
+        let children = self.runs.iter().filter(|(_, it)| it.state.claims_slot() && is_child(it));
+        let children = children.count();
+        self.next_review = self.next_review.min(until);
+        // While a child runs nothing is offered ahead, or that would take the slot at its end.
+        kept + children > 0 && self.claims + kept.saturating_sub(children) >= fx.me.slots()
+    }
+
+    /// Lets one piece of nested work run beyond the slots, if it is owed that.
+    pub(super) fn overdraw(&mut self, links: &mut Links, fx: &mut Effects) {
+        let (now, heartbeat) = (fx.now, fx.settings.heartbeat());
+        let is_eager = now < self.parents.overdraws_until;
+        if (!is_eager && now < self.parents.next_look) || fx.planted(Bug::NoOverdraft) {
+            return;
+        }
+        self.parents.next_look = now + heartbeat;
+        self.next_review = self.next_review.min(now + heartbeat);
+        let waited_since = |since: Time| is_eager || now.since(since) >= PATIENCE * heartbeat;
+        let Some(id) = self.owed_a_slot(waited_since, fx) else { return };
+        if self.runs[id.index()].state == State::Queued {
+            self.dequeue(id);
+            self.clear_to_start(id, links, fx);
+        }
+        if let Some(run) = self.run(id).filter(|run| run.state != State::Held) {
+            run.is_overdrawn = true;
+            fx.mark(Mark::SlotOverdrawn);
+            fx.record(|| Event::Overdrawn(run.assignment.attempt));
+            fx.push(Output::Overdraw(id));
+            self.parents.overdraws_until = now + PATIENCE * heartbeat;
+        }
+    }
+
+    fn owed_a_slot(&self, waited_since: impl Fn(Time) -> bool, fx: &Effects) -> Option<RunId> {
+        let (parents, runs) = (&self.parents, self.runs.iter().map(|(_, run)| run));
+        let holders = runs.clone().filter(|run| run.state == State::Running || run.is_overdrawn);
+        let levels: Vec<_> = holders.map(|run| parents.level(run)).collect();
+        if levels.len() < fx.me.slots() {
+            return None;
+        }
+        let deepest = levels.iter().map(|(depth, _)| *depth).max()?;
+        let furthest_resumed = levels.iter().filter(|(_, stage)| *stage > 0).max();
+        let is_owed = |run: &&Run| match run.state {
+            _ if run.is_overdrawn || run.intent == Intent::Stop => false,
+            State::Queued | State::Offered => {
+                run.waiting.depth > deepest && waited_since(run.waiting.since)
+            }
+            State::Parked => {
+                let woken = parents.alive.get(&run.waiting.run).and_then(|parent| parent.woken);
+                woken.is_some_and(&waited_since) && Some(&parents.level(run)) > furthest_resumed
+            }
+            State::Held | State::TakingBack | State::Running => false,
+        };
+        let urgency = |run: &&Run| {
+            (parents.level(run), run.waiting.priority, std::cmp::Reverse(run.waiting.run))
+        };
+        runs.filter(is_owed).max_by_key(urgency).map(|run| run.waiting.run)
+    }
+}
