@@ -19,7 +19,7 @@ impl StealPolicy for StealHalf {
 }
 
 /// The node neither asks for work, nor gives away its forks or the tasks that it owns. Its own slots
-/// still share its forks.
+/// still share its forks, and it still moves a task that has waited long beside an idle node.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NoStealing;
 

@@ -359,6 +359,30 @@ impl ForkJoin {
         }
     }
 
+    /// The thieves that a parked attempt waits for, if they are few enough to be the reason why its
+    /// owner is stopping it.
+    pub fn laggards(&self, run: RunId, owner: &Owner) -> BTreeSet<NodeId> {
+        let Some(tree) = self.tree_of(run) else { return BTreeSet::new() };
+        let forks = self.by_parent.range((run, TaskKey::FIRST)..).take_while(|(of, _)| *of == run);
+        let links = forks.filter_map(|(_, key)| Some(owner.live_attempt(*key)?.link));
+        let thieves =
+            links.filter(|link| *link != LinkId::LOCAL).filter_map(|it| owner.member_at(it));
+        let thieves: BTreeSet<_> = thieves.map(Member::id).collect();
+        if 2 * thieves.len() <= tree.nodes.len() { thieves } else { BTreeSet::new() }
+    }
+
+    /// An attempt that has timed out was waiting for `thief`. The retry may have forked already.
+    pub fn on_laggard(&mut self, key: TaskKey, thief: NodeId, cx: &mut Cx) {
+        let Some(root) = self.roots.get_mut(&key) else { return };
+        let Some(node) = root.members.get(&thief).cloned() else { return };
+        let runner = cx.owner.live_attempt(key).and_then(|it| cx.owner.member_at(it.link));
+        if runner != Some(&node) && !root.shunned.contains(&thief) {
+            root.shunned.push(thief);
+            self.refresh(key, false, cx);
+        }
+        cx.command(Command::Blame(key, node));
+    }
+
     /// Reports a thief once for each attempt. One that `cannot_read` its forks gets no more.
     fn blame(&mut self, parent: RunId, thief: NodeId, cannot_read: bool) {
         if !self.known.contains_key(&parent) {

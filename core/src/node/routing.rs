@@ -189,7 +189,13 @@ impl Core {
         let io = &mut Io { links, fx };
         match message {
             Message::Attempt(attempt) => worker.on_attempt(link, attempt, payload, links, fx)?,
-            Message::Cancel(ticket) => worker.on_cancel(link, ticket, links, fx),
+            Message::Cancel(ticket) => {
+                let parked = worker.parked(link, ticket).into_iter();
+                for node in parked.flat_map(|run| self.controllers.forks.laggards(run, owner)) {
+                    links.tell(link, Message::ThiefFailed(ticket, node));
+                }
+                worker.on_cancel(link, ticket, links, fx);
+            }
             Message::Recall(ticket) => worker.on_recall(link, ticket, links, fx),
             Message::Saved(ticket) => worker.on_saved(link, ticket, fx),
             Message::NoMore => worker.on_no_more(link),
@@ -235,8 +241,11 @@ impl Core {
                 self.control(|it, cx| it.forks.on_thief_lost(key, node, cx))?;
             }
             Message::ThiefFailed(ticket, node) => {
-                let Some(key) = owner.on_started(link, ticket, io)? else { return Ok(()) };
-                self.control(|it, cx| it.forks.on_thief_failed(key, node, cx));
+                let key = owner.task_of(link, ticket)?;
+                match owner.on_started(link, ticket, io)? {
+                    Some(_) => self.control(|it, cx| it.forks.on_thief_failed(key, node, cx)),
+                    None => self.control(|it, cx| it.forks.on_laggard(key, node, cx)),
+                }
             }
             Message::Tree(ticket, attempt) => {
                 let (tree, _) = wire::take(&payload)?;

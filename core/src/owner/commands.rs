@@ -135,6 +135,9 @@ impl Owner {
                 io.fx.mark(Mark::ThiefBlamed);
                 io.fx.record(|| Event::ThiefFailed(self.tasks[key].id, node.clone()));
                 self.tasks[key].history_mut().failures.blame(node.id());
+                if let State::Waiting(_) = self.tasks[key].state {
+                    self.admit(key, io);
+                }
             }
             Command::ExpectStop(key) => {
                 if let State::InFlight(link, ticket, _) = self.tasks[key].state {

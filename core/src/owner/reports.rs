@@ -27,6 +27,11 @@ impl Owner {
         flight.ok_or("a report on an attempt that it does not have")
     }
 
+    /// The task of an attempt, which may have been given up. The task may have ended.
+    pub fn task_of(&self, link: LinkId, ticket: Ticket) -> Result<TaskKey, Violation> {
+        Ok(self.flight(link, ticket)?.sent.rank.task)
+    }
+
     /// Notes that an attempt's body was entered. Returns its task, unless that has given it up.
     pub fn on_started(
         &mut self,

@@ -99,7 +99,8 @@ pub(crate) enum Message {
     Announce(Announcement),
     /// To an owner: send the attempt that was announced with this ticket.
     Clear(Ticket),
-    /// To an owner: a fork under the attempt has failed on this node.
+    /// To an owner: a fork under the attempt has failed on this node, or was still there when the
+    /// attempt was told to stop.
     ThiefFailed(Ticket, NodeId),
 }
 

@@ -127,6 +127,11 @@ impl Worker {
         self.owner(link)?.tickets.get(ticket as usize).copied()
     }
 
+    /// The attempt with this ticket, if it waits for children or forks.
+    pub fn parked(&mut self, link: LinkId, ticket: Ticket) -> Option<RunId> {
+        self.by_ticket(link, ticket).filter(|id| self.runs[id.index()].state == State::Parked)
+    }
+
     /// The assignment of an attempt that may still submit children.
     pub fn parent(&self, id: RunId) -> Option<&Assignment> {
         let run = self.runs.get(id.index()).filter(|run| run.waiting.run == id)?;

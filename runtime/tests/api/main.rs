@@ -20,6 +20,7 @@ mod mapping;
 mod mapreduce;
 mod nesting;
 mod queues;
+mod scheduling;
 mod shapes;
 mod spill_folder;
 mod stealing;

@@ -8,6 +8,7 @@ mod kit;
 mod lifecycle;
 mod links;
 mod mapreduce;
+mod ordinary;
 mod plan_files;
 mod properties;
 mod recipes;
