@@ -1,10 +1,11 @@
 //! Where a task waits: for any of its candidates, for one of them, or for there to be any.
 
 use super::Owner;
-use super::attempts::{Service, Workers};
+use super::attempts::Service;
 use super::backlog::ClassKey;
 use super::route::{Candidates, Route, RouteKey};
 use super::task::{State, Task};
+use super::workers::Workers;
 use super::{Happened, Share, Target};
 use crate::effects::Effects;
 use crate::event::Mark;

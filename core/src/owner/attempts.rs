@@ -1,19 +1,16 @@
-//! The nodes in view as an owner sees them: what each has of ours, and room for how much more.
+//! One node as an owner sees it: what it has of ours, and room for how much more.
 
 use super::backlog::Rank;
 use super::claim::{Claim, Family, Need, Nesting};
 use super::steals::Mover;
 use crate::census::census;
-use crate::ids::{LinkId, NodeId};
+use crate::ids::LinkId;
 use crate::link::MAX_INLINE;
 use crate::member::Member;
-use crate::policy::{Load, Loads};
-use crate::table::Table;
 use crate::task::Kind;
 use crate::time::Time;
 use crate::wire::Ticket;
 use slab::Slab;
-use std::collections::{BTreeMap, BTreeSet};
 
 /// Payload bytes that may be on one worker, once each of its slots has an attempt.
 const BYTE_CREDIT: usize = 16 << 20;
@@ -108,7 +105,28 @@ census!(RemoteWorker {
 });
 
 impl RemoteWorker {
-    fn has_credit(&self) -> bool {
+    pub fn new(link: LinkId, member: Member) -> Self {
+        Self {
+            link,
+            member,
+            service: Service::Open,
+            is_healthy: true,
+            is_stalled: false,
+            credit: 0,
+            allowance: 0,
+            others: 0,
+            flights: Slab::new(),
+            load: 0,
+            bytes: 0,
+            apart: Vec::new(),
+            nesting: Nesting::default(),
+            recalling: 0,
+            floor: i32::MAX,
+            kind: None,
+        }
+    }
+
+    pub fn has_credit(&self) -> bool {
         self.is_healthy
             && self.load < self.credit
             && (self.load < self.member.slots() || self.bytes < BYTE_CREDIT)
@@ -326,162 +344,31 @@ impl RemoteWorker {
         }
         flight
     }
-}
 
-#[derive(Default)]
-pub(super) struct Workers {
-    table: Table<RemoteWorker>,
-    by_id: BTreeMap<NodeId, LinkId>,
-    /// Those with credit to spare, as of the last `update` of each.
-    roomy: BTreeSet<LinkId>,
-    crowded: usize,
-    in_flight: usize,
-    /// The one last suggested, so that equals take turns.
-    cursor: Option<LinkId>,
-}
-
-census!(Workers {
-    empty: crowded in_flight;
-    each: table;
-    lasting: by_id roomy cursor;
-});
-
-impl Workers {
-    pub fn add(&mut self, link: LinkId, member: Member) {
-        self.by_id.insert(member.id(), link);
-        let worker = RemoteWorker {
-            link,
-            member,
-            service: Service::Open,
-            is_healthy: true,
-            is_stalled: false,
-            credit: 0,
-            allowance: 0,
-            others: 0,
-            flights: Slab::new(),
-            load: 0,
-            bytes: 0,
-            apart: Vec::new(),
-            nesting: Nesting::default(),
-            recalling: 0,
-            floor: i32::MAX,
-            kind: None,
-        };
-        self.table.insert(link.index(), worker);
-        self.count_slots();
+    pub fn in_flight(&self) -> usize {
+        self.flights.len()
     }
 
-    fn count_slots(&mut self) {
-        self.set_slots_in_view(self.iter().map(|worker| worker.member.slots()).sum());
+    /// All owners' attempts there, as far as we know.
+    pub fn total_load(&self) -> usize {
+        self.load + self.others
     }
 
     pub fn set_slots_in_view(&mut self, in_view: usize) {
-        self.table.values_mut().for_each(|it| it.nesting.set_slots(it.member.slots(), in_view));
-    }
-
-    pub fn remove(&mut self, link: LinkId) -> RemoteWorker {
-        let worker = self.table.remove(link.index()).expect("a link goes up before it goes down");
-        self.by_id.remove(&worker.member.id());
-        self.roomy.remove(&link);
-        self.in_flight -= worker.flights.len();
-        self.crowded -= usize::from(worker.is_crowded());
-        self.count_slots();
-        worker
-    }
-
-    pub fn get(&self, link: LinkId) -> Option<&RemoteWorker> {
-        self.table.get(link.index()).filter(|worker| worker.link == link)
-    }
-
-    /// Changes a worker that is in view, and notes whether it has credit to spare afterwards.
-    pub fn update<T>(&mut self, link: LinkId, change: impl FnOnce(&mut RemoteWorker) -> T) -> T {
-        let worker = self.table.get_mut(link.index()).expect("the worker is in view");
-        let had_credit = worker.has_credit();
-        self.crowded -= usize::from(worker.is_crowded());
-        self.in_flight -= worker.flights.len();
-        let result = change(worker);
-        self.in_flight += worker.flights.len();
-        self.crowded += usize::from(worker.is_crowded());
-        match (had_credit, worker.has_credit()) {
-            (false, true) => drop(self.roomy.insert(link)),
-            (true, false) => drop(self.roomy.remove(&link)),
-            (false, false) | (true, true) => {}
-        }
-        result
-    }
-
-    pub fn link_of(&self, member: &Member) -> Option<LinkId> {
-        self.by_id.get(&member.id()).copied()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &RemoteWorker> {
-        self.table.values()
-    }
-
-    /// How many attempts are in flight in all.
-    pub fn in_flight(&self) -> usize {
-        self.in_flight
-    }
-
-    pub fn crowded(&self) -> usize {
-        self.crowded
-    }
-
-    pub fn len(&self) -> usize {
-        self.table.len()
-    }
-
-    /// The next of `nodes`, which are sorted, that has room. It walks the shorter of two lists.
-    pub fn suggest(
-        &mut self,
-        nodes: &[LinkId],
-        claim: Claim,
-        fits: impl Fn(&RemoteWorker) -> bool,
-    ) -> Option<LinkId> {
-        let fits = |link: &&LinkId| self.get(**link).is_some_and(&fits);
-        let needs_no_credit = claim.need == Need::Nothing || claim.family.depth > 0;
-        let from = self.cursor.unwrap_or(LinkId::LOCAL);
-        let found = if nodes.len() <= self.roomy.len() || needs_no_credit {
-            let (before, after) = nodes.split_at(nodes.partition_point(|link| *link <= from));
-            after.iter().chain(before).find(fits)
-        } else {
-            let after = self.roomy.range(from..).filter(|link| **link != from);
-            let round = after.chain(self.roomy.range(..=from));
-            round.filter(|link| nodes.binary_search(link).is_ok()).find(fits)
-        };
-        let found = *found?;
-        self.cursor = Some(found);
-        Some(found)
+        self.nesting.set_slots(self.member.slots(), in_view);
     }
 
     pub fn validate(&self) {
-        assert_eq!(self.iter().map(|it| it.flights.len()).sum::<usize>(), self.in_flight);
-        for worker in self.iter() {
-            let counted = worker.flights.iter().filter(|(_, flight)| !flight.parked);
-            assert_eq!(worker.load, counted.count(), "the load of {:?}", worker.member);
-            let recalled = worker.flights.iter().filter(|(_, flight)| flight.recalled);
-            assert_eq!(worker.recalling, recalled.count(), "recalls from {:?}", worker.member);
-            assert_eq!(self.roomy.contains(&worker.link), worker.has_credit(), "room");
-        }
-    }
-}
-
-/// The workers as a task with this claim finds them.
-pub(super) struct LoadsFor<'a>(pub &'a Workers, pub Claim);
-
-impl Loads for LoadsFor<'_> {
-    fn load(&self, node: NodeId) -> Load {
-        let worker = self.0.by_id.get(&node).and_then(|link| self.0.get(*link));
-        worker.map_or(Load::default(), |worker| Load {
-            attempts: worker.load + worker.others,
-            slots: worker.member.slots(),
-            has_room: worker.has_room(self.1),
-        })
+        let counted = self.flights.iter().filter(|(_, flight)| !flight.parked);
+        assert_eq!(self.load, counted.count(), "the load of {:?}", self.member);
+        let recalled = self.flights.iter().filter(|(_, flight)| flight.recalled);
+        assert_eq!(self.recalling, recalled.count(), "recalls from {:?}", self.member);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::workers::Workers;
     use super::*;
     use crate::ids::TaskKey;
     use crate::member::Profile;

@@ -3,13 +3,14 @@
 //! A task has at most one live attempt, and resolves exactly once. The owner knows no kinds of
 //! task: it does what a task's [`Spec`] says, and leaves the rest to the task's controller, through
 //! `commands`. This file holds a task's beginning and end. `admission` finds where it waits,
-//! `scheduler` sends it, and `reports` takes the worker's answer.
+//! `scheduler` sends it, `reports` takes the worker's answer, and `failures` decides on a retry.
 
 mod admission;
 mod attempts;
 mod backlog;
 mod claim;
 mod commands;
+mod failures;
 mod listing;
 mod probation;
 mod reports;
@@ -22,6 +23,7 @@ mod steals;
 mod task;
 mod tasks;
 mod view;
+mod workers;
 
 pub(crate) use commands::{Command, Created, Happened, Share, TaskEvent};
 pub(crate) use retry::RetryCounts;
@@ -42,13 +44,14 @@ use crate::payload::Payload;
 use crate::stats::Stats;
 use crate::time::Time;
 use crate::wire::{Message, Ticket};
-use attempts::{InFlight, Service, Workers};
+use attempts::{InFlight, Service};
 use backlog::Backlog;
 use probation::Probation;
 use rescue::Rescue;
 use std::collections::VecDeque;
 use task::{Hold, State, Task};
 use tasks::Tasks;
+use workers::Workers;
 
 #[derive(Default)]
 pub(crate) struct Owner {

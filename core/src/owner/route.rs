@@ -1,10 +1,11 @@
 //! Which nodes can take a task, and what rules out the others.
 
-use super::attempts::{RemoteWorker, Service, Workers};
+use super::attempts::{RemoteWorker, Service};
 use super::claim::{Claim, Need};
 use super::probation::Probation;
 use super::spec::Target;
 use super::task::Task;
+use super::workers::Workers;
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::filter::Scope;

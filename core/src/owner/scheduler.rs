@@ -2,11 +2,12 @@
 
 use super::Owner;
 use super::Target;
-use super::attempts::{LoadsFor, RemoteWorker, Sent, Service};
+use super::attempts::{RemoteWorker, Sent, Service};
 use super::backlog::ClassKey;
 use super::claim::{Claim, Need};
 use super::route::{RouteKey, passes_filter};
 use super::task::State;
+use super::workers::LoadsFor;
 use crate::bug::Bug;
 use crate::event::{Event, Mark};
 use crate::ids::{LinkId, TaskKey};

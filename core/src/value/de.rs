@@ -275,13 +275,15 @@ fn credible(Level { guard, .. }: Level<'_>, hint: Option<usize>) -> Option<usize
     hint.filter(|_| guard.items() <= guard.input)
 }
 
-/// Methods that read one value of an open compound. `begins` marks those that begin an item.
+/// Methods that read one value of an open compound. `begins` marks those that begin an item, and
+/// `weighs` those whose value goes on the heap.
 macro_rules! items {
-    ($($method:ident -> $output:ty $(, begins $collection:ident)?;)*) => {
+    ($($method:ident -> $output:ty $(, begins $collection:ident)? $(=> weighs $level:ident)?;)*) => {
         $(
             #[inline]
             fn $method<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<$output, A::Error> {
                 $(self.level.guard.trace.begin_item(self.$collection);)?
+                $(self.$level.guard.weigh_item::<S::Value>();)?
                 self.inner.$method(self.level.wrap(seed))
             }
         )*
@@ -308,15 +310,15 @@ impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Guarded<'_, A> {
 impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Items<'_, A> {
     type Error = A::Error;
 
-    items! { next_element_seed -> Option<S::Value>, begins collection; }
+    items! { next_element_seed -> Option<S::Value>, begins collection => weighs level; }
 }
 
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Items<'_, A> {
     type Error = A::Error;
 
     items! {
-        next_key_seed -> Option<S::Value>, begins collection;
-        next_value_seed -> S::Value;
+        next_key_seed -> Option<S::Value>, begins collection => weighs level;
+        next_value_seed -> S::Value => weighs level;
     }
 }
 

@@ -1,10 +1,12 @@
 //! An estimate of the heap that a decoded value takes, which can be many times its encoding.
 //!
 //! It walks the value as serde shows it. That gives the true size of a struct's fields, but not of
-//! a collection's items. An item is therefore taken to be the sum of its parts, and one that may be
-//! a small variant of a larger type to have `VARIANT` bytes.
+//! a collection's items. An item is therefore taken to be the sum of its parts. If one is an enum,
+//! whose other variants may be far larger, the value is also decoded, which shows the items' types.
 
-use super::json;
+use super::guard::Guard;
+use super::{de, json, ser as encoder};
+use serde::de::DeserializeOwned;
 use serde::ser::{self, Serialize, Serializer};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,7 +16,8 @@ const ALLOCATION: usize = 16;
 const MIN_ALLOCATION: usize = 32;
 /// A `String`, a `Vec` or a map, without what it points to.
 const HANDLE: usize = 24;
-const VARIANT: usize = 32;
+/// What an enum counts for at least.
+pub(super) const VARIANT: usize = 32;
 /// A `BTreeMap`'s node has room for this many entries, and is about half full.
 const NODE_ENTRIES: usize = 11;
 /// The sizes of a `serde_json::Value`, and of an entry in one of its objects.
@@ -23,14 +26,27 @@ const JSON_ENTRY: usize = HANDLE + JSON_VALUE;
 
 /// The bytes of heap that `value` holds. What lies more than `depth` levels deep is left out.
 #[inline]
-pub fn footprint<T: Serialize>(value: &T, depth: usize) -> usize {
+pub fn footprint<T: Serialize + DeserializeOwned>(value: &T, depth: usize) -> usize {
     if !std::mem::needs_drop::<T>() {
         return 0;
     }
-    let mut scale = Scale { heap: 0, depth, is_json: false };
+    let mut scale =
+        Scale { heap: 0, depth, is_json: false, is_at_item: false, has_enum_item: false };
     // A value that cannot be serialized counts as far as it got.
     let _ = catch_unwind(AssertUnwindSafe(|| value.serialize(&mut scale)));
-    scale.heap
+    scale.heap + if scale.has_enum_item { large_items(value, depth).unwrap_or(0) } else { 0 }
+}
+
+#[inline(never)]
+fn large_items<T: Serialize + DeserializeOwned>(value: &T, depth: usize) -> Option<usize> {
+    let measure = || {
+        let mut bytes = Vec::new();
+        encoder::encode(value, usize::MAX, depth, &Guard::default(), &mut bytes).ok()?;
+        let guard = Guard::for_input(&bytes);
+        let _ = de::decode::<T>(&bytes, depth, &guard);
+        Some(guard.large_items.get())
+    };
+    catch_unwind(AssertUnwindSafe(measure)).ok()?
 }
 
 fn allocation(bytes: usize) -> usize {
@@ -72,6 +88,9 @@ struct Scale {
     heap: usize,
     depth: usize,
     is_json: bool,
+    /// The value at hand is an item of a sequence or a map.
+    is_at_item: bool,
+    has_enum_item: bool,
 }
 
 impl Scale {
@@ -83,7 +102,15 @@ impl Scale {
         Ok(size)
     }
 
+    fn variant(&mut self) -> usize {
+        self.has_enum_item |= self.is_at_item;
+        VARIANT
+    }
+
     fn parts(&mut self, layout: Layout) -> Result<Parts<'_>, Stop> {
+        if let Layout::Variant = layout {
+            self.variant();
+        }
         Ok(Parts { scale: self, layout, count: 0, sum: 0, largest: 0 })
     }
 }
@@ -107,9 +134,11 @@ struct Parts<'a> {
 impl Parts<'_> {
     #[inline]
     fn add<T: Serialize + ?Sized>(&mut self, part: &T) -> Result<(), Stop> {
+        let is_item = matches!(self.layout, Layout::Seq | Layout::Map);
+        self.scale.is_at_item = is_item;
         let seen = self.scale.below(part)?;
         // A collection hands over references to its items.
-        let size = if let Layout::Seq | Layout::Map = self.layout { 0 } else { size_of_val(part) };
+        let size = if is_item { 0 } else { size_of_val(part) };
         self.count += 1;
         self.sum += seen.max(size);
         self.largest = self.largest.max(seen);
@@ -181,10 +210,11 @@ impl<'a> Serializer for &'a mut Scale {
     }
 
     fn serialize_none(self) -> Result<usize, Stop> {
-        Ok(VARIANT)
+        Ok(self.variant())
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<usize, Stop> {
+        self.is_at_item = false;
         Ok(self.below(value)?.max(size_of_val(value)) + 8)
     }
 
@@ -197,13 +227,14 @@ impl<'a> Serializer for &'a mut Scale {
     }
 
     fn serialize_unit_variant(self, _: Name, _: u32, _: Name) -> Result<usize, Stop> {
-        Ok(VARIANT)
+        Ok(self.variant())
     }
 
     fn serialize_newtype_struct<T>(self, name: Name, value: &T) -> Result<usize, Stop>
     where
         T: Serialize + ?Sized,
     {
+        self.is_at_item = false;
         self.is_json = [json::NAME, json::WITH_SOME_AS_NULL].contains(&name);
         Ok(self.below(value)?.max(size_of_val(value)))
     }
@@ -212,7 +243,7 @@ impl<'a> Serializer for &'a mut Scale {
     where
         T: Serialize + ?Sized,
     {
-        Ok(VARIANT.max(self.serialize_some(it)?))
+        Ok(self.variant().max(self.serialize_some(it)?))
     }
 
     fn is_human_readable(&self) -> bool {
@@ -258,8 +289,14 @@ mod tests {
         assert_eq!(footprint(&(7_u64, [0_u8; 9]), 9), 0);
         assert_eq!(footprint(&vec![0_u64; 100], 9), 816);
         assert_eq!(footprint(&vec![String::from("a"); 100], 9), 2416 + 100 * 32);
-        assert_eq!(footprint(&vec![None, None, Some([0_u64; 10])], 9), 3 * 88 + 16);
+        assert_eq!(footprint(&vec![Some([0_u64; 10]); 3], 9), 3 * 88 + 16);
         assert_eq!(footprint(&BTreeMap::from([(1_u64, 2_u64)]), 9), 2 * 8 * 11 + 16);
+    }
+
+    #[test]
+    fn a_small_variant_weighs_as_much_as_its_type() {
+        let sparse = vec![None::<[u64; 32]>; 100];
+        assert!((26_400..33_000).contains(&footprint(&sparse, 9)));
     }
 
     #[test]

@@ -82,6 +82,8 @@ pub(super) struct Guard {
     pub(super) input: usize,
     /// The sum of the lengths of all sequences and maps so far.
     pub(super) items: Cell<usize>,
+    /// When decoding: the bytes that the large items of sequences and maps take in place.
+    pub(super) large_items: Cell<usize>,
     /// Kept here as well as raised, because a user's impl may reword or swallow the error.
     pub(super) fault: Cell<Option<Fault>>,
     pub(super) trace: Trace,
@@ -101,6 +103,14 @@ impl Guard {
     #[inline]
     pub(super) fn for_input(bytes: &[u8]) -> Self {
         Self { input: bytes.len(), ..Self::default() }
+    }
+
+    /// For a small type this compiles to nothing.
+    #[inline(always)]
+    pub(super) fn weigh_item<T>(&self) {
+        if size_of::<T>() > super::footprint::VARIANT {
+            self.large_items.set(self.large_items.get().saturating_add(size_of::<T>()));
+        }
     }
 
     /// Wraps the outermost value, allowing `depth` levels.

@@ -7,6 +7,8 @@ use crate::state::attempt::Attempt;
 use crate::state::spill::SpillBuffer;
 use crate::task::Halt;
 use crate::task::context::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::mem::needs_drop;
@@ -172,7 +174,7 @@ impl<J: MapReduce> Sorter<J> {
 }
 
 /// The memory that a pair takes in the table, and again when it is encoded and sorted.
-fn weigh<K: serde::Serialize, V: serde::Serialize>(
+fn weigh<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned>(
     key: &K,
     value: &V,
     limits: Limits,

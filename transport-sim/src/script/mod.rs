@@ -248,10 +248,12 @@ impl<S: Stamp> Task for Script<S> {
         let permit =
             if spec.locks && spec.children > 0 { Some(permits.acquire().await?) } else { None };
         let block = async {
-            while spec.waits_blocking && spec.children > 0 {
+            if !spec.waits_blocking || spec.children == 0 {
+                return std::future::pending::<()>().await;
+            }
+            loop {
                 cx.blocking(hooks.blocking_work(SICK_POLL)).await;
             }
-            std::future::pending::<()>().await
         };
         let children = pin!(run_children::<S>(role, name, first_child, &cx));
         if let Either::Left((ended, _)) = select(children, pin!(block)).await {

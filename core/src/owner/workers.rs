@@ -1,0 +1,142 @@
+//! The nodes in an owner's view, and which of them have room.
+
+use super::attempts::RemoteWorker;
+use super::claim::{Claim, Need};
+use crate::census::census;
+use crate::ids::{LinkId, NodeId};
+use crate::member::Member;
+use crate::policy::{Load, Loads};
+use crate::table::Table;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Default)]
+pub(super) struct Workers {
+    table: Table<RemoteWorker>,
+    by_id: BTreeMap<NodeId, LinkId>,
+    /// Those with credit to spare, as of the last `update` of each.
+    roomy: BTreeSet<LinkId>,
+    crowded: usize,
+    in_flight: usize,
+    /// The one last suggested, so that equals take turns.
+    cursor: Option<LinkId>,
+}
+
+census!(Workers {
+    empty: crowded in_flight;
+    each: table;
+    lasting: by_id roomy cursor;
+});
+
+impl Workers {
+    pub fn add(&mut self, link: LinkId, member: Member) {
+        self.by_id.insert(member.id(), link);
+        let worker = RemoteWorker::new(link, member);
+        self.table.insert(link.index(), worker);
+        self.count_slots();
+    }
+
+    fn count_slots(&mut self) {
+        self.set_slots_in_view(self.iter().map(|worker| worker.member.slots()).sum());
+    }
+
+    pub fn set_slots_in_view(&mut self, in_view: usize) {
+        self.table.values_mut().for_each(|it| it.set_slots_in_view(in_view));
+    }
+
+    pub fn remove(&mut self, link: LinkId) -> RemoteWorker {
+        let worker = self.table.remove(link.index()).expect("a link goes up before it goes down");
+        self.by_id.remove(&worker.member.id());
+        self.roomy.remove(&link);
+        self.in_flight -= worker.in_flight();
+        self.crowded -= usize::from(worker.is_crowded());
+        self.count_slots();
+        worker
+    }
+
+    pub fn get(&self, link: LinkId) -> Option<&RemoteWorker> {
+        self.table.get(link.index()).filter(|worker| worker.link == link)
+    }
+
+    /// Changes a worker that is in view, and notes whether it has credit to spare afterwards.
+    pub fn update<T>(&mut self, link: LinkId, change: impl FnOnce(&mut RemoteWorker) -> T) -> T {
+        let worker = self.table.get_mut(link.index()).expect("the worker is in view");
+        let had_credit = worker.has_credit();
+        self.crowded -= usize::from(worker.is_crowded());
+        self.in_flight -= worker.in_flight();
+        let result = change(worker);
+        self.in_flight += worker.in_flight();
+        self.crowded += usize::from(worker.is_crowded());
+        match (had_credit, worker.has_credit()) {
+            (false, true) => drop(self.roomy.insert(link)),
+            (true, false) => drop(self.roomy.remove(&link)),
+            (false, false) | (true, true) => {}
+        }
+        result
+    }
+
+    pub fn link_of(&self, member: &Member) -> Option<LinkId> {
+        self.by_id.get(&member.id()).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &RemoteWorker> {
+        self.table.values()
+    }
+
+    /// How many attempts are in flight in all.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn crowded(&self) -> usize {
+        self.crowded
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// The next of `nodes`, which are sorted, that has room. It walks the shorter of two lists.
+    pub fn suggest(
+        &mut self,
+        nodes: &[LinkId],
+        claim: Claim,
+        fits: impl Fn(&RemoteWorker) -> bool,
+    ) -> Option<LinkId> {
+        let fits = |link: &&LinkId| self.get(**link).is_some_and(&fits);
+        let needs_no_credit = claim.need == Need::Nothing || claim.family.depth > 0;
+        let from = self.cursor.unwrap_or(LinkId::LOCAL);
+        let found = if nodes.len() <= self.roomy.len() || needs_no_credit {
+            let (before, after) = nodes.split_at(nodes.partition_point(|link| *link <= from));
+            after.iter().chain(before).find(fits)
+        } else {
+            let after = self.roomy.range(from..).filter(|link| **link != from);
+            let round = after.chain(self.roomy.range(..=from));
+            round.filter(|link| nodes.binary_search(link).is_ok()).find(fits)
+        };
+        let found = *found?;
+        self.cursor = Some(found);
+        Some(found)
+    }
+
+    pub fn validate(&self) {
+        assert_eq!(self.iter().map(|it| it.in_flight()).sum::<usize>(), self.in_flight);
+        for worker in self.iter() {
+            worker.validate();
+            assert_eq!(self.roomy.contains(&worker.link), worker.has_credit(), "room");
+        }
+    }
+}
+
+/// The workers as a task with this claim finds them.
+pub(super) struct LoadsFor<'a>(pub &'a Workers, pub Claim);
+
+impl Loads for LoadsFor<'_> {
+    fn load(&self, node: NodeId) -> Load {
+        let worker = self.0.by_id.get(&node).and_then(|link| self.0.get(*link));
+        worker.map_or(Load::default(), |worker| Load {
+            attempts: worker.total_load(),
+            slots: worker.member.slots(),
+            has_room: worker.has_room(self.1),
+        })
+    }
+}
