@@ -110,6 +110,8 @@ pub enum Bug {
     NoProbation,
     /// Nested work waits for a slot, however long that takes.
     NoOverdraft,
+    /// A parent that holds a lock waits for ever behind its like, who want that lock.
+    StandstillIgnored,
     /// A worker is sent parents for as long as it has a free slot.
     ParentsUnbounded,
     /// An urgent parent's slot goes to whatever is next.

@@ -362,6 +362,8 @@ pub enum Mark {
     SlotKept,
     /// Nested work was let run beyond the slots.
     SlotOverdrawn,
+    /// All parents were let resume, as every body in a slot had long been asleep.
+    StandstillBroken,
     /// An owner held tasks back for its unread results.
     OwnerCongested,
     /// An attempt waited for its worker to have memory for it.

@@ -33,6 +33,8 @@ pub(crate) enum Input<'a> {
     Congested(bool),
     /// As [`SlotPool::pulls_while_starting`](crate::worker::SlotPool::pulls_while_starting).
     Pulls(Option<u64>),
+    /// As `Slots::polls_while_asleep`.
+    Polls(Option<u64>),
     /// A report on an attempt that was offered to the slots.
     Run(RunId, Report),
     /// The bytes for an [`Output::Read`], unless they cannot be read back as they were written.
@@ -107,6 +109,8 @@ pub(crate) enum Output {
     Overdraw(RunId),
     /// Answer with [`Input::Pulls`].
     CountPulls,
+    /// Answer with [`Input::Polls`].
+    CountPolls,
     /// Stop this attempt, which a slot has pulled. It reports [`Report::Exited`] when it has.
     Stop(RunId),
     /// The owner holds the oldest checkpoint of this attempt that was not yet confirmed.

@@ -41,13 +41,25 @@ pub struct Quota {
     /// The part of `bytes` that is results.
     unread: usize,
     is_congested: bool,
+    /// The number of the latest round of congestion, and the unread bytes at which the next begins.
+    round: u64,
+    next_round_at: usize,
 }
 
 impl Quota {
     /// An unused quota with the limits of `settings`.
     pub fn new(settings: &Settings) -> Self {
         let (max_tasks, max_bytes) = (settings.max_tasks, settings.max_task_bytes);
-        Self { max_tasks, max_bytes, tasks: 0, bytes: 0, unread: 0, is_congested: false }
+        Self {
+            max_tasks,
+            max_bytes,
+            tasks: 0,
+            bytes: 0,
+            unread: 0,
+            is_congested: false,
+            round: 0,
+            next_round_at: max_bytes / 2,
+        }
     }
 
     /// Counts in one task of `bytes`, if it fits.
@@ -94,7 +106,10 @@ impl Quota {
     pub fn charge_results(&mut self, bytes: usize) {
         self.charge(0, bytes);
         self.unread += bytes;
-        self.is_congested |= self.unread > self.max_bytes / 2;
+        if self.unread > self.next_round_at {
+            (self.is_congested, self.round) = (true, self.round + 1);
+            self.next_round_at = self.unread + self.max_bytes / 8;
+        }
     }
 
     /// Counts out tasks whose results, of this many bytes, have been read or dropped.
@@ -103,13 +118,18 @@ impl Quota {
         self.release(tasks, bytes);
         self.unread -= bytes;
         self.is_congested &= self.unread > self.max_bytes / 4;
+        let lower = self.next_round_at.min(self.unread + self.max_bytes / 8);
+        self.next_round_at = lower.max(self.max_bytes / 2);
     }
 
-    /// Whether so many results are unread that only the tasks which are awaited are to run. That
+    /// Not 0 while so many results are unread that only the tasks which are awaited are to run. That
     /// begins at half of the bytes, which leaves room for results on their way and for new tasks.
+    ///
+    /// It changes whenever the results have grown further. Their readers are then slower than they
+    /// seemed, and must say again what they wait for.
     #[inline]
-    pub fn is_congested(&self) -> bool {
-        self.is_congested
+    pub fn congestion(&self) -> u64 {
+        if self.is_congested { self.round } else { 0 }
     }
 }
 
@@ -131,11 +151,11 @@ fn only_a_map_waits_and_only_for_room_that_must_come() {
 fn only_results_congest_it_from_half_of_its_bytes_down_to_a_quarter() {
     let mut quota = Quota::new(&Settings { max_task_bytes: 100, ..Settings::default() });
     quota.admit(90, Submitter::Single);
-    quota.charge_results(50);
-    assert!(!quota.is_congested());
-    quota.charge_results(1);
-    quota.release_results(0, 25);
-    assert!(quota.is_congested());
-    quota.release_results(0, 1);
-    assert!(!quota.is_congested());
+    let mut after = |charged, released| {
+        quota.charge_results(charged);
+        quota.release_results(0, released);
+        quota.congestion()
+    };
+    assert_eq!([after(50, 0), after(1, 0), after(12, 0), after(1, 0)], [0, 1, 1, 2]);
+    assert_eq!([after(0, 38), after(0, 1), after(26, 0)], [2, 0, 3]);
 }

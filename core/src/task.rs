@@ -16,10 +16,13 @@ use std::time::Duration;
 /// How deeply values may nest, unless a node is told otherwise.
 pub const DEFAULT_DEPTH: usize = 128;
 
-/// Forks have the odd depths, between their root's and their children's.
+/// How much deeper a child is than its parent. The depths between are those of the parent's forks.
+pub(crate) const CHILD_DEPTH: u16 = 16;
+
 #[inline]
-pub(crate) fn depth(lineage: &[u32], is_fork: bool) -> u16 {
-    2 * lineage.len().min(1 << 10) as u16 + u16::from(is_fork)
+pub(crate) fn depth(lineage: &[u32], fork: Option<ForkOf>) -> u16 {
+    let in_tree = fork.map_or(0, |fork| fork.place.depth().clamp(1, usize::from(CHILD_DEPTH) - 1));
+    CHILD_DEPTH * lineage.len().min(1 << 10) as u16 + in_tree as u16
 }
 
 /// A type of task.
@@ -188,7 +191,7 @@ impl Assignment {
     /// As [`Waiting::depth`](crate::policy::Waiting::depth).
     #[inline]
     pub fn depth(&self) -> u16 {
-        self.extras.as_ref().map_or(0, |it| depth(&it.lineage, it.fork.is_some()))
+        self.extras.as_ref().map_or(0, |it| depth(&it.lineage, it.fork))
     }
 
     /// This attempt or, if it is at a fork, that at the root of its tree.

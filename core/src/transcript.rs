@@ -36,20 +36,23 @@ impl<'de> Deserialize<'de> for Member {
     }
 }
 
-/// A long payload arrives as its beginning and a hash, which is enough to compare it with another.
+/// A long payload arrives as its beginning, a hash and zeros, which is enough to weigh it and to
+/// compare it with another.
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match self.split_at_checked(64) {
+        let start = match self.split_at_checked(64).filter(|(_, rest)| rest.len() >= 8) {
             Some((head, rest)) => [head, &crate::rng::stable_hash(rest).to_le_bytes()].concat(),
             None => self.to_vec(),
-        }
-        .serialize(to)
+        };
+        (start, self.len()).serialize(to)
     }
 }
 
 impl<'de> Deserialize<'de> for Payload {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Vec::deserialize(from).map(Self::from)
+        let (mut bytes, len) = <(Vec<u8>, usize)>::deserialize(from)?;
+        bytes.resize(len, 0);
+        Ok(bytes.into())
     }
 }
 

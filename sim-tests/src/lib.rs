@@ -40,7 +40,9 @@ pub fn caught_by(bug: Bug) -> Promise {
         Bug::TwinTakenForRestart => Promise::BlipIsFree,
         Bug::NoRescue | Bug::StallIgnored => Promise::NoIdleSlot,
         Bug::RetryReturns | Bug::NoProbation => Promise::RetriesMoveOn,
-        Bug::NoOverdraft | Bug::ParentsUnbounded | Bug::SlotNotKept => Promise::NestingIsSafe,
+        Bug::NoOverdraft | Bug::StandstillIgnored | Bug::ParentsUnbounded | Bug::SlotNotKept => {
+            Promise::NestingIsSafe
+        }
         Bug::CongestionIgnored | Bug::IntakeUnbounded => Promise::MemoryIsBounded,
         bug => panic!("no promise is meant to catch {bug}"),
     }

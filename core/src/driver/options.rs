@@ -34,6 +34,10 @@ pub trait Slots {
     /// As `SlotPool::pulls_while_starting`.
     fn pulls_while_starting(&mut self) -> Option<u64>;
 
+    /// While every slot has a body and none is computing: a number that changes whenever one of them is
+    /// polled, and whenever a slot changes hands.
+    fn polls_while_asleep(&mut self) -> Option<u64>;
+
     /// The owner holds the oldest checkpoint of this attempt that was not yet confirmed.
     fn saved(&mut self, run: RunId);
 }

@@ -138,6 +138,10 @@ impl Core {
                 let pulls = driver.slots().and_then(|it| it.pulls_while_starting());
                 self.handle(now, Input::Pulls(pulls));
             }
+            Output::CountPolls => {
+                let polls = driver.slots().and_then(|it| it.polls_while_asleep());
+                self.handle(now, Input::Polls(polls));
+            }
             Output::Stop(run) => driver.stop(run),
             Output::Split { from, part } => {
                 if !driver.split(from, part) {
@@ -191,8 +195,8 @@ impl Core {
         self.handle(now, Input::Run(run, report));
     }
 
-    /// Says what `Quota::is_congested` has become. While it is true, a task is sent only once
-    /// [`await_task`](Self::await_task) has been called for it.
+    /// `Quota::congestion` has changed. While there is any, a task is sent only once
+    /// [`await_task`](Self::await_task) has been called for it anew.
     pub fn set_congested(&mut self, now: Time, is_congested: bool) {
         self.handle(now, Input::Congested(is_congested));
     }

@@ -243,9 +243,12 @@ impl Core {
             Input::Rejected(conn, problem) => links.rejected(conn, problem, fx),
             Input::HeedDrain => self.drain.heed(),
             Input::Cancel(task) => self.owner.cancel(task, &mut Io { links, fx }),
-            Input::Await(task) => self.owner.await_task(task, &mut Io { links, fx }),
-            Input::Congested(is_congested) => self.owner.set_congested(is_congested, fx),
+            Input::Await(task) => self.owner.set_awaited(task, true, &mut Io { links, fx }),
+            Input::Congested(is_congested) => {
+                self.owner.set_congested(is_congested, &mut Io { links, fx })
+            }
             Input::Pulls(pulls) => self.worker.on_pulls(pulls, links, fx),
+            Input::Polls(polls) => self.worker.on_polls(polls, fx),
             Input::Run(run, report) => self.on_report(run, report),
             Input::Read(id, bytes) => self.objects.on_read(id, bytes, &mut Io { links, fx }),
             Input::Close(key) => self.control(|it, cx| it.aggregators.close(key, cx)),

@@ -277,20 +277,6 @@ impl Owner {
         }
     }
 
-    /// Lets a task run though the owner is congested.
-    pub fn await_task(&mut self, key: TaskKey, io: &mut Io) {
-        if self.tasks.get(key).is_none_or(|task| task.is_awaited) {
-            return;
-        }
-        self.tasks[key].is_awaited = true;
-        if let State::Waiting(class) = self.tasks[key].state {
-            match self.backlog.class(class).key {
-                ClassKey::Route(_) => self.admit(key, io),
-                ClassKey::Node(..) => self.rebind(key, io.fx),
-            }
-        }
-    }
-
     /// Brings the classes up to date. Of the tasks that wait, only those that have lost their place
     /// are touched now; one that waits for a node is mapped again when its turn comes.
     pub(super) fn view_changed(&mut self, io: &mut Io) {

@@ -349,9 +349,15 @@ impl RemoteWorker {
         self.flights.len()
     }
 
-    /// All owners' attempts there, as far as we know.
-    pub fn total_load(&self) -> usize {
-        self.load + self.others
+    /// All owners' attempts there, as far as we know. A child at its parent's node gets the parent's
+    /// slot before any root does, so it sees one free slot less the other children.
+    #[inline]
+    pub fn load_for(&self, claim: Claim) -> usize {
+        let load = self.load + self.others;
+        if claim.family.depth == 0 || self.link != LinkId::LOCAL {
+            return load;
+        }
+        load.min(self.member.slots().saturating_sub(1) + self.nesting.attempts())
     }
 
     pub fn set_slots_in_view(&mut self, in_view: usize) {

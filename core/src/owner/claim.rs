@@ -1,6 +1,7 @@
 //! What a task asks of a worker before it is sent there, and what nested tasks change about that.
 
 use crate::census::census;
+use crate::task::CHILD_DEPTH;
 use std::collections::BTreeMap;
 
 /// How much room a task needs on a node.
@@ -24,9 +25,9 @@ pub(super) struct Family {
 }
 
 impl Family {
-    /// Forks of one depth wait for each other, so a limit on them could stop their tree.
+    /// Deep forks share one depth and wait for each other, so a limit on them could stop their tree.
     fn is_limited(self) -> bool {
-        self.depth.is_multiple_of(2)
+        self.depth.is_multiple_of(CHILD_DEPTH)
     }
 }
 
@@ -86,6 +87,11 @@ impl Nesting {
         depth > 0 && self.nested.range(depth..).next().is_none()
     }
 
+    /// How many nested attempts count against credit.
+    pub fn attempts(&self) -> usize {
+        self.nested.values().sum()
+    }
+
     /// Whether one that counts against credit would be the deepest, were it taken back.
     pub fn is_alone_deepest(&self, depth: u16) -> bool {
         self.nested.last_key_value() == Some((&depth, &1))
@@ -127,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_full_family_holds_back_neither_its_children_nor_forks() {
-        let [roots, forks, children] = [0, 1, 2].map(|depth| Family { kind: 0, depth });
+        let [roots, forks, children] = [0, 1, CHILD_DEPTH].map(|depth| Family { kind: 0, depth });
         let mut nesting = Nesting::default();
         nesting.set_slots(1, 2);
         let filled_at = (1..30).filter(|_| nesting.add_parent(roots) | nesting.add_parent(forks));

@@ -10,6 +10,7 @@ mod attempts;
 mod backlog;
 mod claim;
 mod commands;
+mod congestion;
 mod failures;
 mod listing;
 mod probation;
@@ -279,14 +280,6 @@ impl Owner {
         }
         self.dirty |= self.probation.tick(io.fx.now);
         self.rescue_if_due(io);
-    }
-
-    pub fn set_congested(&mut self, is_congested: bool, fx: &mut Effects) {
-        if is_congested {
-            fx.mark(Mark::OwnerCongested);
-        }
-        self.is_congested = is_congested && !fx.planted(Bug::CongestionIgnored);
-        self.dirty = true;
     }
 
     pub fn up(&mut self, link: LinkId, member: &Member, io: &mut Io) {

@@ -3,11 +3,11 @@
 //! Stealing does this sooner, but a policy may turn it off, and it gives up on a task that has moved
 //! twice or lost a node. A rescue asks only the task's mapping policy.
 
-use super::Owner;
 use super::attempts::{RemoteWorker, Service};
 use super::backlog::Rank;
 use super::steals::{Mobility, Mover};
-use super::task::State;
+use super::task::{State, Task};
+use super::{Owner, Target};
 use crate::bug::Bug;
 use crate::event::Event;
 use crate::ids::LinkId;
@@ -42,6 +42,13 @@ impl Rescue {
     }
 }
 
+/// Whether an attempt that has not started may be taken from its worker. One that was only offered to
+/// that node goes back to its controller.
+fn may_leave(task: &Task, worker: LinkId) -> bool {
+    let is_offered = matches!(task.spec().target, Target::Offered(_)) && worker != LinkId::LOCAL;
+    is_offered || task.mobility() > Mobility::Fixed
+}
+
 impl Owner {
     pub(super) fn rescue_if_due(&mut self, io: &mut Io) {
         if self.rescue.next_look.take_if(|at| *at <= io.fx.now).is_none() {
@@ -63,6 +70,12 @@ impl Owner {
         let overdue = self.overdue(io);
         for &(Rank { task: key, .. }, at) in &overdue {
             let (task, is_at_idle) = (&self.tasks[key], idle.contains_key(&at));
+            if let (Target::Offered(_), State::InFlight(link, ticket, _)) =
+                (&task.spec().target, task.state)
+            {
+                self.recall(link, ticket, io);
+                continue;
+            }
             let (claim, is_unsent) = (task.claim(), matches!(task.state, State::Waiting(_)));
             if idle.is_empty() {
                 break;
@@ -115,7 +128,7 @@ impl Owner {
                 if flight.sent.is_bulk() && io.links.unsent(worker.link, Tag::Attempt(ticket)) > 0 {
                     in_transit.push((worker.link, ticket));
                 } else if now.since(flight.sent.at) >= patience
-                    && self.tasks[rank.task].mobility() > Mobility::Fixed
+                    && may_leave(&self.tasks[rank.task], worker.link)
                 {
                     overdue.push((rank, worker.link));
                 }
@@ -140,7 +153,7 @@ impl Owner {
         }
         let may_move = |ticket: &_| {
             let task = worker.attempt(*ticket).map(|flight| &self.tasks[flight.sent.rank.task]);
-            is_stalled && task.is_some_and(|task| task.mobility() > Mobility::Fixed)
+            is_stalled && task.is_some_and(|task| may_leave(task, link))
         };
         let unstarted: Vec<_> = worker.unstarted().into_iter().filter(may_move).collect();
         self.workers.update(link, |worker| worker.is_stalled = is_stalled);

@@ -78,12 +78,6 @@ impl Owner {
         self.dirty
     }
 
-    /// Whether a task waits until some results have been read.
-    #[inline]
-    pub(super) fn is_held_back(&self, claim: Claim) -> bool {
-        self.is_congested && !claim.is_awaited
-    }
-
     /// Sends the first task of a class, moves it, or blocks the class's pool.
     fn place_one(
         &mut self,

@@ -206,7 +206,7 @@ impl Task {
     #[inline]
     fn depth(&self) -> u16 {
         let briefing = self.spec.as_ref().map(|spec| &spec.briefing);
-        briefing.map_or(0, |it| crate::task::depth(&it.lineage, it.fork.is_some()))
+        briefing.map_or(0, |it| crate::task::depth(&it.lineage, it.fork))
     }
 
     #[inline]

@@ -134,7 +134,7 @@ impl Loads for LoadsFor<'_> {
     fn load(&self, node: NodeId) -> Load {
         let worker = self.0.by_id.get(&node).and_then(|link| self.0.get(*link));
         worker.map_or(Load::default(), |worker| Load {
-            attempts: worker.total_load(),
+            attempts: worker.load_for(self.1),
             slots: worker.member.slots(),
             has_room: worker.has_room(self.1),
         })

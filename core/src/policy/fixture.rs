@@ -127,7 +127,7 @@ impl Fixture {
 
     /// The same attempt, as a child.
     pub fn nested(attempt: Waiting) -> Waiting {
-        Waiting { depth: 2, ..attempt }
+        Waiting { depth: crate::task::CHILD_DEPTH, ..attempt }
     }
 
     /// An attempt of the node at `owner`.

@@ -52,7 +52,8 @@ pub(crate) struct Worker {
     parents: Parents,
     intake: Intake,
     unsent: Unsent,
-    stall: Stall,
+    /// Of the slots' pulls, while a runner has not arrived.
+    stall: Stall<3>,
     /// The attempts on the ready list, in its order.
     offered: VecDeque<RunId>,
     /// How many attempts are `Queued`, and how many claim a slot.

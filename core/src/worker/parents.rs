@@ -7,9 +7,14 @@
 //! pool's permit, or a parent may wait for its child in blocking code. The worker cannot see either.
 //! So while it has a parent, nested work that has waited long runs beyond the slots, unless work as far
 //! along has a slot. That bounds overdrafts to one for each `Level`.
+//!
+//! **Standstills.** That bound can still keep out the one parent that would release the lock. So once
+//! every body in a slot has been asleep for a whole failure timeout, all parents resume at once for a
+//! while.
 
 use super::Worker;
 use super::run::{Intent, Run, State};
+use super::stall::Stall;
 use crate::bug::Bug;
 use crate::census::census;
 use crate::effects::Effects;
@@ -21,8 +26,12 @@ use crate::time::Time;
 use std::collections::BTreeMap;
 
 /// How many heartbeats nested work waits before the first overdraft. Further ones follow at once,
-/// until none has been needed for as long.
+/// until none has been needed for `EAGER_FOR`.
 const PATIENCE: u32 = 2;
+const EAGER_FOR: u32 = 20;
+/// In heartbeats: how long a standstill must last, and how long parents then resume at once.
+const STANDSTILL: u8 = 10;
+const RESUMES_FOR: u32 = 120;
 /// A slot is kept for this part of a heartbeat after its parent parks, and after each child's end.
 const KEPT_FOR: u32 = 10;
 const MAX_STAGE: u8 = 3;
@@ -46,11 +55,13 @@ pub(super) struct Parents {
     to_lend: usize,
     next_look: Time,
     overdraws_until: Time,
+    standstill: Stall<STANDSTILL>,
+    resumes_until: Time,
 }
 
 census!(Parents {
     empty: alive to_lend;
-    lasting: next_look overdraws_until;
+    lasting: next_look overdraws_until standstill resumes_until;
 });
 
 impl Parents {
@@ -71,7 +82,7 @@ impl Parents {
     pub fn on_ended(&mut self, id: RunId, run: &Run, fx: &Effects) {
         self.alive.remove(&id);
         if run.is_overdrawn {
-            self.overdraws_until = fx.now + PATIENCE * fx.settings.heartbeat();
+            self.overdraws_until = fx.now + EAGER_FOR * fx.settings.heartbeat();
         }
     }
 
@@ -135,12 +146,16 @@ impl Worker {
     /// Lets one piece of nested work run beyond the slots, if it is owed that.
     pub(super) fn overdraw(&mut self, links: &mut Links, fx: &mut Effects) {
         let (now, heartbeat) = (fx.now, fx.settings.heartbeat());
-        let is_eager = now < self.parents.overdraws_until;
-        if (!is_eager && now < self.parents.next_look) || fx.planted(Bug::NoOverdraft) {
+        let is_eager = now < self.parents.overdraws_until.max(self.parents.resumes_until);
+        let is_due = now >= self.parents.next_look;
+        if !(is_eager || is_due) || fx.planted(Bug::NoOverdraft) {
             return;
         }
-        self.parents.next_look = now + heartbeat;
-        self.next_review = self.next_review.min(now + heartbeat);
+        if is_due {
+            self.parents.next_look = now + heartbeat;
+            self.next_review = self.next_review.min(now + heartbeat);
+            fx.push(Output::CountPolls);
+        }
         let waited_since = |since: Time| is_eager || now.since(since) >= PATIENCE * heartbeat;
         let Some(id) = self.owed_a_slot(waited_since, fx) else { return };
         if self.runs[id.index()].state == State::Queued {
@@ -152,7 +167,18 @@ impl Worker {
             fx.mark(Mark::SlotOverdrawn);
             fx.record(|| Event::Overdrawn(run.assignment.attempt));
             fx.push(Output::Overdraw(id));
-            self.parents.overdraws_until = now + PATIENCE * heartbeat;
+            self.parents.overdraws_until = now + EAGER_FOR * heartbeat;
+        }
+    }
+
+    pub fn on_polls(&mut self, polls: Option<u64>, fx: &mut Effects) {
+        let parents = &mut self.parents;
+        let has_woken = parents.alive.values().any(|parent| parent.woken.is_some());
+        parents.standstill.look(polls.filter(|_| has_woken));
+        if parents.standstill.is_stalled() && !fx.planted(Bug::StandstillIgnored) {
+            fx.mark(Mark::StandstillBroken);
+            parents.resumes_until = fx.now + RESUMES_FOR * fx.settings.heartbeat();
+            parents.standstill = Stall::default();
         }
     }
 
@@ -172,7 +198,9 @@ impl Worker {
             }
             State::Parked => {
                 let woken = parents.alive.get(&run.waiting.run).and_then(|parent| parent.woken);
-                woken.is_some_and(&waited_since) && Some(&parents.level(run)) > furthest_resumed
+                let may_resume =
+                    fx.now < parents.resumes_until || Some(&parents.level(run)) > furthest_resumed;
+                woken.is_some_and(&waited_since) && may_resume
             }
             State::Held | State::TakingBack | State::Running => false,
         };

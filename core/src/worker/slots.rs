@@ -63,7 +63,6 @@ pub struct SlotPool {
     held: usize,
     /// The runners that have been spawned and have not arrived.
     starting: usize,
-    /// How often a runner has asked for work.
     pulls: u64,
     /// The attempts that may run beyond the slots, and how many of them no runner was spawned for.
     overdrawn: VecDeque<RunId>,
@@ -179,6 +178,11 @@ impl SlotPool {
     pub fn overdraw(&mut self, run: RunId) {
         self.overdrawn.push_back(run);
         self.overdrafts_due += 1;
+    }
+
+    /// While every slot is held by a runner that has arrived: how often one has asked for work.
+    pub fn pulls_while_full(&self) -> Option<u64> {
+        (self.starting == 0 && self.held >= self.slots).then_some(self.pulls)
     }
 
     /// While a runner that was spawned has not arrived: a number that rises when any asks for work.

@@ -11,7 +11,9 @@ use std::sync::Arc;
 use std::task::Poll;
 use tasklane_core::driver::options::{Aggregators, Forks, Jobs, Slots};
 use tasklane_core::driver::{Attempt, ConnId, Driver, Payload, Resolution, RunId, TaskKey};
-use tasklane_core::internals::{Event, Feed, ReadId, Ready, Segment, StreamEvent, StreamInput};
+use tasklane_core::internals::{
+    Event, Feed, ReadId, Ready, Segment, StreamEvent, StreamInput, mix,
+};
 use tasklane_core::{AttemptId, JobProgress, Progress, TaskId, Time};
 
 pub(super) struct Duties<T: Transport> {
@@ -154,6 +156,15 @@ impl<T: Transport> Slots for Duties<T> {
 
     fn pulls_while_starting(&mut self) -> Option<u64> {
         self.shared.slots.lock().pool.pulls_while_starting()
+    }
+
+    fn polls_while_asleep(&mut self) -> Option<u64> {
+        let slots = self.shared.slots.lock();
+        let (pulls, attempts): (_, Vec<_>) =
+            (slots.pool.pulls_while_full()?, slots.pulled.values().cloned().collect());
+        drop(slots);
+        let polls: Option<u64> = attempts.iter().map(|it| it.polls_while_asleep()).sum();
+        Some(mix(pulls).wrapping_add(polls?))
     }
 
     fn saved(&mut self, run: RunId) {

@@ -94,9 +94,9 @@ impl<T: Transport> Loop<T> {
         self.duties.end_turn();
         let stats = self.stats();
         self.duties.meters.publish(stats);
-        let is_congested = self.duties.waiters.deliver(stats);
-        if is_congested != self.shared.is_congested() {
-            self.set_congested(is_congested, now);
+        let congestion = self.duties.waiters.deliver(stats);
+        if congestion != self.shared.congestion() {
+            self.set_congestion(congestion, now);
             cx.waker().wake_by_ref();
         }
         let NextTurn::Until(deadline) = turn else { return Poll::Ready(()) };
@@ -111,10 +111,10 @@ impl<T: Transport> Loop<T> {
         Poll::Pending
     }
 
-    fn set_congested(&mut self, is_congested: bool, now: Time) {
-        self.shared.congestion.store(is_congested, SeqCst);
-        self.core.set_congested(now, is_congested);
-        if is_congested {
+    fn set_congestion(&mut self, congestion: u64, now: Time) {
+        self.shared.congestion.store(congestion, SeqCst);
+        self.core.set_congested(now, congestion > 0);
+        if congestion > 0 {
             self.duties.waiters.ask_readers(&mut self.core, now);
         }
     }

@@ -193,9 +193,8 @@ impl Waiters {
         self.resolved.push((mailbox, live, Delivery { index, resolution }));
     }
 
-    /// Publishes the counters, and then the results that they count. Returns whether the quota is
-    /// congested.
-    pub fn deliver(&mut self, stats: Stats) -> bool {
+    /// Publishes the counters, and then the results that they count. Returns the quota's congestion.
+    pub fn deliver(&mut self, stats: Stats) -> u64 {
         if Bug::ResultsSwapped.is(self.shared.bug)
             && let [(.., first), (.., second), ..] = &mut self.resolved[..]
         {
@@ -210,7 +209,7 @@ impl Waiters {
         inbox.quota.release(0, released);
         inbox.stats = stats;
         let starved = if released > charged { std::mem::take(&mut inbox.starved) } else { vec![] };
-        let is_congested = inbox.quota.is_congested();
+        let congestion = inbox.quota.congestion();
         drop(inbox);
         starved.into_iter().for_each(Waker::wake);
 
@@ -234,7 +233,7 @@ impl Waiters {
             waker.into_iter().for_each(Waker::wake);
         }
         self.shared.release(unwanted, unwanted_bytes);
-        is_congested
+        congestion
     }
 }
 

@@ -268,6 +268,7 @@ fn poll_body(
     }
     let mut control = attempt.control.lock();
     let parks = control.waits.parks() && !attempt.assignment.is_slotless();
+    control.polls += 1;
     let yielded = std::mem::take(&mut control.waits.yielded);
     (control.waker, control.parked) = (Some(cx.waker().clone()), parks);
     drop(control);

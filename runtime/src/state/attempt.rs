@@ -50,6 +50,8 @@ pub(crate) struct Control {
     pub waker: Option<Waker>,
     pub waits: Waits,
     pub parked: bool,
+    /// How often its body has been polled without ending.
+    pub polls: u64,
     /// Strands that the runner has not seen yet.
     pub new_strands: Vec<Work>,
     /// Progress that the driver has not fetched.
@@ -136,6 +138,15 @@ impl Attempt {
         let waker = if control.parked { None } else { control.waker.take() };
         drop(control);
         waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// How often its body has been polled, unless that is computing now. It is 0 without a slot.
+    pub fn polls_while_asleep(&self) -> Option<u64> {
+        let control = self.control.lock();
+        if control.parked || self.assignment.is_slotless() {
+            return Some(0);
+        }
+        (control.waker.is_some() && control.waits.blocking == 0).then_some(control.polls)
     }
 
     pub fn wake(&self) {

@@ -47,8 +47,8 @@ pub(crate) struct Mail {
     /// Nobody will read any more.
     pub closed: bool,
     pub cancelled: bool,
-    /// The driver has been told that all its tasks are awaited.
-    is_awaited: bool,
+    /// The round of congestion in which the driver was told that all its tasks are awaited.
+    awaited_in: u64,
     /// It is a `map`'s, whose window grows with the slots in view.
     pub follows_slots: bool,
 }
@@ -56,9 +56,8 @@ pub(crate) struct Mail {
 impl Mail {
     /// Returns whether the driver has yet to be told that its tasks are awaited.
     fn must_await(&mut self, shared: &Shared) -> bool {
-        shared.is_congested()
-            && self.unresolved > 0
-            && !std::mem::replace(&mut self.is_awaited, true)
+        let round = shared.congestion();
+        round > 0 && self.unresolved > 0 && std::mem::replace(&mut self.awaited_in, round) != round
     }
 
     pub fn is_read_at_once(&self) -> bool {
@@ -221,7 +220,9 @@ impl Receiver {
                 admitted += usize::from(admission == Admission::Admitted);
             }
             mail.unresolved += admitted;
-            mail.is_awaited &= admitted == 0;
+            if admitted > 0 {
+                mail.awaited_in = 0;
+            }
             drop(mail);
             let refusal = match admission {
                 Admission::Refused(limit) => Some(Cause::LimitReached(limit)),

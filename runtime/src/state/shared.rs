@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::task::Waker;
 use std::time::Duration;
 use tasklane_core::internals::{Bug, SlotPool, TaskKey};
@@ -83,8 +83,9 @@ pub(crate) struct Shared {
     pub states: States,
     pub options: Arc<Options>,
     pub inbox: Mutex<Inbox>,
-    /// Only the driver changes these. The second is the slots of all the nodes in view.
-    pub congestion: AtomicBool,
+    /// Only the driver changes these: the quota's congestion as the core has been told it, and the
+    /// slots of all the nodes in view.
+    pub congestion: AtomicU64,
     pub cluster_slots: AtomicUsize,
     pub slots: Mutex<Slots>,
     pub view: Mutex<View>,
@@ -124,7 +125,7 @@ impl Shared {
                 stats,
                 stopped: false,
             }),
-            congestion: AtomicBool::new(false),
+            congestion: AtomicU64::new(0),
             cluster_slots: me.slots().into(),
             slots: Mutex::new(Slots::new(SlotPool::new(me.slots()))),
             view: Mutex::new(View::alone(&me)),

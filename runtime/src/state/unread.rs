@@ -21,6 +21,11 @@ impl Shared {
     /// Whether the core has been told that only awaited tasks are to run.
     #[inline]
     pub fn is_congested(&self) -> bool {
+        self.congestion() > 0
+    }
+
+    #[inline]
+    pub fn congestion(&self) -> u64 {
         self.congestion.load(SeqCst)
     }
 
@@ -30,9 +35,9 @@ impl Shared {
         }
         let mut inbox = self.inbox.lock();
         inbox.quota.charge_results(bytes);
-        let is_congested = inbox.quota.is_congested();
+        let congestion = inbox.quota.congestion();
         drop(inbox);
-        self.note_congestion(is_congested);
+        self.note_congestion(congestion);
         Some(Unread(self.clone(), bytes))
     }
 
@@ -41,17 +46,17 @@ impl Shared {
         if tasks + bytes > 0 {
             let mut inbox = self.inbox.lock();
             inbox.quota.release_results(tasks, bytes);
-            let (starved, is_congested) =
-                (std::mem::take(&mut inbox.starved), inbox.quota.is_congested());
+            let (starved, congestion) =
+                (std::mem::take(&mut inbox.starved), inbox.quota.congestion());
             drop(inbox);
             starved.into_iter().for_each(Waker::wake);
-            self.note_congestion(is_congested);
+            self.note_congestion(congestion);
         }
     }
 
     /// The driver looks at the quota in each turn.
-    fn note_congestion(&self, is_congested: bool) {
-        if is_congested != self.is_congested() {
+    fn note_congestion(&self, congestion: u64) {
+        if congestion != self.congestion() {
             self.driver.wake();
         }
     }

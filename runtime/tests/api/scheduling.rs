@@ -19,6 +19,8 @@ enum Waits {
     WithPermit,
     /// For one child without the permit, and then for one with it.
     Twice,
+    /// As `Twice`, but for three without it.
+    Often,
     /// For a child that waits in blocking code.
     AtTwoLevels,
 }
@@ -38,8 +40,12 @@ impl Task for Waits {
                 let child = child(if is_last { Self::Not } else { Self::InBlockingCode });
                 cx.blocking(move || runtime.block_on(child)).await?;
             }
-            Self::WithPermit | Self::Twice => {
-                if let Self::Twice = self {
+            Self::WithPermit | Self::Twice | Self::Often => {
+                for _ in 0..match self {
+                    Self::Often => 3,
+                    Self::Twice => 1,
+                    _ => 0,
+                } {
                     child(Self::Not).await?;
                 }
                 let _permit = cx.state::<Semaphore>()?.acquire().await?;
@@ -59,9 +65,10 @@ async fn lone(adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) -> Node {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn every_way_of_waiting_for_a_child_ends_on_one_slot() {
     use Waits::*;
-    for way in [InBlockingCode, InPlace, WithPermit, Twice, AtTwoLevels] {
+    let alike = [InBlockingCode, InPlace, WithPermit, Twice, Often, AtTwoLevels].map(|it| [it; 2]);
+    for ways in alike.into_iter().chain([[Twice, WithPermit]]) {
         let node = lone(|node| node.register::<Waits>().state(Semaphore::new(1))).await;
-        let outcomes = join_all((0..10).map(|_| node.submit(way))).soon().await;
+        let outcomes = join_all((0..10).map(|nth| node.submit(ways[nth % 2]))).soon().await;
         assert!(outcomes.iter().all(Result::is_ok));
     }
 }
@@ -124,6 +131,16 @@ async fn unread_results_hold_back_the_rest_and_any_handle_may_be_awaited() {
         assert_eq!(handle.soon().await.unwrap().len(), PAGE);
     }
     until(|| node.stats().is_idle()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_that_has_polled_every_handle_and_then_stops_holds_back_the_rest() {
+    let node = lone(frugal).await;
+    let mut handles: Vec<_> = (0..200).map(|_| node.submit(Pages::One)).collect();
+    made_until_congested(&node, 0).await;
+    handles[100..].iter_mut().for_each(|handle| drop(handle.now_or_never()));
+    let made = made_until_congested(&node, 0).await;
+    assert!(made * PAGE <= 2 * BUDGET, "{made} were made");
 }
 
 #[tokio::test(flavor = "multi_thread")]

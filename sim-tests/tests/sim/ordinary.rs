@@ -146,3 +146,28 @@ fn slots_are_not_overdrawn_while_children_hold_them() {
         tasks = [{ children = 6, child_work = "20s" }]"#;
     each_run(plan, |history| assert!(end(history) >= Duration::from_secs(60)));
 }
+
+#[test]
+fn an_urgent_parents_children_take_its_slot_and_not_a_place_behind_a_batch() {
+    let plan = format!(
+        r#"{FOUR_WORKERS}
+        tasks = [
+          {{ count = 60, work = "900ms" }},
+          {{ at = "100ms", priority = 9, children = 1, prelude = 9 }},
+        ]"#
+    );
+    each_run(&plan, |history| {
+        let urgent = history.tasks()[60].attempts.last().unwrap();
+        assert!(urgent.exited.unwrap() - urgent.entered.unwrap() < Duration::from_millis(500));
+    });
+}
+
+#[test]
+fn forks_that_a_wedged_node_has_stolen_go_back_to_their_parent() {
+    let plan = format!(
+        r#"{FOUR_WORKERS}
+        tasks = [{{ tree = {{ leaves = 64 }}, at = "10ms", work = "10ms" }}]
+        faults = [{{ fault = {{ wedged = "n1" }}, for = "60s" }}]"#
+    );
+    each_run(&plan, |history| assert!(end(history) < Duration::from_secs(5)));
+}

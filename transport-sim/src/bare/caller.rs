@@ -35,8 +35,8 @@ pub(super) struct Caller {
     maps: BTreeMap<(usize, u32), MapWindow>,
     /// The submissions that nobody waits for yet, each with the sizes of its results so far.
     unread: BTreeMap<(usize, u32), Vec<usize>>,
-    /// While the core has been told of congestion: the tasks that it knows to be awaited.
-    awaited: Option<BTreeSet<TaskKey>>,
+    /// The congestion that the core has been told of, and the tasks that it knows to be awaited.
+    awaited: (u64, BTreeSet<TaskKey>),
     /// The children that bodies have submitted since the last turn.
     pub children: Vec<(Role, RunId)>,
 }
@@ -93,12 +93,12 @@ impl Machine {
     pub fn tell_congestion(&mut self, core: &mut Core, out: &Outside) -> bool {
         let (now, Caller { quota, awaited, waiters, unread, .. }) =
             (self.now(out), &mut self.caller);
-        let mut is_news = quota.is_congested() != awaited.is_some();
+        let mut is_news = quota.congestion() != awaited.0;
         if is_news {
-            *awaited = quota.is_congested().then(BTreeSet::new);
-            core.set_congested(now, quota.is_congested());
+            *awaited = (quota.congestion(), BTreeSet::new());
+            core.set_congested(now, awaited.0 > 0);
         }
-        let Some(awaited) = awaited else { return is_news };
+        let (1.., awaited) = awaited else { return is_news };
         for (task, (waiter, _)) in waiters {
             let is_unread =
                 matches!(*waiter, Waiter::Plan(group, nth) if unread.contains_key(&(group, nth)));

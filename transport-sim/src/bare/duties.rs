@@ -2,6 +2,7 @@
 
 use super::Outside;
 use super::machine::Machine;
+use super::slots::Body;
 use crate::Who;
 use std::task::Poll;
 use std::time::Duration;
@@ -96,6 +97,12 @@ impl Slots for Duties<'_, '_> {
 
     fn pulls_while_starting(&mut self) -> Option<u64> {
         self.0.slots.pool.pulls_while_starting()
+    }
+
+    /// Work that is not blocking is a sleep.
+    fn polls_while_asleep(&mut self) -> Option<u64> {
+        let slots = &self.0.slots;
+        slots.pool.pulls_while_full().filter(|_| slots.bodies.values().all(Body::is_asleep))
     }
 
     fn saved(&mut self, run: RunId) {

@@ -45,6 +45,19 @@ pub(super) struct Body {
     stopped: bool,
     /// Its node's sickness keeps it from beginning.
     is_delayed: bool,
+    /// How many children it has yet to await before it locks, and whether it waits for one of those.
+    prelude: u8,
+    is_in_prelude: bool,
+}
+
+impl Body {
+    pub fn is_asleep(&self) -> bool {
+        match self.doing {
+            Doing::Waiting => self.waits.blocking == 0,
+            Doing::Whole | Doing::FirstHalf | Doing::SecondHalf => !self.spec.blocking,
+            Doing::Saving | Doing::Locking | Doing::Hanging => true,
+        }
+    }
 }
 
 pub(super) struct Slots {
@@ -170,6 +183,8 @@ impl Machine {
             Body {
                 attempt,
                 role,
+                prelude: spec.prelude,
+                is_in_prelude: false,
                 spec,
                 step,
                 tree,
@@ -291,6 +306,14 @@ impl Machine {
         if children == 0 {
             return self.work_on(run, Doing::SecondHalf, out);
         }
+        let body = self.body(run);
+        body.is_in_prelude = body.prelude > 0;
+        if body.is_in_prelude {
+            body.prelude -= 1;
+            let role = Role { child: true, ..body.role };
+            self.caller.children.push((role, run));
+            return self.wait_for(run, 1, out);
+        }
         self.slots.lockers.extend(locks.then_some(run));
         if locks && self.slots.lockers.len() > self.slots.permits {
             self.body(run).doing = Doing::Locking;
@@ -309,6 +332,9 @@ impl Machine {
     }
 
     fn after_children(&mut self, run: RunId, out: &mut Outside) {
+        if self.body(run).is_in_prelude {
+            return self.fork(run, out);
+        }
         self.work_on(run, Doing::SecondHalf, out);
         self.unlock(run, out);
     }

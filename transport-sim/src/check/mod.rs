@@ -146,6 +146,8 @@ pub(crate) struct Rules {
     pub follows_load: OfTask<bool>,
     /// How long after its submission nobody waits for it.
     pub read_after: OfTask<Option<Duration>>,
+    /// Whether a long stay in its slot is a wait for a lock.
+    pub locks: OfTask<bool>,
     /// Payloads may take long to arrive, though there is no fault.
     pub has_slow_links: bool,
     /// The event came from a slot's thread while its node's driver was in the middle of a turn.
@@ -163,6 +165,7 @@ impl Rules {
             has_stock_mapping: Box::new(is_stock),
             follows_load: Box::new(|task| task.options.mapping.name() == type_name::<Collocate>()),
             read_after: Box::new(|_| None),
+            locks: Box::new(|_| false),
             has_slow_links: false,
             races_driver: false,
         }
@@ -252,5 +255,6 @@ pub(crate) fn check_waits(history: &History, rules: &Rules) -> Result<(), Violat
         }
     };
     nesting::no_child_waits(history).map_err(broken(Promise::NestingIsSafe))?;
+    nesting::no_parent_waits(history, rules).map_err(broken(Promise::NestingIsSafe))?;
     idleness::no_task_waits(history, rules).map_err(broken(Promise::NoIdleSlot))
 }

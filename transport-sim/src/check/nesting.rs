@@ -1,6 +1,6 @@
 //! `nesting-is-safe`: children get slots, parents are bounded, and a priority holds through a tree.
 
-use super::{Step, Verdict, ensure};
+use super::{Rules, Step, Verdict, ensure};
 use crate::history::{History, Life, TaskRecord};
 use tasklane::{AttemptId, TaskId};
 use tasklane_core::internals::Event;
@@ -29,6 +29,38 @@ pub(super) fn no_child_waits(history: &History) -> Result<(), (String, TaskId)> 
                 format!("{name} waits for slots that may all be waiting for it"),
                 child.attempt.task(),
             ));
+        }
+    }
+    Ok(())
+}
+
+/// No parent whose children have ended waits long behind bodies that do nothing.
+pub(super) fn no_parent_waits(history: &History, rules: &Rules) -> Result<(), (String, TaskId)> {
+    for node in history.lives.iter().filter(|it| it.ended.is_none() && !it.parents.is_empty()) {
+        let Some(since) = history.now.checked_sub(3 * node.failure_timeout) else { continue };
+        let only_waits = |id: &AttemptId| history.task(id.task()).is_some_and(&rules.locks);
+        let is_stuck = node.slots_changed < since
+            && node.slot_holders.len() >= node.member.slots()
+            && node.slot_holders.iter().all(only_waits);
+        if !is_stuck
+            || history.was_disturbed(since, node.failure_timeout)
+            || history.was_sick(node.node, since)
+        {
+            continue;
+        }
+        for parent in node.parents.iter().filter(|it| it.parked.is_some()).map(|it| it.attempt) {
+            let mut children = node
+                .tasks
+                .iter()
+                .map(|it| &history.tasks[*it])
+                .filter(|it| it.parent == Some(parent));
+            if children.all(|child| child.resolved.is_some_and(|at| at < since)) {
+                let name = history.attempt_name(parent);
+                return Err((
+                    format!("{name} waits for slots that may all be waiting for it"),
+                    parent.task(),
+                ));
+            }
         }
     }
     Ok(())

@@ -133,9 +133,15 @@ fn is_overdrawn(step: &Step, id: AttemptId) -> bool {
     step.history.attempt(id).is_some_and(|(_, attempt)| attempt.is_overdrawn)
 }
 
-/// An overdraft is for one attempt of each depth and stage, of which there are four.
+/// An overdraft is for one attempt of each depth and stage, of which there are four. After a
+/// standstill, any parent may resume.
 fn overdraft_is_bounded(step: &Step, id: AttemptId) -> Verdict {
     let (history, node) = (step.history, &step.history.lives[step.life]);
+    let follows_standstill =
+        node.standstill.is_some_and(|at| history.now < at + 14 * node.failure_timeout);
+    if follows_standstill && matches!(step.event, Event::Resumed(_)) {
+        return Ok(());
+    }
     let level =
         |id| history.attempt(id).map(|(_, it)| (it.is_overdrawn, it.depth, it.resumes.min(3)));
     let own = level(id).map(|(_, depth, resumes)| {

@@ -51,6 +51,10 @@ fn locks(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let (count, children) = (dice.number(2..=24) as u32, dice.number(1..=2) as u8);
     let (work, locks) = (dice.time(plan.failure_timeout, 0.0, 0.05), dice.chance(0.7));
     let waits_blocking = !locks || dice.chance(0.3);
+    if locks && dice.chance(0.5) {
+        let prelude = dice.number(1..=4) as u8;
+        plan.tasks.push(TaskSpec { count, work, children, locks, prelude, ..spec.clone() });
+    }
     plan.tasks.push(TaskSpec { count, work, children, locks, waits_blocking, ..spec });
     plan.nodes.iter_mut().for_each(|node| node.permits = dice.number(1..=2) as u8);
 }

@@ -217,6 +217,7 @@ impl History {
             waiting: Vec::new(),
             slot_holders: Vec::new(),
             slots_changed: self.now,
+            standstill: None,
             idle_since: None,
             stuck_since: None,
             parents: Vec::new(),

@@ -44,6 +44,8 @@ pub struct Life {
     /// The attempts that hold its slots.
     pub(crate) slot_holders: Vec<AttemptId>,
     pub(crate) slots_changed: Duration,
+    /// When it last overdrew its slots after they had long stood still.
+    pub(crate) standstill: Option<Duration>,
     /// Since when it has had a slot that no attempt has or waits for.
     pub(crate) idle_since: Option<Duration>,
     /// When an attempt came for a free slot, if no slot has changed hands since.

@@ -10,8 +10,7 @@ impl History {
         let is_slotless =
             |id: &AttemptId| self.task(id.task()).is_some_and(TaskRecord::is_aggregator);
         let takes_slot = match event {
-            Event::Pulled(id) | Event::Queued(id, ..) => !is_slotless(id),
-            Event::Submitted { parent: Some(id), .. } => !is_slotless(id),
+            Event::Pulled(id) | Event::Queued(id, ..) | Event::Exited(id, _) => !is_slotless(id),
             _ => false,
         };
         let (now, node) = (self.now, &mut self.lives[life]);
@@ -62,10 +61,17 @@ impl History {
                 node.slot_holders.retain(|it| *it != id);
                 node.parents.retain(|it| it.attempt != id);
             }
+            Event::Overdrawn(_) if node.slots_changed + node.failure_timeout * 3 / 4 < now => {
+                node.standstill = Some(now);
+            }
             Event::Discovered(_) => {}
             _ => return,
         }
-        if let Event::Pulled(_) | Event::Resumed(_) | Event::Parked(_) | Event::Exited(..) = event {
+        let has_changed = match event {
+            Event::Pulled(_) | Event::Exited(..) => takes_slot,
+            _ => matches!(event, Event::Resumed(_) | Event::Parked(_)),
+        };
+        if has_changed {
             (node.slots_changed, node.stuck_since) = (now, None);
         }
         let is_idle = node.slot_holders.len() + node.waiting.len() < node.member.slots();

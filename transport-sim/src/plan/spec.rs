@@ -95,6 +95,8 @@ spec! {
         child_filter: Where,
         /// It holds one of its node's `permits` while its children run, and waits for that in its slot.
         locks: bool,
+        /// How many more children it awaits, one at a time, before it locks.
+        prelude: u8,
         /// It waits for its children beside blocking code, and so keeps its slot.
         waits_blocking: bool,
         /// The children run one at a time, with a checkpoint after each that a retry resumes from.

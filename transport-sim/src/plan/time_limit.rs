@@ -34,7 +34,7 @@ impl FaultPlan {
             _ if spec.broadcast => self.nodes.len() as u32,
             _ => u32::from(spec.keys.max(spec.map).max(1)) + 2 * spec.records(),
         };
-        [parts, 1 + u32::from(spec.children) * tries, tries, spec.count]
+        [parts, 1 + (u32::from(spec.children) + u32::from(spec.prelude)) * tries, tries, spec.count]
     }
 
     fn piece_takes(&self, spec: &TaskSpec) -> Duration {
@@ -52,7 +52,7 @@ impl FaultPlan {
             _ => None,
         });
         // Each may have to wait for an overdraft.
-        let overdraft = (spec.locks || spec.waits_blocking).then(|| self.failure_timeout / 2);
+        let overdraft = (spec.locks || spec.waits_blocking).then(|| self.failure_timeout * 3 / 2);
         let values = spec.job.as_ref().map_or(1, |job| u32::from(job.splits.max(1)));
         let bytes = spec.size.saturating_mul(values).min(1 << 30) + spec.result_size + 256;
         let transfer = rates.min().map(|rate| Duration::from_secs(4) * bytes / rate);

@@ -168,7 +168,7 @@ pub(crate) fn rules(
             plan.tasks.get(Role::of(&task.payload).filter(|_| is_planned)?.group).cloned()
         }
     };
-    let (of_mapping, of_reader) = (group(plan.clone()), group(plan.clone()));
+    let [of_mapping, of_reader, of_locks] = [(); _].map(|()| group(plan.clone()));
     let rules = Rules {
         has_stock_mapping: Box::new(move |_| stock_mapping),
         follows_load: Box::new(move |it| {
@@ -177,6 +177,7 @@ pub(crate) fn rules(
         read_after: Box::new(move |it| {
             of_reader(it).filter(|it| it.cancel_after.is_none())?.read_after
         }),
+        locks: Box::new(move |it| of_locks(it).is_some_and(|it| it.locks && !it.waits_blocking)),
         has_slow_links: plan.nodes.iter().any(|node| node.bandwidth > 0),
         ..Rules::new(grain)
     };
@@ -243,6 +244,11 @@ impl<S: Stamp> Task for Script<S> {
         if spec.checkpoint {
             cx.progress(1, 2);
             cx.checkpoint(&(first_child, padding(spec.result_size))).await?;
+        }
+        for nth in (0..spec.prelude).filter(|_| spec.children > 0) {
+            let (role, child) = (Role { child: true, ..role }, spec.child());
+            let task = Self::new(role, self::work(&("prelude", name, nth)), &child);
+            let _ = configure(&cx.executor(), &child).submit(task).await;
         }
         let permits = &cx.state::<Scarce>()?.permits;
         let permit =
