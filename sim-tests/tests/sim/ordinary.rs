@@ -115,13 +115,13 @@ fn a_task_that_kills_its_hosts_fails_none_of_500_others() {
 fn tasks_that_have_lost_two_nodes_still_run_many_at_a_time() {
     let plan = r#"
         nodes = [{ slots = 0 }, { slots = 32 }, { slots = 32 }]
-        tasks = [{ count = 32, work = "1s", failover = { remap = 3 } }]
+        tasks = [{ count = 32, at = "10ms", work = "1s", failover = { remap = 3 } }]
         faults = [
           { after = "250ms", fault = { crash = "n1" }, for = "100ms" },
           { after = "500ms", fault = { restart = "n2" } },
         ]"#;
     each_run(plan, |history| {
-        assert!(history.tasks().iter().filter(|task| task.retries == 2).count() >= 4);
+        assert!(history.tasks().iter().filter(|task| task.retries == 2).count() >= 16);
         assert!(all_succeed(history, 32) && end(history) < Duration::from_secs(3));
     });
 }
