@@ -170,6 +170,11 @@ impl Member {
     pub fn tasks(&self) -> impl Iterator<Item = (&str, u32)> {
         self.profile().tasks()
     }
+
+    /// Whether it has registered this version of a task.
+    pub(crate) fn runs(&self, name: &str, version: u32) -> bool {
+        self.tasks().any(|task| task == (name, version))
+    }
 }
 
 impl PartialEq for Member {

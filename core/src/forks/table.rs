@@ -27,9 +27,7 @@ pub trait Fork {
 /// Whether `thief` has registered the fork's type. No thief means a slot of this node, which can
 /// run any fork.
 fn suits(fork: &impl Fork, thief: Option<&Member>) -> bool {
-    thief.is_none_or(|thief| {
-        fork.kind().is_some_and(|it| thief.tasks().any(|task| task == (it.name, it.version)))
-    })
+    thief.is_none_or(|thief| fork.kind().is_some_and(|it| thief.runs(it.name, it.version)))
 }
 
 /// A fork that has left the deque to run somewhere other than in its join.

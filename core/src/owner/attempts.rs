@@ -33,9 +33,8 @@ pub(super) struct InFlight {
     pub abandoned: bool,
     /// Its task's controller has asked it to stop, so a stop is no failure.
     pub expects_stop: bool,
-    /// The node that it was recalled for.
-    pub thief: Option<LinkId>,
-    pub mover: Mover,
+    /// The node that it was recalled for, and who wanted it there.
+    pub thief: Option<(LinkId, Mover)>,
 }
 
 /// What an attempt was when it was sent.
@@ -230,6 +229,12 @@ impl RemoteWorker {
         self.flights.iter().map(|(ticket, attempt)| (ticket as Ticket, attempt))
     }
 
+    /// The node that each recalled attempt is promised to.
+    pub fn thieves(&self) -> impl Iterator<Item = LinkId> {
+        let flights = (self.recalling > 0).then(|| self.attempts()).into_iter().flatten();
+        flights.filter(|(_, it)| it.recalled).filter_map(|(_, it)| Some(it.thief?.0))
+    }
+
     /// How many of this owner's attempts count against its credit.
     pub fn load(&self) -> usize {
         self.load
@@ -261,19 +266,10 @@ impl RemoteWorker {
         if let Need::Apart(size) = sent.claim.need {
             self.apart.push(size);
         }
-        let (started, recalled, parked, abandoned, expects_stop, thief) = Default::default();
-        let (is_parent, mover) = (false, Mover::Thief);
-        let attempt = InFlight {
-            sent,
-            started,
-            recalled,
-            parked,
-            is_parent,
-            abandoned,
-            expects_stop,
-            thief,
-            mover,
-        };
+        let (started, recalled, parked, is_parent, abandoned, expects_stop, thief) =
+            Default::default();
+        let attempt =
+            InFlight { sent, started, recalled, parked, is_parent, abandoned, expects_stop, thief };
         let ticket = self.flights.insert(attempt) as Ticket;
         if sent.claim.need == Need::Nothing {
             self.uncount(ticket);
@@ -293,8 +289,7 @@ impl RemoteWorker {
     }
 
     pub fn promise_to(&mut self, ticket: Ticket, thief: LinkId, mover: Mover) {
-        let flight = &mut self.flights[ticket as usize];
-        (flight.thief, flight.mover) = (Some(thief), mover);
+        self.flights[ticket as usize].thief = Some((thief, mover));
     }
 
     pub fn restart_wait(&mut self, ticket: Ticket, now: Time) {

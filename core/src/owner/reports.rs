@@ -153,7 +153,7 @@ impl Owner {
             }
             Ending::Unstarted => {
                 io.fx.record(|| Event::HandedBack(attempt));
-                self.readmit(key, flight.thief.map(|thief| (thief, flight.mover)), io);
+                self.readmit(key, flight.thief, io);
                 return Ok(());
             }
             Ending::Expired => {

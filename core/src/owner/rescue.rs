@@ -100,12 +100,9 @@ impl Owner {
 
     /// The workers that have a free slot, each with how many tasks it may be given.
     fn idle_workers(&self) -> BTreeMap<LinkId, usize> {
-        let giving = self.workers.iter().filter(|it| it.recalling() > 0 && it.is_healthy);
-        let recalled = giving.flat_map(RemoteWorker::attempts).filter(|(_, it)| it.recalled);
+        let giving = self.workers.iter().filter(|it| it.is_healthy);
         let mut expected = BTreeMap::<_, usize>::new();
-        recalled
-            .filter_map(|(_, it)| it.thief)
-            .for_each(|it| *expected.entry(it).or_default() += 1);
+        giving.flat_map(RemoteWorker::thieves).for_each(|it| *expected.entry(it).or_default() += 1);
         let room = |worker: &RemoteWorker| {
             let expected = expected.get(&worker.link).copied().unwrap_or(0);
             let takes_work = worker.service == Service::Open && !worker.is_stalled;

@@ -321,10 +321,10 @@ impl Owner {
     /// A task has been sent to a worker that is on probation for its type.
     fn rest_worker(&mut self, key: TaskKey, link: LinkId, io: &mut Io) {
         let task = &self.tasks[key];
-        let runs_it = |it: &&RemoteWorker| {
-            it.member.tasks().any(|it| it == (task.kind.name, task.kind.version))
-        };
-        let others = self.workers.iter().filter(|worker| worker.link != link).filter(runs_it);
+        let others = self
+            .workers
+            .iter()
+            .filter(|it| it.link != link && it.member.runs(task.kind.name, task.kind.version));
         let other_slots = others.map(|worker| worker.member.slots()).sum();
         let (pair, timeout) = ((task.claim().family.kind, link), io.fx.settings.failure_timeout);
         if !io.fx.planted(Bug::NoProbation)
@@ -338,7 +338,7 @@ impl Owner {
     pub(super) fn recall(&mut self, link: LinkId, ticket: Ticket, io: &mut Io) {
         let flight =
             self.workers.get(link).and_then(|it| it.attempt(ticket)).expect("it is in flight");
-        let (key, thief) = (flight.sent.rank.task, flight.thief.map(|thief| (thief, flight.mover)));
+        let (key, thief) = (flight.sent.rank.task, flight.thief);
         let task = &self.tasks[key];
         if self.withdraw(link, ticket, task.id.attempt(task.number), io) {
             return self.readmit(key, thief, io);

@@ -76,13 +76,8 @@ impl Owner {
     /// Whether a node has a slot that no task of ours has, or is on its way to.
     fn has_idle_slot(&self, link: LinkId) -> bool {
         let Some(thief) = self.workers.get(link) else { return false };
-        let expected = || {
-            let giving = self.workers.iter().filter(|worker| worker.recalling() > 0);
-            giving
-                .flat_map(RemoteWorker::attempts)
-                .filter(|(_, it)| it.recalled && it.thief == Some(link))
-                .count()
-        };
+        let expected =
+            || self.workers.iter().flat_map(RemoteWorker::thieves).filter(|it| *it == link).count();
         let slots = thief.member.slots();
         thief.service == Service::Open
             && !thief.is_stalled
@@ -177,9 +172,7 @@ impl Owner {
     fn is_candidate(&mut self, thief: LinkId, key: TaskKey, io: &mut Io) -> bool {
         if io.fx.planted(Bug::StealIgnoresFilter) {
             let Kind { name, version, .. } = *self.tasks[key].kind;
-            return self
-                .member_at(thief)
-                .is_some_and(|it| it.tasks().any(|it| it == (name, version)));
+            return self.member_at(thief).is_some_and(|it| it.runs(name, version));
         }
         self.candidates_of(key, io).binary_search(&thief).is_ok()
     }

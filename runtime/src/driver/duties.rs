@@ -102,12 +102,12 @@ impl<T: Transport> Driver for Duties<T> {
     }
 
     fn event(&mut self, event: Event) {
-        if let Event::LinkUp(peer) = &event
-            && let Some(address) = peer.address()
-        {
-            self.sockets.linked(address);
+        if let Event::LinkUp(peer) = &event {
+            self.has_more_slots |= peer.slots() > 0;
+            if let Some(address) = peer.address() {
+                self.sockets.linked(address);
+            }
         }
-        self.has_more_slots |= matches!(&event, Event::LinkUp(peer) if peer.slots() > 0);
         events::note(&self.shared, &self.meters, event);
     }
 
