@@ -25,6 +25,7 @@ mod transport;
 mod codec;
 #[doc(hidden)]
 pub mod host;
+mod sync;
 
 pub use aggregate::{Batch, Held, Sink, Written};
 pub use api::builder::NodeBuilder;

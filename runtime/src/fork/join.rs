@@ -4,6 +4,7 @@ use super::child::{Body, Forkable, Typed, caught, panicked};
 use crate::state::attempt::{Attempt, Wait};
 use crate::state::fork_table::{Child, EncodedOutcome, Settled};
 use crate::state::shared::Command;
+use crate::sync::thread_local;
 use crate::task::Task;
 use crate::task::context::Context;
 use crate::task::error::Error;

@@ -9,7 +9,7 @@ mod strands;
 use crate::state::attempt::Attempt;
 use crate::state::shared::Shared;
 use crate::state::slot_pool::Slots;
-use parking_lot::MutexGuard;
+use crate::sync::MutexGuard;
 use std::sync::Arc;
 use tasklane_core::internals::{Event, Ready, SlotPool};
 

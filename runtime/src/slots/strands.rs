@@ -2,6 +2,7 @@
 
 use crate::host::Work;
 use crate::state::attempt::Attempt;
+use crate::sync::thread_local;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use std::cell::Cell;

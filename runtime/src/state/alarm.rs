@@ -1,11 +1,11 @@
 //! A timer for a deadline that keeps changing.
 
 use super::shared::Shared;
+use crate::sync::time::{Instant, Sleep, sleep};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 use tasklane_core::Time;
-use tokio::time::{Instant, Sleep};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
@@ -17,7 +17,7 @@ pub(crate) struct Alarm {
 
 impl Alarm {
     pub fn new() -> Self {
-        Self { timer: Box::pin(tokio::time::sleep(LONGEST_SLEEP)), armed: Time::NEVER }
+        Self { timer: Box::pin(sleep(LONGEST_SLEEP)), armed: Time::NEVER }
     }
 
     /// Is ready by `deadline`, and maybe earlier: setting a timer costs more than a needless

@@ -5,12 +5,12 @@ use super::fork_table::ForkTable;
 use super::shared::Shared;
 use crate::codec::Limits;
 use crate::host::Work;
-use parking_lot::Mutex;
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use crate::sync::{Mutex, thread_local};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::task::Waker;
 use tasklane_core::Progress;
 use tasklane_core::internals::{

@@ -8,6 +8,7 @@ use super::shared::Command;
 use super::unread::Unread;
 use crate::codec::Limits;
 use crate::host::Work;
+use crate::sync::thread_local;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use std::any::Any;
 use std::cell::RefCell;

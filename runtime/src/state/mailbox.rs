@@ -3,7 +3,7 @@
 use super::attempt::{Attempt, Wait};
 use super::shared::{Command, KeepAlive, Shared};
 use crate::codec;
-use parking_lot::Mutex;
+use crate::sync::Mutex;
 use serde::Serialize;
 use slab::Slab;
 use std::collections::btree_map::Entry;

@@ -1,7 +1,7 @@
 //! The core's `Outbox` for one aggregator, as a node's writers and its driver share it.
 
 use super::shared::{Command, Shared};
-use parking_lot::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -47,7 +47,7 @@ impl ProducerBuffer {
         buffer
     }
 
-    fn notify(self: &Arc<Self>, mut state: parking_lot::MutexGuard<'_, State>, shared: &Shared) {
+    fn notify(self: &Arc<Self>, mut state: MutexGuard<'_, State>, shared: &Shared) {
         if !std::mem::replace(&mut state.notified, true) {
             drop(state);
             shared.command(Command::ProducerBuffer(self.clone()));

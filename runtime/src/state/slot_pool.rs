@@ -4,7 +4,7 @@
 
 use super::attempt::Attempt;
 use super::shared::Shared;
-use parking_lot::MutexGuard;
+use crate::sync::MutexGuard;
 use std::sync::Arc;
 use tasklane_core::Time;
 use tasklane_core::internals::{Report, RunId, SlotPool, TICK, Table};

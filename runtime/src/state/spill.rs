@@ -4,7 +4,7 @@
 //! so the system removes it however the process ends.
 
 use crate::host::{Host, SpillFile};
-use parking_lot::Mutex;
+use crate::sync::Mutex;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;

@@ -1,7 +1,7 @@
 //! How other threads wake the driver.
 
+use crate::sync::atomic::{AtomicBool, Ordering};
 use futures_util::task::AtomicWaker;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 
 #[derive(Default)]
