@@ -27,6 +27,9 @@ mod codec;
 pub mod host;
 mod sync;
 
+#[cfg(test)]
+mod interleavings;
+
 pub use aggregate::{Batch, Held, Sink, Written};
 pub use api::builder::NodeBuilder;
 pub use api::executor::{Broadcast, Executor};
