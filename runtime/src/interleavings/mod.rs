@@ -13,6 +13,7 @@ mod tasks;
 
 mod callers;
 mod forks;
+mod planted;
 mod quota;
 mod slots;
 mod stopping;

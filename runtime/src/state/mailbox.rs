@@ -261,6 +261,11 @@ impl Receiver {
         if self.buffer.is_empty() {
             let mut mail = self.mailbox.lock();
             if mail.deliveries.is_empty() && mail.unresolved > 0 {
+                #[cfg(test)]
+                if crate::sync::controlled::planted::LATE_WAKER.get() {
+                    drop(mail);
+                    mail = self.mailbox.lock();
+                }
                 mail.waker = Some(cx.waker().clone());
                 let must_await = mail.must_await(self.shared());
                 drop(mail);

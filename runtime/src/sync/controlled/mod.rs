@@ -5,6 +5,7 @@
 
 pub(crate) mod local;
 mod lock;
+pub(crate) mod planted;
 pub(crate) mod time;
 
 pub(crate) use local::per_thread as thread_local;
