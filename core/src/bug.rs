@@ -120,6 +120,12 @@ pub enum Bug {
     CongestionIgnored,
     /// A worker lets every owner send all that it has credit for.
     IntakeUnbounded,
+    /// An owner sends its tasks in the order of submission, whatever the queue policy says.
+    BacklogUnordered,
+    /// The attempt that loses a race is not told to stop.
+    RivalNotStopped,
+    /// A policy is not told of the attempts that were lost with their node.
+    LossNotFedBack,
 }
 
 impl Bug {

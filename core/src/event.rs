@@ -14,7 +14,7 @@ type Name = &'static str;
 
 /// Something that a node did or learnt.
 ///
-/// The first nine are always given. The rest are given only to a driver that asks for a record.
+/// The first ten are always given. The rest are given only to a driver that asks for a record.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -34,6 +34,8 @@ pub enum Event {
     },
     /// The node's steal policy misbehaved, and is asked no more.
     StealingOff(Cause),
+    /// A policy panicked in its feedback or its backlog order, which are called no more.
+    PolicyIgnored(Cause),
     /// The node has finished looking for its cluster, and may be used. These addresses and nodes
     /// did not answer in time.
     Discovered(Vec<String>),
@@ -100,6 +102,8 @@ pub enum Event {
     AttemptFailed(AttemptId, Cause),
     /// The failover policy granted a retry.
     RetryGranted(TaskId),
+    /// The failover policy asked for a second attempt beside the one that runs, and it is being sent.
+    SecondAttempt(TaskId),
     /// The failover policy granted none, or there is no such policy.
     GaveUp(TaskId),
     /// A waiting task was moved to this idle node.
@@ -166,6 +170,7 @@ impl Event {
             Self::Dropped { address, problem } => format!("dropped {address}: {problem}"),
             Self::Stalled(node, true) => format!("{node} starts no tasks"),
             Self::StealingOff(cause) => format!("stealing is off: {cause}"),
+            Self::PolicyIgnored(cause) => format!("a part of a policy is off: {cause}"),
             Self::Discovered(awaited) if !awaited.is_empty() => {
                 format!("starting without peers that have not answered: {awaited:?}")
             }
@@ -372,4 +377,12 @@ pub enum Mark {
     ResultsBackedUp,
     /// A payload was interrupted for a more urgent one.
     PayloadPreempted,
+    /// A mapping policy had a task wait.
+    TaskDeferred,
+    /// A straggler got a second attempt.
+    SecondAttemptMade,
+    /// One of two attempts was stopped, as the other had saved a checkpoint, forked or parked.
+    RaceCalledOff,
+    /// One of two attempts failed, and the other went on.
+    RivalWentOn,
 }

@@ -21,6 +21,7 @@ mod drain;
 pub mod driver;
 mod effects;
 mod event;
+mod facts;
 mod filter;
 mod forks;
 mod identity;
@@ -51,6 +52,7 @@ mod steps;
 mod streams;
 mod table;
 mod task;
+mod tenant;
 #[cfg(any(test, fuzzing))]
 mod tests;
 mod time;
@@ -62,6 +64,7 @@ mod wire;
 mod worker;
 
 pub use aggregation::RecordId;
+pub use facts::{FactError, Facts};
 pub use filter::{Filter, Scope};
 pub use ids::{AttemptId, NodeId, TaskId};
 pub use io::DialError;

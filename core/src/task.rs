@@ -7,7 +7,7 @@ use crate::keys::Keys;
 use crate::member::Member;
 use crate::payload::Payload;
 use crate::place::ForkOf;
-use crate::policy::{FailoverPolicy, MappingPolicy, SharedPolicy};
+use crate::policy::{FailoverPolicy, MappingPolicy, SharedPolicy, Tenant};
 use crate::steps::JobPlan;
 use crate::time::Time;
 use std::sync::Arc;
@@ -63,6 +63,8 @@ pub struct Options {
     pub failover: Option<SharedPolicy<dyn FailoverPolicy>>,
     /// Whether an idle node may take it though its keys live elsewhere.
     pub stealable: bool,
+    /// Whom it runs for. Its children and forks inherit that.
+    pub tenant: Option<Tenant>,
     /// How deeply values may nest. The core only passes it to whoever decodes them.
     pub max_value_depth: usize,
 }
@@ -78,6 +80,7 @@ impl Options {
             mapping: SharedPolicy::mapping(mapping),
             failover: None,
             stealable: false,
+            tenant: None,
             max_value_depth: DEFAULT_DEPTH,
         }
     }
@@ -188,6 +191,11 @@ impl Assignment {
         self.extras.as_ref().is_some_and(|extras| extras.slotless)
     }
 
+    /// As [`Options::tenant`].
+    pub fn tenant(&self) -> Option<Tenant> {
+        self.extras.as_ref()?.tenant
+    }
+
     /// As [`Waiting::depth`](crate::policy::Waiting::depth).
     #[inline]
     pub fn depth(&self) -> u16 {
@@ -262,4 +270,8 @@ pub struct Extras {
     pub fork: Option<ForkOf>,
     /// It is an aggregator's, and takes no slot.
     pub slotless: bool,
+    /// As [`Options::tenant`].
+    pub tenant: Option<Tenant>,
+    /// How old its task was when it was sent.
+    pub age: Duration,
 }

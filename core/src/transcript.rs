@@ -81,14 +81,15 @@ pub(crate) mod options {
     }
 
     pub fn serialize<S: Serializer>(it: &Options, to: S) -> Result<S::Ok, S::Error> {
-        (it.priority, it.timeout, it.attempt_timeout, it.stealable, it.failover.is_some())
+        let fails_over = it.failover.is_some();
+        (it.priority, it.timeout, it.attempt_timeout, it.stealable, it.tenant, fails_over)
             .serialize(to)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<Options>, D::Error> {
         let mut it = Options::new(Unknown);
         let fails_over: bool;
-        (it.priority, it.timeout, it.attempt_timeout, it.stealable, fails_over) =
+        (it.priority, it.timeout, it.attempt_timeout, it.stealable, it.tenant, fails_over) =
             Deserialize::deserialize(from)?;
         it.failover = fails_over.then(|| SharedPolicy::failover(Unknown));
         Ok(Arc::new(it))

@@ -1,7 +1,7 @@
 //! When failed tasks are tried again.
 
 use std::time::Duration;
-use tasklane_core::policy::{FailoverPolicy, Failure, Verdict};
+use tasklane_core::policy::{AttemptOutcome, AttemptView, FailoverPolicy, Failure, Verdict};
 use tasklane_core::{Cause, Member};
 
 /// No retries, so a task's body starts at most once. The default.
@@ -11,6 +11,10 @@ pub struct Never;
 impl FailoverPolicy for Never {
     fn on_failure(&mut self, _: &mut Failure<'_>) -> Verdict {
         Verdict::give_up()
+    }
+
+    fn wants_feedback(&self) -> bool {
+        false
     }
 }
 
@@ -46,6 +50,10 @@ impl FailoverPolicy for Remap {
         let left = self.retries.checked_sub(cx.failures()).filter(|_| is_ours);
         left.map_or(Verdict::give_up(), |left| Verdict::retry().with_retries_left(left))
     }
+
+    fn wants_feedback(&self) -> bool {
+        false
+    }
 }
 
 /// Retries after any failure, the task's own errors and panics included, on a random node. Nodes
@@ -73,6 +81,10 @@ impl FailoverPolicy for RandomNode {
             .pick(&fresh)
             .map_or(Verdict::retry(), |node| Verdict::retry().preferring(node))
             .with_retries_left(left)
+    }
+
+    fn wants_feedback(&self) -> bool {
+        false
     }
 }
 
@@ -104,6 +116,18 @@ impl<P: FailoverPolicy> FailoverPolicy for Backoff<P> {
         let full = self.first.saturating_mul(2u32.saturating_pow(cx.failures() - 1)).min(self.cap);
         let delay = cx.rng().between(full / 2, full).max(verdict.delay());
         verdict.after(delay)
+    }
+
+    fn second_attempt_after(&mut self, attempt: AttemptView<'_>) -> Option<Duration> {
+        self.inner.second_attempt_after(attempt)
+    }
+
+    fn on_ended(&mut self, attempt: AttemptView<'_>, outcome: AttemptOutcome<'_>) {
+        self.inner.on_ended(attempt, outcome);
+    }
+
+    fn wants_feedback(&self) -> bool {
+        self.inner.wants_feedback()
     }
 }
 

@@ -5,10 +5,10 @@ use tasklane_core::policy::{KeyMapping, MappingPolicy, Placement, Reason, Select
 use tasklane_core::{Member, Scope};
 
 /// Up to this many candidates are all compared; of more, this many are drawn.
-const COMPARED: usize = 8;
+pub(crate) const COMPARED: usize = 8;
 
 /// Whether the suggested node is the home of the task's keys, or an idle thief.
-fn is_settled(cx: &Placement<'_>) -> bool {
+pub(crate) fn is_settled(cx: &Placement<'_>) -> bool {
     !cx.task().keys().is_empty() || cx.reason() == Reason::Steal
 }
 
@@ -40,6 +40,10 @@ impl MappingPolicy for LeastLoaded {
             least_loaded(cx, suggested.chain(drawn.into_iter().flatten())).into()
         }
     }
+
+    fn wants_feedback(&self) -> bool {
+        false
+    }
 }
 
 /// Each candidate in turn, by name, however busy it is.
@@ -65,6 +69,10 @@ impl MappingPolicy for RoundRobin {
         let next = candidates.partition_point(|node| Some((node.name(), node.id())) <= last);
         Selection::on(self.last.insert(candidates[next % candidates.len()].clone()))
     }
+
+    fn wants_feedback(&self) -> bool {
+        false
+    }
 }
 
 /// Any candidate, however busy it is.
@@ -75,6 +83,10 @@ impl MappingPolicy for Random {
     fn select(&mut self, cx: &mut Placement<'_>) -> Selection {
         let candidates = cx.candidates();
         if is_settled(cx) { Selection::accept() } else { cx.rng().pick(candidates).into() }
+    }
+
+    fn wants_feedback(&self) -> bool {
+        false
     }
 }
 
@@ -94,6 +106,10 @@ impl MappingPolicy for PreferNearby {
         });
         let mut best = best.into_iter().flatten();
         best.clone().find(|node| cx.load(node).per_slot() <= 1.0).or(best.next()).into()
+    }
+
+    fn wants_feedback(&self) -> bool {
+        false
     }
 }
 
@@ -118,6 +134,10 @@ impl MappingPolicy for Dedicated {
 
     fn select(&mut self, cx: &mut Placement<'_>) -> Selection {
         LeastLoaded.select(cx)
+    }
+
+    fn wants_feedback(&self) -> bool {
+        false
     }
 }
 
@@ -161,6 +181,10 @@ impl MappingPolicy for Collocate {
 
     fn select(&mut self, cx: &mut Placement<'_>) -> Selection {
         LeastLoaded.select(cx)
+    }
+
+    fn wants_feedback(&self) -> bool {
+        false
     }
 }
 

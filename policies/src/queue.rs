@@ -1,9 +1,6 @@
 //! Which waiting attempt gets a free slot.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
-use tasklane_core::NodeId;
 use tasklane_core::policy::{Ordered, QueuePolicy, Turn, Waiting};
 
 /// The highest priority first, then children before new roots, and among equals the first to arrive.
@@ -19,7 +16,11 @@ impl Priority {
         Self::default()
     }
 
-    fn rank(attempt: &Waiting) -> (Reverse<(i32, u16)>, u64) {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub(crate) fn rank(attempt: &Waiting) -> (Reverse<(i32, u16)>, u64) {
         (Reverse((attempt.priority(), attempt.depth())), attempt.arrival())
     }
 }
@@ -85,56 +86,10 @@ impl QueuePolicy for Fifo {
     }
 }
 
-/// The owners take turns, one start each, so that none can starve another. Priorities count only
-/// among one owner's attempts.
-#[derive(Clone, Debug, Default)]
-pub struct FairShare {
-    owners: BTreeMap<NodeId, Priority>,
-    last: Option<NodeId>,
-}
-
-impl FairShare {
-    /// An empty queue.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    fn with<T>(&mut self, owner: NodeId, change: impl FnOnce(&mut Priority) -> T) -> T {
-        let queue = self.owners.entry(owner).or_default();
-        let result = change(queue);
-        if queue.waiting.is_empty() {
-            self.owners.remove(&owner);
-        }
-        result
-    }
-}
-
-impl QueuePolicy for FairShare {
-    fn push(&mut self, attempt: Waiting) {
-        self.with(attempt.owner(), |queue| queue.push(attempt));
-    }
-
-    fn pop(&mut self, cx: &mut Turn<'_>) -> Option<Waiting> {
-        let after = self.owners.range((self.last.map_or(Unbounded, Excluded), Unbounded));
-        let owner = *after.chain(&self.owners).next()?.0;
-        self.last = Some(owner);
-        self.with(owner, |queue| queue.pop(cx))
-    }
-
-    fn remove(&mut self, attempt: &Waiting) {
-        self.with(attempt.owner(), |queue| queue.remove(attempt));
-    }
-
-    /// Taking back a popped attempt would cost its owner a turn. So none is popped early, and one
-    /// that was popped for a free slot yields only to its own owner's.
-    fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
-        newcomer.owner() == popped.owner() && Priority::rank(newcomer) < Priority::rank(popped)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::FairShare;
     use tasklane_core::internals::Fixture;
 
     /// The arrivals in the order of their starts. Each attempt is an owner and a priority, and the

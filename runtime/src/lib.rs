@@ -49,7 +49,7 @@ pub use task::context::{Context, FencingToken};
 pub use task::error::{Error, Outcome, StartError};
 pub use task::{NoError, Task, TaskError};
 pub use tasklane_core::{
-    AttemptId, Cause, DialError, FailedAttempt, Filter, Limit, Member, NodeId,
+    AttemptId, Cause, DialError, FactError, FailedAttempt, Filter, Limit, Member, NodeId,
 };
 pub use tasklane_core::{
     Progress, Rng, RuledOut, Scope, SettingError, Started, Stats, TaskId, Time,

@@ -44,6 +44,9 @@ pub fn caught_by(bug: Bug) -> Promise {
             Promise::NestingIsSafe
         }
         Bug::CongestionIgnored | Bug::IntakeUnbounded => Promise::MemoryIsBounded,
+        Bug::BacklogUnordered => Promise::QueueOrder,
+        Bug::RivalNotStopped => Promise::CancelSticks,
+        Bug::LossNotFedBack => Promise::FeedbackIsWhole,
         bug => panic!("no promise is meant to catch {bug}"),
     }
 }

@@ -3,8 +3,8 @@
 use crate::{FaultPlan, History, Run, Violation};
 use std::fmt;
 
-/// A story is cut to its last lines, which lead up to the violation.
-const STORY_LINES: usize = 60;
+/// The one failure that is of all seeds together, and so has no run to tell of.
+pub(crate) const MARKS_ARE_HIT: &str = "marks-are-hit";
 
 /// A run that broke a promise or a check. Its [`Display`](fmt::Display) is the whole report.
 #[derive(Clone)]
@@ -55,6 +55,10 @@ impl Failure {
         &self.history
     }
 
+    pub(crate) fn has_story(&self) -> bool {
+        self.violation.promise != MARKS_ARE_HIT
+    }
+
     /// That history as a page; see [`History::timeline`].
     pub fn timeline(&self) -> String {
         self.history.timeline(Some(&self.violation))
@@ -63,6 +67,9 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.has_story() {
+            return write!(f, "{MARKS_ARE_HIT} is broken: {}", self.violation.message);
+        }
         writeln!(f, "{}\n\nseed: {}", self.violation, self.seed)?;
         if let Some(command) = &self.replay {
             writeln!(f, "replay: {command}")?;
@@ -75,17 +82,13 @@ impl fmt::Display for Failure {
             )?;
         }
         self.plan.to_string().lines().try_for_each(|line| writeln!(f, "    {line}"))?;
-        let story = self.history.story(self.violation.task);
+        let story = self.history.short_story(self.violation.task);
         match self.violation.task {
             Some(task) => writeln!(f, "\nThe story of {}:", self.history.task_name(task))?,
             None if story.is_empty() => {}
-            None => writeln!(f, "\nThe story of the faults and the links:")?,
+            None => writeln!(f, "\nThe story of the run:")?,
         }
-        let skipped = story.lines().count().saturating_sub(STORY_LINES);
-        if skipped > 0 {
-            writeln!(f, "    ({skipped} earlier lines left out)")?;
-        }
-        story.lines().skip(skipped).try_for_each(|line| writeln!(f, "{line}"))
+        f.write_str(&story)
     }
 }
 

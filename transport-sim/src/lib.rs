@@ -1,6 +1,6 @@
 //! Tasklane's deterministic simulator, and the test kit that is built on it.
 //!
-//! - [`Sim`] runs your own tasks and policies under faults.
+//! - [`Sim`] runs your own tasks, policies and whole services under faults.
 //! - [`Policies`] holds your policies to their contracts, and a [`Comparison`] ranks them.
 //! - [`Simulator`] runs a [`Workload`]'s synthetic tasks, on any [`Engine`].
 //!
@@ -17,15 +17,18 @@ mod harness;
 mod history;
 mod hosted;
 mod kit;
+mod logs;
 mod panics;
 mod plan;
 mod policies;
 #[cfg(feature = "processes")]
 mod processes;
 mod script;
+mod service;
 mod shrink;
 mod simulator;
 mod timeline;
+mod watchdog;
 
 pub use check::{Promise, Violation};
 pub use failure::Failure;
@@ -37,6 +40,7 @@ pub use policies::{Comparison, Policies, Score};
 #[cfg(feature = "processes")]
 #[doc(hidden)]
 pub use processes::{NODE_FLAG, be_node};
+pub use service::{CallError, Clients, Host, WallClock};
 pub use simulator::{Engine, Run, Simulator};
 pub use tasklane_core::Phase;
 #[cfg(feature = "planted-bugs")]

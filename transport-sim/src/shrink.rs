@@ -182,7 +182,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
         }
         reset!(tasks: TaskSpec, ends, map, resumes, children, checkpoint, keys, broadcast, size, result_size, filter, mapping);
         reset!(tasks: TaskSpec, backoff, stealable, failover, priority, blocking, recovers_after, every, work, at, owner);
-        reset!(tasks: TaskSpec, cpu, child_work, child_filter, prelude, locks, waits_blocking, read_after);
+        reset!(tasks: TaskSpec, cpu, child_work, child_filter, prelude, locks, waits_blocking, read_after, tenant, second_after);
         for place in 0..self.best.plan.tasks.len() {
             // A task that hangs needs its limit.
             if self.best.plan.tasks[place].ends != crate::plan::Ending::Hang {

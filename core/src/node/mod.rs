@@ -12,6 +12,7 @@ use crate::controllers::{self, Controllers};
 use crate::drain::Drain;
 use crate::effects::Effects;
 use crate::event::{Budgets, Event};
+use crate::facts::{Facts, Publisher};
 use crate::forks::Promotion;
 use crate::ids::{ConnId, LinkId, NodeId, RunId, TaskId, TaskKey};
 use crate::io::{Input, Output};
@@ -82,6 +83,7 @@ pub struct Core {
     objects: Objects,
     stealing: Stealing,
     aggregation: Aggregation,
+    publisher: Publisher,
     drain: Drain,
     pub(crate) own_slots: OwnSlots,
 }
@@ -91,7 +93,7 @@ crate::opaque_debug!(Core);
 
 census!(Core {
     empty: owner controllers commands worker objects stealing aggregation links;
-    lasting: fx membership drain own_slots;
+    lasting: fx membership publisher drain own_slots;
 });
 
 impl Core {
@@ -125,13 +127,14 @@ impl Core {
         let mut core = Self {
             links: Links::default(),
             membership: Membership::new(&fx),
-            owner: Owner::default(),
+            owner: Owner::new(&*queue),
             controllers: Controllers::default(),
             commands: VecDeque::new(),
             worker: Worker::new(kinds, queue),
             objects: Objects::default(),
             stealing: Stealing::new(steal),
             aggregation: Aggregation::default(),
+            publisher: Publisher::default(),
             drain: Drain::Serving { heeded: false },
             own_slots: OwnSlots::new(me.slots()),
             fx,
@@ -225,6 +228,13 @@ impl Core {
         Some(key)
     }
 
+    /// Replaces this node's live facts. Linked nodes hear of a change at once, but of at most one in
+    /// each heartbeat.
+    pub fn publish(&mut self, now: Time, facts: Facts) {
+        self.fx.begin(now);
+        self.publisher.publish(facts, &mut self.links, &self.fx);
+    }
+
     /// Takes a connection that someone else opened. `from` is only for the log.
     pub fn accept(&mut self, now: Time, from: String) -> ConnId {
         self.fx.begin(now);
@@ -264,6 +274,7 @@ impl Core {
                 if self.drain.is_member() {
                     self.membership.tick(links, fx);
                 }
+                self.publisher.tick(links, fx);
                 self.worker.tick(links, fx);
                 self.owner.tick(&mut Io { links, fx });
                 self.aggregation.producer.look_for_owners(&mut Io { links, fx });
@@ -295,7 +306,8 @@ impl Core {
         let dials =
             if self.drain.is_member() { self.membership.next_deadline() } else { Time::NEVER };
         let work = self.owner.next_deadline().min(self.worker.next_deadline());
-        let work = work.min(self.stealing.victim.next_deadline());
+        let work =
+            work.min(self.stealing.victim.next_deadline()).min(self.publisher.next_deadline());
         let work = work.min(self.aggregation.producer.next_deadline());
         self.links.next_deadline().min(dials).min(work).min(self.drain.next_deadline())
     }

@@ -5,6 +5,7 @@ use super::admin::AdminHandler;
 use crate::bug::Bug;
 use crate::controllers::{Controllers, Request};
 use crate::event::Event;
+use crate::facts::Facts;
 use crate::identity::Checkpoint;
 use crate::ids::{LinkId, RunId};
 use crate::io::Report;
@@ -100,6 +101,7 @@ impl Core {
 
     pub(super) fn link_up(&mut self, link: LinkId, member: &Member) {
         self.worker.up(link, member, &mut self.links);
+        self.publisher.up(link, &mut self.links);
         self.stealing.up(link, member);
         let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
         self.owner.up(link, member, io);
@@ -144,6 +146,7 @@ impl Core {
                     fx.announce(Event::LinkDown(member.clone(), reason.clone()));
                     self.membership.down(&member, &reason, fx);
                     self.worker.down(link, links, fx);
+                    self.publisher.down(link);
                     self.stealing.down(link);
                     self.objects.down(link, &mut Io { links, fx });
                     self.owner.down(link, &reason, &unsent, &mut Io { links, fx });
@@ -215,6 +218,7 @@ impl Core {
             Message::Stalled(is_stalled) => owner.on_stalled(link, is_stalled, io),
             Message::Announce(announcement) => worker.on_announce(link, announcement)?,
             Message::Clear(ticket) => links.release(link, ticket),
+            Message::Facts(facts) => owner.on_facts(link, Facts::from_message(facts)?),
             Message::Draining => owner.on_draining(link, io),
             Message::Digest(digest) => membership.on_digest(link, digest, links),
             Message::Peers(peers) => membership.on_peers(peers, links, fx),
@@ -233,16 +237,16 @@ impl Core {
             Message::Steal { id, slots } => stealing.victim.on_steal(link, id, slots)?,
             Message::Stolen { id, more } => stealing.thief.on_stolen(link, id, more),
             Message::WantTree(ticket) => {
-                let Some(key) = owner.on_started(link, ticket, io)? else { return Ok(()) };
+                let Some(key) = owner.on_engaged(link, ticket, io)? else { return Ok(()) };
                 self.control(|it, cx| it.forks.on_want_tree(key, cx));
             }
             Message::ThiefLost(ticket, node) => {
-                let Some(key) = owner.on_started(link, ticket, io)? else { return Ok(()) };
+                let Some(key) = owner.on_engaged(link, ticket, io)? else { return Ok(()) };
                 self.control(|it, cx| it.forks.on_thief_lost(key, node, cx))?;
             }
             Message::ThiefFailed(ticket, node) => {
                 let key = owner.task_of(link, ticket)?;
-                match owner.on_started(link, ticket, io)? {
+                match owner.on_engaged(link, ticket, io)? {
                     Some(_) => self.control(|it, cx| it.forks.on_thief_failed(key, node, cx)),
                     None => self.control(|it, cx| it.forks.on_laggard(key, node, cx)),
                 }

@@ -107,8 +107,11 @@ impl Owner {
         Ok(())
     }
 
-    /// Finds a place to wait for a task that has no live attempt.
+    /// Finds a place to wait for a task that has no live attempt, unless it has a rival for that.
     pub(super) fn admit(&mut self, key: TaskKey, io: &mut Io) {
+        if self.fall_back(key) {
+            return;
+        }
         self.set_state(key, State::Moving);
         self.tasks[key].selected = false;
         if let Err(cause) = self.try_admit(key, io) {
@@ -282,6 +285,7 @@ impl Owner {
     pub(super) fn view_changed(&mut self, io: &mut Io) {
         self.view = self.view.wrapping_add(1);
         self.dirty = true;
+        self.nudge_all_deferred();
         let quorate = self.workers.len() >= io.fx.settings.min_members;
         let mut displaced: Vec<_> = self.tasks.unschedulable().collect();
         self.backlog.drop_empty_classes();

@@ -4,6 +4,7 @@ use super::backlog::Rank;
 use super::claim::{Claim, Family, Need, Nesting};
 use super::steals::Mover;
 use crate::census::census;
+use crate::facts::Facts;
 use crate::ids::LinkId;
 use crate::link::MAX_INLINE;
 use crate::member::Member;
@@ -23,7 +24,11 @@ const RESERVE: usize = 2;
 #[derive(Clone, Copy)]
 pub(super) struct InFlight {
     pub sent: Sent,
+    pub placed: Time,
     pub started: bool,
+    pub start_heard: Time,
+    /// It has done something that a second attempt beside it would get in the way of.
+    pub is_sole: bool,
     pub recalled: bool,
     /// It no longer counts against credit.
     pub parked: bool,
@@ -79,6 +84,7 @@ pub(super) struct RemoteWorker {
     pub is_healthy: bool,
     /// It has said that its slots start nothing.
     pub is_stalled: bool,
+    pub facts: Facts,
     credit: usize,
     /// The payload bytes that it takes without an announcement.
     allowance: usize,
@@ -100,7 +106,7 @@ pub(super) struct RemoteWorker {
 
 census!(RemoteWorker {
     empty: flights load bytes apart recalling nesting;
-    lasting: link member service is_healthy is_stalled credit allowance others floor kind;
+    lasting: link member service is_healthy is_stalled facts credit allowance others floor kind;
 });
 
 impl RemoteWorker {
@@ -111,6 +117,7 @@ impl RemoteWorker {
             service: Service::Open,
             is_healthy: true,
             is_stalled: false,
+            facts: Facts::default(),
             credit: 0,
             allowance: 0,
             others: 0,
@@ -266,10 +273,19 @@ impl RemoteWorker {
         if let Need::Apart(size) = sent.claim.need {
             self.apart.push(size);
         }
-        let (started, recalled, parked, is_parent, abandoned, expects_stop, thief) =
-            Default::default();
-        let attempt =
-            InFlight { sent, started, recalled, parked, is_parent, abandoned, expects_stop, thief };
+        let attempt = InFlight {
+            sent,
+            placed: sent.at,
+            started: false,
+            start_heard: Time::NEVER,
+            is_sole: false,
+            recalled: false,
+            parked: false,
+            is_parent: false,
+            abandoned: false,
+            expects_stop: false,
+            thief: None,
+        };
         let ticket = self.flights.insert(attempt) as Ticket;
         if sent.claim.need == Need::Nothing {
             self.uncount(ticket);
@@ -277,9 +293,10 @@ impl RemoteWorker {
         ticket
     }
 
-    pub fn start(&mut self, ticket: Ticket) {
+    pub fn start(&mut self, ticket: Ticket, now: Time) {
         let flight = &mut self.flights[ticket as usize];
         flight.started = true;
+        flight.start_heard = flight.start_heard.min(now);
         self.recalling -= usize::from(std::mem::take(&mut flight.recalled));
     }
 
@@ -294,6 +311,10 @@ impl RemoteWorker {
 
     pub fn restart_wait(&mut self, ticket: Ticket, now: Time) {
         self.flights[ticket as usize].sent.at = now;
+    }
+
+    pub fn make_sole(&mut self, ticket: Ticket) {
+        self.flights[ticket as usize].is_sole = true;
     }
 
     pub fn expect_stop(&mut self, ticket: Ticket) {
@@ -402,7 +423,7 @@ mod tests {
 
     fn launch(workers: &mut Workers, priority: i32, need: Need) -> Ticket {
         let task = TaskKey::new(workers.in_flight(), workers.in_flight() as u64);
-        let rank = Rank { priority: Reverse(priority), depth: Reverse(0), task };
+        let rank = Rank { priority: Reverse(priority), depth: Reverse(0), position: 0, task };
         let (claim, at) = (claim(need), Time::ZERO);
         let sent = Sent {
             rank,
@@ -437,7 +458,7 @@ mod tests {
         let mut workers = one_worker(8);
         let tickets =
             [0, 5, 1, 4, 2, 3].map(|priority| launch(&mut workers, priority, Need::Credit));
-        workers.update(LINK, |worker| worker.start(tickets[0]));
+        workers.update(LINK, |worker| worker.start(tickets[0], Time::ZERO));
         assert_eq!(workers.update(LINK, |worker| worker.set_credit(2, 0)).len(), 0);
         let excess = workers.update(LINK, |worker| worker.set_credit(1, 0));
         assert_eq!(excess, [2, 4, 5, 3, 1].map(|nth| tickets[nth]));

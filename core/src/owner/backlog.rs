@@ -21,9 +21,20 @@ const SPARE_CLASSES: usize = 64;
 /// The order of placement: the least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    /// What the task's priority counts as in its position.
     pub priority: Reverse<i32>,
     pub depth: Reverse<u16>,
+    pub position: i64,
     pub task: TaskKey,
+}
+
+impl Rank {
+    pub const FIRST: Self = Self {
+        priority: Reverse(i32::MAX),
+        depth: Reverse(u16::MAX),
+        position: i64::MIN,
+        task: TaskKey::FIRST,
+    };
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -258,7 +269,8 @@ mod tests {
     use super::*;
 
     fn rank(priority: i32, serial: u64) -> Rank {
-        Rank { priority: Reverse(priority), depth: Reverse(0), task: TaskKey::new(0, serial) }
+        let task = TaskKey::new(0, serial);
+        Rank { priority: Reverse(priority), depth: Reverse(0), position: 0, task }
     }
 
     /// Two classes in one pool, and a third in another.

@@ -5,7 +5,7 @@ use super::route::RouteKey;
 use super::task::State;
 use super::{Happened, Owner, Recovery};
 use crate::bug::Bug;
-use crate::event::Event;
+use crate::event::{Event, Mark};
 use crate::ids::TaskKey;
 use crate::link::Io;
 use crate::member::Member;
@@ -30,6 +30,9 @@ impl Owner {
         task.history_mut().failures.counts.losses += u32::from(is_lost);
         if !is_gone {
             self.hold_against_worker(key, io);
+        }
+        if self.fall_back(key) {
+            return io.fx.mark(Mark::RivalWentOn);
         }
         if is_gone && self.tasks[key].spec().recovery == Recovery::Controller {
             return self.hold(key, Happened::Lost { node: node_id, cause });

@@ -61,6 +61,7 @@ impl Owner {
                 Some(it) => format!("retries in {:.1?}: {}", until.since(fx.now), it.cause),
                 None => format!("retries in {:.1?}", until.since(fx.now)),
             },
+            State::Deferred(_) => format!("waits, as {} says", task.options.mapping.name()),
             State::Held(Hold::ForController) => format!("waits for {}", task.spec().held_for),
             State::Held(Hold::WithOutput(link)) => format!("has left its output on {}", name(link)),
             State::Moving => unreachable!("{} is between states", task.id),

@@ -1,6 +1,6 @@
 //! A node as an owner: it keeps each task that it submitted, and alone makes attempts at it.
 //!
-//! A task has at most one live attempt, and resolves exactly once. The owner knows no kinds of
+//! A task has at most one live attempt, beside a rival in `race`, and resolves exactly once. The owner knows no kinds of
 //! task: it does what a task's [`Spec`] says, and leaves the rest to the task's controller, through
 //! `commands`. This file holds a task's beginning and end. `admission` finds where it waits,
 //! `scheduler` sends it, `reports` takes the worker's answer, and `failures` decides on a retry.
@@ -11,9 +11,13 @@ mod backlog;
 mod claim;
 mod commands;
 mod congestion;
+mod deferral;
 mod failures;
+mod feedback;
 mod listing;
+mod order;
 mod probation;
+mod race;
 mod reports;
 mod rescue;
 mod retry;
@@ -42,14 +46,17 @@ use crate::link::{Io, Tag};
 use crate::member::Member;
 use crate::outcome::{Cause, Failed, Resolution, Started};
 use crate::payload::Payload;
+use crate::policy::{AttemptOutcome, QueuePolicy};
 use crate::stats::Stats;
 use crate::time::Time;
 use crate::wire::{Message, Ticket};
 use attempts::{InFlight, Service};
 use backlog::Backlog;
+use order::Order;
 use probation::Probation;
+use race::Races;
 use rescue::Rescue;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use task::{Hold, State, Task};
 use tasks::Tasks;
 use workers::Workers;
@@ -59,6 +66,10 @@ pub(crate) struct Owner {
     tasks: Tasks,
     workers: Workers,
     backlog: Backlog,
+    order: Order,
+    /// Deferred tasks that their mapping policies are to be asked about again.
+    nudged: BTreeSet<TaskKey>,
+    races: Races,
     probation: Probation,
     rescue: Rescue,
     /// So many results are unread that only the tasks which are awaited are sent.
@@ -80,11 +91,15 @@ pub(crate) struct Owner {
 }
 
 census!(Owner {
-    empty: tasks workers backlog events;
-    lasting: probation rescue is_congested draining drain_epoch view dirty may_steal floor stats;
+    empty: tasks workers backlog nudged races events;
+    lasting: order probation rescue is_congested draining drain_epoch view dirty may_steal floor stats;
 });
 
 impl Owner {
+    pub fn new(queue: &dyn QueuePolicy) -> Self {
+        Self { order: Order::of(queue), ..Self::default() }
+    }
+
     fn next_ids(&mut self, fx: &Effects) -> (TaskKey, TaskId) {
         self.stats.submitted += 1;
         let serial = self.stats.submitted;
@@ -126,6 +141,9 @@ impl Owner {
         // What a leader's tasks are sent with is judged at each attempt, by the worker's limit.
         let (size, limit) = (task.size(), io.fx.settings.max_payload);
         let is_too_large = size > limit && ties.leader.is_none();
+        if self.order.is_some() {
+            self.order.enter(&mut task, io.fx);
+        }
         self.tasks.insert(task);
         match start {
             Start::Refuse(cause) => self.resolve(key, Err((cause, Payload::EMPTY)), io),
@@ -144,6 +162,7 @@ impl Owner {
         let mut part = self.tasks[from].clone();
         fx.record(|| Event::Split { task: part.id, part: id });
         (part.key, part.id, part.wake) = (key, id, Time::NEVER);
+        part.is_ordered = false;
         self.tasks.insert(part);
         key
     }
@@ -156,7 +175,7 @@ impl Owner {
             // A draining worker may have been waiting for this.
             State::Held(Hold::WithOutput(_)) => self.dirty = true,
             State::Moving | State::Unschedulable(_) | State::InFlight(..) | State::Delayed(_) => {}
-            State::Held(Hold::ForController) => {}
+            State::Deferred(_) | State::Held(Hold::ForController) => {}
         }
         if let State::Waiting(class) = state {
             self.backlog.push(class, self.tasks[key].rank());
@@ -165,11 +184,13 @@ impl Owner {
     }
 
     /// Gives up on a task's live attempt, if it has one. Returns whether that may have started.
-    fn abandon_attempt(&mut self, key: TaskKey, io: &mut Io) -> Started {
+    fn abandon_attempt(&mut self, key: TaskKey, outcome: AttemptOutcome, io: &mut Io) -> Started {
         let task = &self.tasks[key];
         let State::InFlight(link, ticket, _) = task.state else { return Started::No };
         let attempt = task.id.attempt(task.number);
         self.set_state(key, State::Moving);
+        let flight = *self.flight(link, ticket).expect("it is in flight");
+        self.note_end(link, &flight, outcome, io.fx);
         if self.withdraw(link, ticket, attempt, io) {
             return Started::No;
         }
@@ -211,7 +232,8 @@ impl Owner {
     /// Ends a task in a value, or in a cause and the task's own error.
     #[inline]
     fn resolve(&mut self, key: TaskKey, result: Result<Payload, (Cause, Payload)>, io: &mut Io) {
-        let last = self.abandon_attempt(key, io);
+        let last = self.abandon_attempt(key, AttemptOutcome::Stopped, io);
+        self.stop_rival(key, io);
         let task = &mut self.tasks[key];
         let result = result.map_err(|(cause, error)| {
             let (started, attempts) = (task.started.max(last), task.take_failed_attempts());
@@ -224,6 +246,7 @@ impl Owner {
     #[inline]
     fn finish(&mut self, key: TaskKey, result: Result<Payload, Box<Failed>>, io: &mut Io) {
         self.set_state(key, State::Moving);
+        self.order.leave(&mut self.tasks[key], false, io.fx);
         let task = self.tasks.remove(key);
         let counts = task.history().failures.counts;
         // A suspect that waited may have been holding others back.
@@ -263,6 +286,7 @@ impl Owner {
 
     pub fn next_deadline(&self) -> Time {
         let timer = self.tasks.next_timer().map_or(Time::NEVER, |(at, _)| at);
+        let timer = timer.min(self.races.next_deadline());
         timer.min(self.rescue.next_deadline()).min(self.probation.next_deadline())
     }
 
@@ -271,13 +295,16 @@ impl Owner {
             let task = &self.tasks[key];
             match task.state {
                 _ if task.deadline <= io.fx.now => self.fail(key, Cause::TimedOut, io),
-                State::Unschedulable(_) | State::Delayed(_) => self.admit(key, io),
+                State::Unschedulable(_) | State::Delayed(_) | State::Deferred(_) => {
+                    self.admit(key, io)
+                }
                 State::InFlight(link, ..) => self.time_attempt_out(key, link, io),
                 State::Moving | State::Waiting(_) | State::Held(_) => {
                     unreachable!("{} has no timer", task.id)
                 }
             }
         }
+        self.tick_races(io);
         self.dirty |= self.probation.tick(io.fx.now);
         self.rescue_if_due(io);
     }

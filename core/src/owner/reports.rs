@@ -13,14 +13,14 @@ use crate::link::Io;
 use crate::member::Member;
 use crate::outcome::{Cause, Fault, Progress, Started};
 use crate::payload::Payload;
-use crate::policy::guarded;
+use crate::policy::{AttemptOutcome, guarded};
 use crate::wire::{Ending, Message, Ticket, Violation};
 
 /// The largest value that is decoded on trial. That takes the driver's thread from its heartbeats.
 const MAX_CHECKED: usize = 256 << 10;
 
 impl Owner {
-    fn flight(&self, link: LinkId, ticket: Ticket) -> Result<&InFlight, Violation> {
+    pub(super) fn flight(&self, link: LinkId, ticket: Ticket) -> Result<&InFlight, Violation> {
         let flight = self.workers.get(link).and_then(|worker| worker.attempt(ticket));
         flight.ok_or("a report on an attempt that it does not have")
     }
@@ -39,7 +39,7 @@ impl Owner {
     ) -> Result<Option<TaskKey>, Violation> {
         let &InFlight { sent, started, recalled, abandoned, .. } = self.flight(link, ticket)?;
         let rank = sent.rank;
-        self.workers.update(link, |worker| worker.start(ticket));
+        self.workers.update(link, |worker| worker.start(ticket, io.fx.now));
         if recalled {
             io.fx.mark(Mark::RecallRefused);
             self.dirty = true;
@@ -49,12 +49,24 @@ impl Owner {
             io.fx.record(|| Event::StartHeard(task.id.attempt(task.number)));
             let until = io.fx.now.after(task.options.attempt_timeout);
             self.set_state(rank.task, State::InFlight(link, ticket, until));
+            self.watch(rank.task, io);
         }
         Ok((!abandoned).then_some(rank.task))
     }
 
+    /// As [`on_started`](Self::on_started), for news that an attempt has state at its owner.
+    pub fn on_engaged(
+        &mut self,
+        link: LinkId,
+        ticket: Ticket,
+        io: &mut Io,
+    ) -> Result<Option<TaskKey>, Violation> {
+        let key = self.on_started(link, ticket, io)?;
+        Ok(key.inspect(|key| self.make_sole(*key, (link, ticket), io)))
+    }
+
     pub fn on_parked(&mut self, link: LinkId, at: Ticket, io: &mut Io) -> Result<(), Violation> {
-        self.on_started(link, at, io)?;
+        self.on_engaged(link, at, io)?;
         self.dirty = true;
         let full = self.workers.update(link, |worker| worker.park(at));
         if let Some((family, worker)) = full.zip(self.workers.get(link)) {
@@ -75,6 +87,7 @@ impl Owner {
     ) -> Result<(), Violation> {
         let Some(key) = self.on_started(link, ticket, io)? else { return Ok(()) };
         match self.tasks[key].ties() {
+            _ if self.races.is_rival(key, link) => {}
             Some(_) => self.emit(key, Happened::Progress(progress)),
             None => io.fx.push(Output::Progress(key, progress)),
         }
@@ -87,7 +100,7 @@ impl Owner {
         mut checkpoint: Checkpoint,
         io: &mut Io,
     ) -> Result<(), Violation> {
-        if let Some(key) = self.on_started(link, ticket, io)? {
+        if let Some(key) = self.on_engaged(link, ticket, io)? {
             let task = &mut self.tasks[key];
             // The output so far is lost with its attempt, so a retry starts afresh.
             if !task.spec().retains_output {
@@ -127,6 +140,7 @@ impl Owner {
             }
             return Ok(());
         }
+        self.focus(key, link);
         self.set_state(key, State::Moving);
         let node = || self.workers.get(link).expect("it has just answered").member.clone();
         let task = &self.tasks[key];
@@ -134,6 +148,7 @@ impl Owner {
         let (cause, started) = match ending {
             Ending::Value if flight.sent.retains_output => {
                 self.probation.succeeded((flight.sent.claim.family.kind, link));
+                self.note_end(link, &flight, AttemptOutcome::Succeeded, io.fx);
                 self.retain_output(key, link, payload);
                 return Ok(());
             }
@@ -146,6 +161,7 @@ impl Owner {
                         if !self.probation.is_empty() {
                             self.probation.succeeded((flight.sent.claim.family.kind, link));
                         }
+                        self.note_end(link, &flight, AttemptOutcome::Succeeded, io.fx);
                         self.resolve(key, Ok(payload), io);
                         return Ok(());
                     }
@@ -153,15 +169,18 @@ impl Owner {
             }
             Ending::Unstarted => {
                 io.fx.record(|| Event::HandedBack(attempt));
+                self.note_end(link, &flight, AttemptOutcome::HandedBack, io.fx);
                 self.readmit(key, flight.thief, io);
                 return Ok(());
             }
             Ending::Expired => {
                 io.fx.record(|| Event::HandedBack(attempt));
+                self.note_end(link, &flight, AttemptOutcome::HandedBack, io.fx);
                 self.fail(key, Cause::TimedOut, io);
                 return Ok(());
             }
             Ending::Stopped { .. } if flight.expects_stop => {
+                self.note_end(link, &flight, AttemptOutcome::Stopped, io.fx);
                 self.hand_over(key, io);
                 return Ok(());
             }
@@ -175,14 +194,17 @@ impl Owner {
             Ending::Stopped { entered: false } => (Cause::NodeLeft(node()), Started::Maybe),
         };
         let started = if flight.started { Started::Yes } else { started };
-        self.attempt_failed(key, node(), (cause, payload), started, io);
+        let node = node();
+        self.note_end_on(&node, &flight, AttemptOutcome::Failed(&cause), io.fx);
+        self.attempt_failed(key, node, (cause, payload), started, io);
         Ok(())
     }
 
     pub(super) fn time_attempt_out(&mut self, key: TaskKey, link: LinkId, io: &mut Io) {
         let node = self.workers.get(link).expect("it has the attempt").member.clone();
-        let started = self.abandon_attempt(key, io);
-        self.attempt_failed(key, node, (Cause::AttemptTimedOut, Payload::EMPTY), started, io);
+        let cause = Cause::AttemptTimedOut;
+        let started = self.abandon_attempt(key, AttemptOutcome::Failed(&cause), io);
+        self.attempt_failed(key, node, (cause, Payload::EMPTY), started, io);
     }
 
     pub fn down(&mut self, link: LinkId, reason: &DownReason, unsent: &[Ticket], io: &mut Io) {
@@ -193,7 +215,10 @@ impl Owner {
         }
         let mut flights: Vec<_> = worker.attempts().filter(|(_, it)| !it.abandoned).collect();
         flights.sort_unstable_by_key(|(_, flight)| flight.sent.rank);
-        flights.iter().for_each(|(_, flight)| self.set_state(flight.sent.rank.task, State::Moving));
+        for (_, flight) in &flights {
+            self.focus(flight.sent.rank.task, link);
+            self.set_state(flight.sent.rank.task, State::Moving);
+        }
         self.view_changed(io);
         // Halving finds a task that kills its host, while the others still run many at a time.
         let suspects = flights.iter().filter(|(_, it)| it.sent.claim.need > Need::Credit).count();
@@ -204,10 +229,12 @@ impl Owner {
             if unsent.contains(&ticket) {
                 io.fx.mark(Mark::UnsentAttemptReplaced);
                 io.fx.record(|| Event::Withdrawn(attempt));
+                self.note_end_on(&worker.member, flight, AttemptOutcome::HandedBack, io.fx);
                 self.admit(key, io);
             } else if *reason == DownReason::Goodbye && !flight.started {
                 io.fx.mark(Mark::GoodbyeCrossed);
                 io.fx.record(|| Event::HandedBack(attempt));
+                self.note_end_on(&worker.member, flight, AttemptOutcome::HandedBack, io.fx);
                 self.admit(key, io);
             } else if io.fx.planted(Bug::LostMeansHandedBack) {
                 self.admit(key, io);
@@ -218,7 +245,11 @@ impl Owner {
                     false => Started::Maybe,
                 };
                 self.tasks[key].history_mut().group_size = group_size;
-                let failure = (Cause::NodeLost(worker.member.clone()), Payload::EMPTY);
+                let cause = Cause::NodeLost(worker.member.clone());
+                if !io.fx.planted(Bug::LossNotFedBack) {
+                    self.note_end_on(&worker.member, flight, AttemptOutcome::Failed(&cause), io.fx);
+                }
+                let failure = (cause, Payload::EMPTY);
                 self.attempt_failed(key, worker.member.clone(), failure, started, io);
             }
         }

@@ -5,7 +5,7 @@ use super::Target;
 use super::attempts::{RemoteWorker, Sent, Service};
 use super::backlog::ClassKey;
 use super::claim::{Claim, Need};
-use super::route::{RouteKey, passes_filter};
+use super::route::{Candidates, RouteKey, passes_filter};
 use super::task::State;
 use super::workers::LoadsFor;
 use crate::bug::Bug;
@@ -15,7 +15,7 @@ use crate::link::Io;
 use crate::member::Member;
 use crate::outcome::{Cause, Started};
 use crate::payload::Payload;
-use crate::policy::{Choice, Placement, Reason};
+use crate::policy::{AttemptOutcome, Choice, Placement, Reason, Wait};
 use crate::time::Time;
 use crate::wire::{Announcement, Attempt, Message, Ticket};
 use crate::worker::credit;
@@ -24,6 +24,13 @@ use std::sync::Arc;
 
 /// Nodes that are kept free, in this round, for a task that needs a free slot.
 type Reserved = BTreeSet<LinkId>;
+
+/// A mapping policy's answer, once it has been checked.
+#[derive(PartialEq, Eq)]
+pub(super) enum Selected {
+    On(LinkId),
+    Later(Wait),
+}
 
 enum Room {
     On(LinkId),
@@ -38,8 +45,8 @@ fn fits(worker: &RemoteWorker, claim: Claim, reserved: &Reserved) -> bool {
 }
 
 /// Keeps an attempt on its link until its worker has memory for it.
-fn announce(link: LinkId, ticket: Ticket, sent: &Sent, io: &mut Io) {
-    let (priority, depth) = (sent.rank.priority.0, sent.rank.depth.0);
+fn announce(link: LinkId, ticket: Ticket, sent: &Sent, priority: i32, io: &mut Io) {
+    let depth = sent.rank.depth.0;
     let bytes = sent.bytes.try_into().unwrap_or(u32::MAX);
     io.fx.mark(Mark::AttemptAnnounced);
     io.links.withhold(link, ticket);
@@ -59,6 +66,7 @@ impl Owner {
             if self.probation.take_changed() {
                 self.refresh_routes(io.fx);
             }
+            self.admit_nudged(io);
             let Some((key, class)) = self.backlog.first() else { break };
             if let Err(cause) = self.place_one(key, class, &mut reserved, io) {
                 self.fail(key, cause, io);
@@ -106,11 +114,12 @@ impl Owner {
             }
         };
         let link = match self.select(key, class, suggested, io) {
-            Ok(link) => link,
+            Ok(Selected::On(link)) => link,
+            Ok(Selected::Later(wait)) => return self.defer(key, wait, io),
             Err(cause) => return self.widen(key, io).then_some(()).ok_or(cause),
         };
         let task = &mut self.tasks[key];
-        let (claim, priority) = (task.claim(), task.options.priority);
+        let (claim, priority) = (task.claim(), task.rank().priority.0);
         let worker = self.workers.get(link).expect("a candidate is in view");
         if fits(worker, claim, reserved) {
             self.send(key, link, io);
@@ -160,7 +169,7 @@ impl Owner {
     /// A candidate that has room for the task, by its credit or by its reserve.
     fn find_room(&mut self, key: TaskKey, class: usize, reserved: &mut Reserved) -> Room {
         let task = &self.tasks[key];
-        let (claim, priority) = (task.claim(), task.options.priority);
+        let (claim, priority) = (task.claim(), task.rank().priority.0);
         if self.is_held_back(claim) {
             return Room::None;
         }
@@ -200,36 +209,31 @@ impl Owner {
         class: usize,
         suggested: LinkId,
         io: &mut Io,
-    ) -> Result<LinkId, Cause> {
+    ) -> Result<Selected, Cause> {
         let task = &self.tasks[key];
         if task.selected {
-            return Ok(suggested);
+            return Ok(Selected::On(suggested));
         }
         // A task that waits for its keys' node may still be sent to any of its route's.
         let is_free = !task.keys().is_empty() && task.history().named_node.is_none();
         let class = if is_free { self.route_class(key, io.fx)? } else { class };
         let is_first = self.tasks[key].history().failures.attempts.is_empty();
-        self.ask_mapping(
-            key,
-            class,
-            suggested,
-            if is_first { Reason::First } else { Reason::Retry },
-            io,
-        )
+        let reason = if is_first { Reason::First } else { Reason::Retry };
+        self.ask_mapping(key, &self.backlog.class(class).candidates, suggested, reason, io)
     }
 
     pub(super) fn ask_mapping(
         &self,
         key: TaskKey,
-        class: usize,
+        Candidates { members, links }: &Candidates,
         suggested: LinkId,
         reason: Reason,
         io: &mut Io,
-    ) -> Result<LinkId, Cause> {
-        let (task, candidates) = (&self.tasks[key], &self.backlog.class(class).candidates);
+    ) -> Result<Selected, Cause> {
+        let task = &self.tasks[key];
         let node = &self.workers.get(suggested).expect("it has room").member;
         let fallback = std::slice::from_ref(node);
-        let candidates = if candidates.members.is_empty() { fallback } else { &candidates.members };
+        let candidates = if members.is_empty() { fallback } else { members };
         let mut cx = Placement {
             task: task.as_view(),
             reason,
@@ -238,28 +242,31 @@ impl Owner {
             candidates,
             suggested: node,
             loads: &LoadsFor(&self.workers, task.claim()),
+            waited: io.fx.now.since(task.history().deferred_since.unwrap_or(Time::NEVER)),
             now: io.fx.now,
             rng: &mut io.fx.rng,
         };
         let policy = &task.options.mapping;
         let chosen = |member: &Member| {
             let link = self.workers.link_of(member)?;
-            self.backlog.class(class).candidates.links.binary_search(&link).ok().map(|_| link)
+            links.binary_search(&link).ok().map(|_| Selected::On(link))
         };
         match policy.ask(|policy| policy.select(&mut cx))?.0 {
-            Choice::Accept => Ok(suggested),
-            Choice::Node(member) if member == *node => Ok(suggested),
+            Choice::Accept => Ok(Selected::On(suggested)),
+            Choice::Node(member) if member == *node => Ok(Selected::On(suggested)),
             Choice::Node(member) => chosen(&member).ok_or_else(|| policy.named_a_stranger(&member)),
+            Choice::Wait(wait) => Ok(Selected::Later(wait)),
             Choice::Refuse(reason) => Err(Cause::Refused { policy: policy.name().into(), reason }),
         }
     }
 
-    fn send(&mut self, key: TaskKey, link: LinkId, io: &mut Io) {
+    pub(super) fn send(&mut self, key: TaskKey, link: LinkId, io: &mut Io) {
         io.fx.answers.forget();
         self.set_state(key, State::Moving);
+        self.nudge_deferred(key);
         let task = &mut self.tasks[key];
-        task.number += 1;
-        task.takes_sick = false;
+        task.begin_attempt();
+        self.order.leave(task, true, io.fx);
         let (id, rank, claim) = (task.id.attempt(task.number), task.rank(), task.claim());
         let worker = self.workers.get(link).expect("a candidate is in view");
         io.fx.record(|| Event::Placed(id, worker.member.clone()));
@@ -267,10 +274,18 @@ impl Owner {
         if let Some(identity) = briefing.identity.filter(|_| briefing.fork.is_none()) {
             io.fx.record(|| Event::Shown(id.task, identity.task));
         }
+        if task.wants_feedback() {
+            task.tell_placed(task.view_of_new(&worker.member, io.fx.now), io.fx);
+        }
         let size = task.size();
         let limit = worker.member.introduction().max_payload;
         if size > limit {
             let (node, cause) = (worker.member.clone(), Cause::TooLarge { size, limit });
+            task.tell_ended(
+                task.view_of_new(&node, io.fx.now),
+                AttemptOutcome::Failed(&cause),
+                io.fx,
+            );
             return self.attempt_failed(key, node, (cause, Payload::EMPTY), Started::No, io);
         }
         if io.fx.recording {
@@ -286,7 +301,7 @@ impl Owner {
             self.stats.checkpoint_bytes -=
                 task.history_mut().checkpoint.take().map_or(0, |it| it.size());
         }
-        let (payload, layout) = task.pack();
+        let (payload, layout) = task.pack(io.fx.now, self.order.is_some());
         if let (Target::Sticky(_), 1) = (&task.spec().target, task.number)
             && !io.fx.planted(Bug::PinIgnored)
         {
@@ -298,18 +313,19 @@ impl Owner {
         let sent = Sent { rank, number: id.number, bytes, claim, is_announced, retains_output, at };
         let (ticket, kind) =
             self.workers.update(link, |it| (it.launch(sent), it.number_of(task.kind)));
+        let priority = task.options.priority;
         let attempt = Attempt {
             ticket,
             kind,
             serial: id.task.serial,
             number: id.number,
-            priority: rank.priority.0,
+            priority,
             time_left: (task.deadline != Time::NEVER).then(|| task.deadline.since(io.fx.now)),
             layout,
         };
-        io.links.send_at(rank.priority.0, link, Message::Attempt(attempt), payload);
+        io.links.send_at(priority, link, Message::Attempt(attempt), payload);
         if is_announced {
-            announce(link, ticket, &sent, io);
+            announce(link, ticket, &sent, priority, io);
         }
         if !self.probation.is_empty() && !self.probation.is_sound((claim.family.kind, link)) {
             self.rest_worker(key, link, io);
@@ -336,11 +352,11 @@ impl Owner {
 
     /// Asks for an unstarted attempt back. Its task moves only when the worker has let go.
     pub(super) fn recall(&mut self, link: LinkId, ticket: Ticket, io: &mut Io) {
-        let flight =
-            self.workers.get(link).and_then(|it| it.attempt(ticket)).expect("it is in flight");
+        let flight = *self.flight(link, ticket).expect("it is in flight");
         let (key, thief) = (flight.sent.rank.task, flight.thief);
         let task = &self.tasks[key];
         if self.withdraw(link, ticket, task.id.attempt(task.number), io) {
+            self.note_end(link, &flight, AttemptOutcome::HandedBack, io.fx);
             return self.readmit(key, thief, io);
         }
         io.links.tell(link, Message::Recall(ticket));

@@ -5,6 +5,7 @@
 use super::attempts::{RemoteWorker, Service};
 use super::backlog::Rank;
 use super::claim::Need;
+use super::scheduler::Selected;
 use super::task::{State, Task};
 use super::{Owner, Target};
 use crate::bug::Bug;
@@ -199,11 +200,11 @@ impl Owner {
 
     /// Moves a task that waits, here or on a worker, unless its mapping policy objects.
     pub(super) fn move_to(&mut self, key: TaskKey, to: LinkId, mover: Mover, io: &mut Io) -> bool {
-        let chosen = self
-            .route_class(key, io.fx)
-            .and_then(|class| self.ask_mapping(key, class, to, Reason::Steal, io));
+        let chosen = self.route_class(key, io.fx).and_then(|class| {
+            self.ask_mapping(key, &self.backlog.class(class).candidates, to, Reason::Steal, io)
+        });
         let task = &mut self.tasks[key];
-        if chosen != Ok(to) {
+        if chosen != Ok(Selected::On(to)) {
             task.stays = true;
             self.rebind(key, io.fx);
             return false;
@@ -221,6 +222,9 @@ impl Owner {
 
     /// Finds a place for a task that was handed back: with its thief, if that still stands.
     pub(super) fn readmit(&mut self, key: TaskKey, thief: Option<(LinkId, Mover)>, io: &mut Io) {
+        if self.fall_back(key) {
+            return;
+        }
         let thief = thief.filter(|(link, _)| self.is_candidate(*link, key, io));
         let Some((thief, mover)) =
             thief.and_then(|(link, mover)| Some((self.member_at(link)?.clone(), mover)))

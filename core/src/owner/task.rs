@@ -7,12 +7,12 @@ use super::spec::{Demand, Spec, Target, Ties};
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::identity::{Checkpoint, Identity};
-use crate::ids::{LinkId, TaskId, TaskKey};
+use crate::ids::{LinkId, RunId, TaskId, TaskKey};
 use crate::keys::Keys;
 use crate::member::Member;
 use crate::outcome::{FailedAttempt, Started};
 use crate::payload::Payload;
-use crate::policy::TaskView;
+use crate::policy::{Position, TaskView, Waiting};
 use crate::task::{Kind, Options};
 use crate::time::Time;
 use crate::wire::{Layout, Ticket};
@@ -31,6 +31,8 @@ pub(super) enum State {
     InFlight(LinkId, Ticket, Time),
     /// Its retry is due at this time.
     Delayed(Time),
+    /// Its mapping policy has said to wait, and is asked again by this time.
+    Deferred(Time),
     /// It waits for a command of its controller.
     Held(Hold),
 }
@@ -47,7 +49,8 @@ impl State {
     #[inline(always)]
     pub fn due(self) -> Time {
         match self {
-            Self::Unschedulable(due) | Self::InFlight(_, _, due) | Self::Delayed(due) => due,
+            Self::Unschedulable(due) | Self::InFlight(_, _, due) => due,
+            Self::Delayed(due) | Self::Deferred(due) => due,
             Self::Moving | Self::Waiting(_) | Self::Held(_) => Time::NEVER,
         }
     }
@@ -65,7 +68,10 @@ pub(super) struct Task {
     pub deadline: Time,
     /// Its entry among the timers.
     pub wake: Time,
-    /// The number of its latest attempt.
+    pub position: Position,
+    /// The backlog's order has given it that position, and has not heard that it has left.
+    pub is_ordered: bool,
+    /// The number of its live attempt, or else of the last that was.
     pub number: u32,
     pub started: Started,
     /// How many drains had been announced when it was submitted. It may fall back on a node that
@@ -103,6 +109,10 @@ pub(super) struct History {
     /// The view and the attempt number at which it found a node just as that deadline passed. While
     /// both stand it gets no new deadline, or a predicate that wavered could keep it waiting for ever.
     pub extension: Option<(u32, u32)>,
+    /// When its mapping policy first had its next attempt wait.
+    pub deferred_since: Option<Time>,
+    /// Once it has had two attempts at a time, the higher of their numbers. Otherwise 0.
+    pub highest_number: u32,
     pub checkpoint: Option<Checkpoint>,
     /// While it is held with an output: the holder of that, and the attempt's value.
     pub output: Option<(Member, Payload)>,
@@ -116,6 +126,8 @@ static UNEVENTFUL: History = History {
     group_size: 1,
     placement_deadline: None,
     extension: None,
+    deferred_since: None,
+    highest_number: 0,
     checkpoint: None,
     output: None,
 };
@@ -140,6 +152,8 @@ impl Task {
             options,
             state: State::Moving,
             wake: Time::NEVER,
+            position: Position::default(),
+            is_ordered: false,
             number: 0,
             started: Started::No,
             drain_epoch: 0,
@@ -197,8 +211,9 @@ impl Task {
     pub fn rank(&self) -> Rank {
         // Children go before their parents' peers, or every parent would start before any ended.
         Rank {
-            priority: Reverse(self.options.priority),
+            priority: Reverse(self.position.weigh(self.options.priority)),
             depth: Reverse(self.depth()),
+            position: self.position.number(),
             task: self.key,
         }
     }
@@ -234,8 +249,35 @@ impl Task {
 
     #[inline]
     pub fn as_view(&self) -> TaskView<'_> {
-        let Self { id, kind, ref payload, ref options, .. } = *self;
-        TaskView { id, kind, payload, keys: self.keys(), options }
+        let Self { id, kind, ref payload, ref options, submitted, deadline, .. } = *self;
+        TaskView { id, kind, payload, keys: self.keys(), options, submitted, deadline }
+    }
+
+    /// How the backlog's order sees it.
+    pub fn as_waiting(&self) -> Waiting {
+        Waiting {
+            run: RunId::new(0, self.key.serial),
+            attempt: self.id.attempt(1),
+            name: self.kind.name,
+            priority: self.options.priority,
+            depth: self.depth(),
+            since: self.submitted,
+            deadline: self.submitted.after(self.options.timeout),
+            age: 0,
+            key: Waiting::digest_of(self.keys()),
+            tenant: self.options.tenant,
+        }
+    }
+
+    /// Numbers its next attempt.
+    #[inline]
+    pub fn begin_attempt(&mut self) {
+        if let Some(history) = &mut self.history {
+            self.number = self.number.max(history.highest_number);
+            history.deferred_since = None;
+        }
+        self.number += 1;
+        self.takes_sick = false;
     }
 
     #[inline]
@@ -283,14 +325,18 @@ impl Task {
         task.max(self.history().checkpoint.as_ref().map_or(0, |it| it.state.len()))
     }
 
-    /// The payload of an attempt, and how to take it apart.
+    /// The payload of an attempt, and how to take it apart. A plain task is spared the layout,
+    /// unless its worker is to hear its age.
     #[inline(always)]
-    pub fn pack(&self) -> (Payload, Option<Box<Layout>>) {
-        if self.is_plain() { (self.payload.clone(), None) } else { self.pack_with_extras() }
+    pub fn pack(&self, now: Time, tells_age: bool) -> (Payload, Option<Box<Layout>>) {
+        match self.is_plain() && !tells_age && self.options.tenant.is_none() {
+            true => (self.payload.clone(), None),
+            false => self.pack_with_extras(now),
+        }
     }
 
     #[inline(never)]
-    fn pack_with_extras(&self) -> (Payload, Option<Box<Layout>>) {
+    fn pack_with_extras(&self, now: Time) -> (Payload, Option<Box<Layout>>) {
         let (Spec { briefing, demand, .. }, history) = (self.spec(), self.history());
         let (state, finished) = match &history.checkpoint {
             Some(checkpoint) => (&checkpoint.state[..], &checkpoint.finished.branches[..]),
@@ -307,6 +353,8 @@ impl Task {
             failures: history.failures.counts.failures,
             fork: briefing.fork,
             slotless: *demand == Demand::Nothing,
+            tenant: self.options.tenant,
+            age: now.since(self.submitted),
         };
         let payload = match [&self.payload, &briefing.step, &self.keys().0, state, finished] {
             [_, [], [], [], []] => self.payload.clone(),

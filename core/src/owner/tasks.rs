@@ -15,15 +15,21 @@ pub(super) struct Tasks {
     table: Slab<Task>,
     timers: BTreeSet<(Time, TaskKey)>,
     unschedulable: BTreeSet<Rank>,
+    /// Each with the identity of its mapping policy.
+    deferred: BTreeSet<(usize, Rank)>,
     /// Each link with the tasks whose outputs are behind it.
     outputs: BTreeSet<(LinkId, TaskKey)>,
     in_flight: usize,
 }
 
 census!(Tasks {
-    empty: table timers unschedulable outputs in_flight;
+    empty: table timers unschedulable deferred outputs in_flight;
     lasting: ;
 });
+
+fn deferral(task: &Task) -> (usize, Rank) {
+    (task.options.mapping.identity(), task.rank())
+}
 
 impl Index<TaskKey> for Tasks {
     type Output = Task;
@@ -95,6 +101,7 @@ impl Tasks {
         let old = std::mem::replace(&mut task.state, state);
         match old {
             State::Unschedulable(_) => _ = self.unschedulable.remove(&task.rank()),
+            State::Deferred(_) => _ = self.deferred.remove(&deferral(task)),
             State::InFlight(..) => self.in_flight -= 1,
             State::Held(Hold::WithOutput(link)) => _ = self.outputs.remove(&(link, key)),
             State::Moving
@@ -104,6 +111,7 @@ impl Tasks {
         }
         match state {
             State::Unschedulable(_) => _ = self.unschedulable.insert(task.rank()),
+            State::Deferred(_) => _ = self.deferred.insert(deferral(task)),
             State::InFlight(..) => self.in_flight += 1,
             State::Held(Hold::WithOutput(link)) => _ = self.outputs.insert((link, key)),
             State::Moving
@@ -135,6 +143,27 @@ impl Tasks {
         self.unschedulable.iter().map(|rank| rank.task)
     }
 
+    #[inline]
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    fn deferred_from(&self, policy: usize) -> Option<(usize, Rank)> {
+        self.deferred.range((policy, Rank::FIRST)..).next().copied()
+    }
+
+    /// The first task that the mapping policy with this identity has had wait.
+    pub fn first_deferred(&self, policy: usize) -> Option<TaskKey> {
+        self.deferred_from(policy).filter(|(found, _)| *found == policy).map(|(_, rank)| rank.task)
+    }
+
+    /// The first deferred task of each mapping policy that has any.
+    pub fn all_first_deferred(&self) -> impl Iterator<Item = TaskKey> {
+        let firsts =
+            std::iter::successors(self.deferred_from(0), |it| self.deferred_from(it.0 + 1));
+        firsts.map(|(_, rank)| rank.task)
+    }
+
     pub fn with_outputs_on(&self, link: LinkId) -> impl Iterator<Item = TaskKey> {
         let from = self.outputs.range((link, TaskKey::FIRST)..);
         from.take_while(move |(holder, _)| *holder == link).map(|(_, task)| *task)
@@ -145,6 +174,7 @@ impl Tasks {
         let count = |test: fn(State) -> bool| self.iter().filter(|task| test(task.state)).count();
         assert_eq!(count(|it| it == State::Moving), 0, "tasks between states");
         assert_eq!(count(|it| matches!(it, State::Unschedulable(_))), self.unschedulable.len());
+        assert_eq!(count(|it| matches!(it, State::Deferred(_))), self.deferred.len());
         assert_eq!(count(|it| matches!(it, State::InFlight(..))), self.in_flight);
         assert_eq!(count(|it| matches!(it, State::Held(Hold::WithOutput(_)))), self.outputs.len());
         assert_eq!(self.iter().filter(|it| it.wake != Time::NEVER).count(), self.timers.len());

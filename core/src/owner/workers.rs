@@ -139,4 +139,8 @@ impl Loads for LoadsFor<'_> {
             has_room: worker.has_room(self.1),
         })
     }
+
+    fn fact(&self, node: NodeId, name: &str) -> Option<f64> {
+        self.0.get(*self.0.by_id.get(&node)?)?.facts.get(name)
+    }
 }

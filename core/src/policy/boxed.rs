@@ -1,8 +1,10 @@
 //! A boxed policy is a policy, so that one can be chosen at run time.
 
+use super::{AttemptOutcome, AttemptView, BacklogOrder};
 use super::{FailoverPolicy, Failure, KeyMapping, MappingPolicy, Placement, QueuePolicy};
 use super::{Selection, StealPolicy, Theft, Turn, Verdict, Victims, Waiting};
 use crate::member::Member;
+use std::time::Duration;
 
 impl<P: MappingPolicy + ?Sized> MappingPolicy for Box<P> {
     fn name(&self) -> &'static str {
@@ -20,6 +22,18 @@ impl<P: MappingPolicy + ?Sized> MappingPolicy for Box<P> {
     fn select(&mut self, cx: &mut Placement<'_>) -> Selection {
         (**self).select(cx)
     }
+
+    fn on_placed(&mut self, attempt: AttemptView<'_>) {
+        (**self).on_placed(attempt);
+    }
+
+    fn on_ended(&mut self, attempt: AttemptView<'_>, outcome: AttemptOutcome<'_>) {
+        (**self).on_ended(attempt, outcome);
+    }
+
+    fn wants_feedback(&self) -> bool {
+        (**self).wants_feedback()
+    }
 }
 
 impl<P: FailoverPolicy + ?Sized> FailoverPolicy for Box<P> {
@@ -29,6 +43,18 @@ impl<P: FailoverPolicy + ?Sized> FailoverPolicy for Box<P> {
 
     fn on_failure(&mut self, cx: &mut Failure<'_>) -> Verdict {
         (**self).on_failure(cx)
+    }
+
+    fn second_attempt_after(&mut self, attempt: AttemptView<'_>) -> Option<Duration> {
+        (**self).second_attempt_after(attempt)
+    }
+
+    fn on_ended(&mut self, attempt: AttemptView<'_>, outcome: AttemptOutcome<'_>) {
+        (**self).on_ended(attempt, outcome);
+    }
+
+    fn wants_feedback(&self) -> bool {
+        (**self).wants_feedback()
     }
 }
 
@@ -55,6 +81,10 @@ impl<P: QueuePolicy + ?Sized> QueuePolicy for Box<P> {
 
     fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
         (**self).overtakes(newcomer, popped)
+    }
+
+    fn backlog_order(&self) -> Option<Box<dyn BacklogOrder>> {
+        (**self).backlog_order()
     }
 }
 

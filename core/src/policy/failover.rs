@@ -1,6 +1,6 @@
 //! Whether a failed task is tried again.
 
-use super::TaskView;
+use super::{AttemptOutcome, AttemptView, TaskView};
 use crate::member::Member;
 use crate::outcome::{Cause, FailedAttempt, Started};
 use crate::rng::Rng;
@@ -17,6 +17,28 @@ pub trait FailoverPolicy: Send + 'static {
     /// Called once for each failure. One instance serves many tasks, so count a task's failures
     /// with [`Failure::failures`], not in `self`.
     fn on_failure(&mut self, cx: &mut Failure<'_>) -> Verdict;
+
+    /// How long a running attempt may take before its task gets a second one on another node. Both
+    /// then run, and the first value wins, so answer only for tasks that are safe to repeat.
+    ///
+    /// It is asked when the attempt is heard to have started, and again whenever the time that it
+    /// gave is up. With `None`, the default, it is not asked about this attempt again.
+    fn second_attempt_after(&mut self, attempt: AttemptView<'_>) -> Option<Duration> {
+        let _ = attempt;
+        None
+    }
+
+    /// An attempt has ended, in any way. For a failure, this comes before
+    /// [`on_failure`](Self::on_failure).
+    fn on_ended(&mut self, attempt: AttemptView<'_>, outcome: AttemptOutcome<'_>) {
+        let _ = (attempt, outcome);
+    }
+
+    /// Whether to call `on_ended`. It is asked once. A policy that does not need it saves each task
+    /// a few dozen nanoseconds by saying so.
+    fn wants_feedback(&self) -> bool {
+        true
+    }
 }
 
 /// The question to [`FailoverPolicy::on_failure`].

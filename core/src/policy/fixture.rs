@@ -1,8 +1,8 @@
 //! Asks a policy its questions without a node, for unit tests.
 
 use super::mapping::{Choice, locate};
+use super::{AttemptView, StealPolicy, TaskView, Tenant, Theft, Turn, Verdict, Victims, Waiting};
 use super::{FailoverPolicy, Failure, Load, Loads, MappingPolicy, Placement, QueuePolicy, Reason};
-use super::{StealPolicy, TaskView, Theft, Turn, Verdict, Victims, Waiting};
 use crate::ids::{NodeId, RunId, TaskId};
 use crate::keys::Keys;
 use crate::member::{Introduction, Member, Profile};
@@ -29,6 +29,8 @@ pub struct Fixture {
     pub attempts: Vec<usize>,
     /// The task's keys.
     pub keys: Keys,
+    /// The clock.
+    pub now: Time,
     rng: Rng,
 }
 
@@ -37,6 +39,10 @@ impl Loads for Fixture {
         let (attempts, slots) =
             (self.attempts[node.0 as usize], self.nodes[node.0 as usize].slots());
         Load { attempts, slots, has_room: attempts < 2 * slots }
+    }
+
+    fn fact(&self, _: NodeId, _: &str) -> Option<f64> {
+        None
     }
 }
 
@@ -50,15 +56,16 @@ impl Fixture {
             Member::new(Introduction::new(id, Duration::ZERO, profile, &Settings::default()))
         };
         let (nodes, attempts) = ((0..count).map(node).collect(), vec![0; count]);
-        Self { nodes, attempts, keys: Keys::default(), rng: Rng::new(1) }
+        Self { nodes, attempts, keys: Keys::default(), now: Time::ZERO, rng: Rng::new(1) }
     }
 
     /// Lends `ask` the task and a generator.
     fn ask<T>(&mut self, ask: impl FnOnce(&Self, TaskView<'_>, &mut Rng) -> T) -> T {
         let (options, payload, mut rng) = (Options::new(Accept), Payload::EMPTY, self.rng.clone());
         let id = TaskId::new(NodeId(0), 1);
-        let task =
-            TaskView { id, kind: &KIND, payload: &payload, keys: &self.keys, options: &options };
+        let (kind, payload, keys, options) = (&KIND, &payload, &self.keys, &options);
+        let (submitted, deadline) = (Time::ZERO, Time::NEVER);
+        let task = TaskView { id, kind, payload, keys, options, submitted, deadline };
         let answer = ask(self, task, &mut rng);
         self.rng = rng;
         answer
@@ -80,14 +87,15 @@ impl Fixture {
                 candidates: &it.nodes,
                 suggested: &it.nodes[suggested],
                 loads: it,
-                now: Time::ZERO,
+                waited: Duration::ZERO,
+                now: it.now,
                 rng,
             })
         });
         match selection.0 {
             Choice::Accept => Some(suggested),
             Choice::Node(node) => Some(node.id().0 as usize),
-            Choice::Refuse(_) => None,
+            Choice::Wait(_) | Choice::Refuse(_) => None,
         }
     }
 
@@ -140,12 +148,41 @@ impl Fixture {
             depth: 0,
             priority,
             since: Time::ZERO,
+            deadline: Time::NEVER,
+            age: 0,
+            key: None,
+            tenant: None,
         }
     }
 
+    /// The same attempt, with these times.
+    pub fn timed(attempt: Waiting, since: Time, age: Duration, deadline: Time) -> Waiting {
+        Waiting { since, deadline, age: age.as_nanos() as u64, ..attempt }
+    }
+
+    /// The same attempt, for a tenant.
+    pub fn of_tenant(attempt: Waiting, name: &str) -> Waiting {
+        Waiting { tenant: Some(Tenant::named(name)), ..attempt }
+    }
+
+    /// Shows `call` an attempt on the node at `place`, which began to run `ago`.
+    pub fn with_attempt<T>(
+        &mut self,
+        place: usize,
+        ago: Duration,
+        call: impl FnOnce(AttemptView<'_>) -> T,
+    ) -> T {
+        let sent = self.now;
+        self.now = sent + ago;
+        self.ask(|it, task, _| {
+            let (node, now) = (&it.nodes[place], it.now);
+            call(AttemptView { task, number: 1, node, sent, started: Some(sent), now })
+        })
+    }
+
     /// The attempt that `policy` starts next.
-    pub fn pop(&mut self, policy: &mut impl QueuePolicy) -> Option<Waiting> {
-        policy.pop(&mut Turn { now: Time::ZERO, rng: &mut self.rng })
+    pub fn pop(&mut self, policy: &mut (impl QueuePolicy + ?Sized)) -> Option<Waiting> {
+        policy.pop(&mut Turn { now: self.now, rng: &mut self.rng })
     }
 
     /// Whom the first node asks for work, if all the others have some.

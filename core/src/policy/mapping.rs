@@ -1,6 +1,6 @@
 //! Where a task runs.
 
-use super::{SharedPolicy, TaskView, guarded};
+use super::{AttemptOutcome, AttemptView, SharedPolicy, TaskView, guarded};
 use crate::ids::NodeId;
 use crate::keys::Keys;
 use crate::member::Member;
@@ -8,6 +8,7 @@ use crate::outcome::{Cause, FailedAttempt};
 use crate::rng::{Rng, mix, stable_hash};
 use crate::task::Options;
 use crate::time::Time;
+use std::time::Duration;
 
 /// Chooses the node for each attempt. Every method has a default: veto nothing, hash keys over
 /// the candidates' names, and accept the suggested node.
@@ -35,6 +36,23 @@ pub trait MappingPolicy: Send + 'static {
     fn select(&mut self, cx: &mut Placement<'_>) -> Selection {
         let _ = cx;
         Selection::accept()
+    }
+
+    /// An attempt is being sent. Count this, and not an answer of [`select`](Self::select), which may
+    /// go unused: the chosen node may leave first, or the task may be stolen or cancelled.
+    fn on_placed(&mut self, attempt: AttemptView<'_>) {
+        let _ = attempt;
+    }
+
+    /// An attempt has ended. This follows each [`on_placed`](Self::on_placed) once.
+    fn on_ended(&mut self, attempt: AttemptView<'_>, outcome: AttemptOutcome<'_>) {
+        let _ = (attempt, outcome);
+    }
+
+    /// Whether to call `on_placed` and `on_ended`. It is asked once. A policy that needs neither
+    /// saves each task a few dozen nanoseconds by saying so.
+    fn wants_feedback(&self) -> bool {
+        true
     }
 }
 
@@ -154,6 +172,9 @@ pub enum Reason {
     /// The suggested node is idle, and would take the task from where it waits. Any answer but that
     /// node leaves the task there.
     Steal,
+    /// The task's attempt is a straggler, and the failover policy wants a second beside it. The
+    /// candidates are the other nodes that have a free slot. To wait or refuse sends none for now.
+    SecondAttempt,
 }
 
 /// How busy a node is, as far as the owner knows.
@@ -183,6 +204,7 @@ impl Load {
 
 pub(crate) trait Loads {
     fn load(&self, node: NodeId) -> Load;
+    fn fact(&self, node: NodeId, name: &str) -> Option<f64>;
 }
 
 /// The question to [`MappingPolicy::select`].
@@ -194,6 +216,7 @@ pub struct Placement<'a> {
     pub(crate) candidates: &'a [Member],
     pub(crate) suggested: &'a Member,
     pub(crate) loads: &'a dyn Loads,
+    pub(crate) waited: Duration,
     pub(crate) now: Time,
     pub(crate) rng: &'a mut Rng,
 }
@@ -243,6 +266,17 @@ impl<'a> Placement<'a> {
         self.loads.load(node.id())
     }
 
+    /// The latest value that a candidate has published under `name`. It may be a heartbeat old,
+    /// or older if the node is silent.
+    pub fn fact(&self, node: &Member, name: &str) -> Option<f64> {
+        self.loads.fact(node.id(), name)
+    }
+
+    /// The time since the policy first had this attempt [`wait`](Selection::wait), or else zero.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+
     /// The owner's clock.
     pub fn now(&self) -> Time {
         self.now
@@ -262,7 +296,14 @@ pub struct Selection(pub(crate) Choice);
 pub(crate) enum Choice {
     Accept,
     Node(Member),
+    Wait(Wait),
     Refuse(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Wait {
+    pub delay: Duration,
+    pub bound: Option<Duration>,
 }
 
 impl Selection {
@@ -274,6 +315,21 @@ impl Selection {
     /// Run it on this candidate.
     pub fn on(node: &Member) -> Self {
         Self(Choice::Node(node.clone()))
+    }
+
+    /// Run it nowhere yet, and ask again after `delay`, or after an eighth of its wait so far if that
+    /// is longer. Other tasks go ahead meanwhile.
+    ///
+    /// The policy is asked sooner about the first of its waiting tasks when one of its attempts is
+    /// sent or ends, a fact changes, or a node joins or goes. If it still says to wait after the
+    /// node's `placement_timeout`, the task fails with [`Cause::Refused`].
+    pub fn wait(delay: Duration) -> Self {
+        Self(Choice::Wait(Wait { delay, bound: None }))
+    }
+
+    /// As [`wait`](Self::wait), but the task fails after `bound`, counted from its first wait.
+    pub fn wait_up_to(delay: Duration, bound: Duration) -> Self {
+        Self(Choice::Wait(Wait { delay, bound: Some(bound) }))
     }
 
     /// Fail the task with [`Cause::Refused`].

@@ -7,18 +7,23 @@
 
 mod boxed;
 mod failover;
+mod feedback;
 pub(crate) mod fixture;
 pub(crate) mod guard;
 pub(crate) mod mapping;
+mod order;
 mod queue;
 pub(crate) mod shared;
 mod steal;
 
 pub use crate::ordered::Ordered;
+pub use crate::tenant::Tenant;
 pub use failover::{FailoverPolicy, Failure, Verdict};
+pub use feedback::{AttemptOutcome, AttemptView};
 pub(crate) use guard::{Contained, guarded};
-pub(crate) use mapping::{Choice, Loads, homes};
+pub(crate) use mapping::{Choice, Loads, Wait, homes};
 pub use mapping::{KeyMapping, Load, MappingPolicy, Placement, Reason, Selection};
+pub use order::{BacklogOrder, Position};
 pub use queue::{QueuePolicy, Turn, Waiting};
 pub(crate) use shared::SharedPolicy;
 pub use steal::{StealPolicy, Theft, Victims};
@@ -27,6 +32,7 @@ use crate::ids::TaskId;
 use crate::keys::Keys;
 use crate::payload::Payload;
 use crate::task::{Kind, Options};
+use crate::time::Time;
 
 /// The task that a policy is asked about.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +42,8 @@ pub struct TaskView<'a> {
     pub(crate) payload: &'a Payload,
     pub(crate) keys: &'a Keys,
     pub(crate) options: &'a Options,
+    pub(crate) submitted: Time,
+    pub(crate) deadline: Time,
 }
 
 impl<'a> TaskView<'a> {
@@ -57,6 +65,21 @@ impl<'a> TaskView<'a> {
     /// Its priority.
     pub fn priority(self) -> i32 {
         self.options.priority
+    }
+
+    /// Whom it runs for, if it was given a tenant.
+    pub fn tenant(self) -> Option<Tenant> {
+        self.options.tenant
+    }
+
+    /// When it was submitted, by its owner's clock.
+    pub fn submitted(self) -> Time {
+        self.submitted
+    }
+
+    /// When its timeout ends it, if it has one.
+    pub fn deadline(self) -> Option<Time> {
+        (self.deadline != Time::NEVER).then_some(self.deadline)
     }
 
     /// The encoded task.

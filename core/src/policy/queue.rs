@@ -1,8 +1,12 @@
 //! Which waiting attempt gets a free slot.
 
+use super::{BacklogOrder, Tenant};
 use crate::ids::{AttemptId, NodeId, RunId};
+use crate::keys::Keys;
 use crate::rng::Rng;
 use crate::time::Time;
+use std::num::NonZeroU64;
+use std::time::Duration;
 
 /// Orders the attempts that wait on one node.
 ///
@@ -35,9 +39,15 @@ pub trait QueuePolicy: Send + 'static {
         let _ = (newcomer, popped);
         true
     }
+
+    /// The order in which this node sends the tasks that it owns. It is asked once, as the node
+    /// starts. Without one, the highest priority goes first, then the deepest, then the oldest.
+    fn backlog_order(&self) -> Option<Box<dyn BacklogOrder>> {
+        None
+    }
 }
 
-/// An attempt that waits for a slot.
+/// An attempt that waits for a slot or, for a [`BacklogOrder`], a task that waits to be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Waiting {
     pub(crate) run: RunId,
@@ -46,9 +56,18 @@ pub struct Waiting {
     pub(crate) priority: i32,
     pub(crate) depth: u16,
     pub(crate) since: Time,
+    pub(crate) deadline: Time,
+    /// In nanoseconds.
+    pub(crate) age: u64,
+    pub(crate) key: Option<NonZeroU64>,
+    pub(crate) tenant: Option<Tenant>,
 }
 
 impl Waiting {
+    pub(crate) fn digest_of(keys: &Keys) -> Option<NonZeroU64> {
+        (!keys.is_empty()).then(|| NonZeroU64::new(keys.digest()).unwrap_or(NonZeroU64::MIN))
+    }
+
     /// Its place in the order in which attempts reached this node. No two share one.
     pub fn arrival(&self) -> u64 {
         self.run.serial
@@ -57,6 +76,26 @@ impl Waiting {
     /// When it arrived.
     pub fn since(&self) -> Time {
         self.since
+    }
+
+    /// How old its task was when it arrived. An owner that has no [`BacklogOrder`] may say zero.
+    pub fn age_on_arrival(&self) -> Duration {
+        Duration::from_nanos(self.age)
+    }
+
+    /// When its task's timeout ends it, by this node's clock, if it has one.
+    pub fn deadline(&self) -> Option<Time> {
+        (self.deadline != Time::NEVER).then_some(self.deadline)
+    }
+
+    /// A hash of its task's keys, if it has any. Tasks with the same keys have the same.
+    pub fn key(&self) -> Option<u64> {
+        self.key.map(u64::from)
+    }
+
+    /// Whom its task runs for, if that was given a tenant.
+    pub fn tenant(&self) -> Option<Tenant> {
+        self.tenant
     }
 
     /// Which attempt it is.

@@ -1,6 +1,8 @@
 //! A policy as the core holds and asks it, safe from its panics.
 
 use super::{Contained, FailoverPolicy, MappingPolicy, guarded};
+use crate::effects::Effects;
+use crate::event::Event;
 use crate::outcome::Cause;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,26 +10,39 @@ use std::sync::{Arc, Mutex, PoisonError};
 /// One instance of a policy, shared by all the tasks of the executors that it was set on.
 pub struct SharedPolicy<P: ?Sized> {
     name: &'static str,
-    policy: Arc<Mutex<Contained<P>>>,
+    wants_feedback: bool,
+    policy: Arc<Mutex<Held<P>>>,
+}
+
+struct Held<P: ?Sized> {
+    policy: Contained<P>,
+    /// It has panicked in a call that no task's fate hangs on, and gets no more of those.
+    is_ignored: bool,
 }
 
 impl SharedPolicy<dyn MappingPolicy> {
     /// Shares a mapping policy.
     pub fn mapping(policy: impl MappingPolicy) -> Self {
-        Self::new(policy.name(), Box::new(policy))
+        Self::new(policy.name(), policy.wants_feedback(), Box::new(policy))
     }
 }
 
 impl SharedPolicy<dyn FailoverPolicy> {
     /// Shares a failover policy.
     pub fn failover(policy: impl FailoverPolicy) -> Self {
-        Self::new(policy.name(), Box::new(policy))
+        Self::new(policy.name(), policy.wants_feedback(), Box::new(policy))
     }
 }
 
 impl<P: ?Sized> SharedPolicy<P> {
-    fn new(name: &'static str, policy: Box<P>) -> Self {
-        Self { name, policy: Arc::new(Mutex::new(Contained::new(policy))) }
+    fn new(name: &'static str, wants_feedback: bool, policy: Box<P>) -> Self {
+        let held = Held { policy: Contained::new(policy), is_ignored: false };
+        Self { name, wants_feedback, policy: Arc::new(Mutex::new(held)) }
+    }
+
+    #[inline]
+    pub(crate) fn wants_feedback(&self) -> bool {
+        self.wants_feedback
     }
 
     /// The name that errors give the policy.
@@ -40,8 +55,20 @@ impl<P: ?Sized> SharedPolicy<P> {
     /// # Errors
     /// [`Cause::Policy`] if it panics.
     pub fn ask<T>(&self, question: impl FnOnce(&mut P) -> T) -> Result<T, Cause> {
-        let mut policy = self.policy.lock().unwrap_or_else(PoisonError::into_inner);
-        guarded(|| question(&mut policy)).map_err(|problem| self.blame(problem))
+        let mut held = self.policy.lock().unwrap_or_else(PoisonError::into_inner);
+        guarded(|| question(&mut held.policy)).map_err(|problem| self.blame(problem))
+    }
+
+    /// Makes a call that a task can do without. A panic in it must not cost a result that has
+    /// been computed, so it is reported, and ends such calls.
+    pub(crate) fn tell<T>(&self, fx: &mut Effects, call: impl FnOnce(&mut P) -> T) -> Option<T> {
+        let mut held = self.policy.lock().unwrap_or_else(PoisonError::into_inner);
+        if held.is_ignored {
+            return None;
+        }
+        let answer = guarded(|| call(&mut held.policy));
+        held.is_ignored = answer.is_err();
+        answer.map_err(|problem| fx.announce(Event::PolicyIgnored(self.blame(problem)))).ok()
     }
 
     pub(crate) fn blame(&self, problem: String) -> Cause {
@@ -56,7 +83,7 @@ impl<P: ?Sized> SharedPolicy<P> {
 
 impl<P: ?Sized> Clone for SharedPolicy<P> {
     fn clone(&self) -> Self {
-        Self { name: self.name, policy: self.policy.clone() }
+        Self { name: self.name, wants_feedback: self.wants_feedback, policy: self.policy.clone() }
     }
 }
 

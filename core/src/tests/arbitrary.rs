@@ -69,6 +69,8 @@ fn attempt(ticket: Ticket, rng: &mut Rng) -> Attempt {
         lineage: vec![number(rng) as u32; [0, 1, 200][rng.below(3)]],
         failures: number(rng) as u32,
         slotless: rng.chance(0.5),
+        tenant: maybe(rng, |_| crate::policy::Tenant::named("tenant")),
+        age: duration(rng),
         fork: maybe(rng, |rng| ForkOf {
             root: segment(rng).output,
             place: Place::default(),
@@ -162,7 +164,8 @@ pub fn answer(ticket: Ticket, rng: &mut Rng) -> Message {
 pub fn message(vacant: Ticket, rng: &mut Rng) -> Message {
     let ticket =
         if rng.chance(0.5) { rng.below(vacant as usize) as u32 } else { number(rng) as u32 };
-    match rng.below(132) {
+    match rng.below(133) {
+        132 => Message::Facts(vec![("a".repeat(rng.below(70)), number(rng)); rng.below(3)]),
         124 | 125 => Message::Stalled(rng.chance(0.5)),
         126..129 => {
             let (bytes, priority, depth) =

@@ -45,6 +45,8 @@ fn messages_keep_their_bytes() {
         failures: 10,
         fork: None,
         slotless: true,
+        tenant: None,
+        age: Duration::new(4, 5),
     };
     let (time_left, layout) = (Some(Duration::new(5, 6)), Some(Box::new(layout)));
     let full = Attempt { time_left, layout, ..plain.clone() };
@@ -57,7 +59,7 @@ fn messages_keep_their_bytes() {
         (Message::Attempt(plain), "000102fb2c0104050000"),
         (
             Message::Attempt(full),
-            "000102fb2c010405010506010b06010710010102000102000002080901030a0001",
+            "000102fb2c010405010506010b06010710010102000102000002080901030a0001000405",
         ),
         (Message::Cancel(9), "0109"),
         (Message::Recall(9), "0209"),
@@ -146,6 +148,7 @@ fn messages_keep_their_bytes() {
         ),
         (Message::Clear(1), "1f01"),
         (Message::ThiefFailed(1, NodeId(2)), "200102"),
+        (Message::Facts(vec![("a".into(), 2)]), "2101016102"),
     ];
     let kinds: BTreeSet<_> = cases.iter().map(|(_, golden)| &golden[..2]).collect();
     assert_eq!(kinds.len(), Message::COUNT, "a message has no golden bytes");

@@ -8,6 +8,7 @@ use crate::outcome::{Fault, Progress};
 use crate::payload::Payload;
 use crate::place::ForkOf;
 use crate::steps::Segment;
+use crate::tenant::Tenant;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -102,6 +103,8 @@ pub(crate) enum Message {
     /// To an owner: a fork under the attempt has failed on this node, or was still there when the
     /// attempt was told to stop.
     ThiefFailed(Ticket, NodeId),
+    /// All that the sender has published, each value as the bits of an `f64`.
+    Facts(Vec<(String, u64)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,6 +149,8 @@ pub(crate) struct Layout {
     pub failures: u32,
     pub fork: Option<ForkOf>,
     pub slotless: bool,
+    pub tenant: Option<Tenant>,
+    pub age: Duration,
 }
 
 /// What the owner of a tree's root says to all its forks.

@@ -268,11 +268,22 @@ impl Worker {
             (assignment.attempt, assignment.priority, assignment.depth());
         fx.record(|| Event::Queued(attempt, priority, depth));
         self.intake.queued += queued_bytes;
+        let extras = assignment.extras.as_deref();
         self.runs.insert(Run {
-            waiting: Waiting { run: id, attempt, name, priority, depth, since: fx.now },
+            waiting: Waiting {
+                run: id,
+                attempt,
+                name,
+                priority,
+                depth,
+                since: fx.now,
+                deadline,
+                age: extras.map_or(0, |it| (Time::ZERO + it.age).stamp()),
+                key: extras.and_then(|it| Waiting::digest_of(&it.keys)),
+                tenant: extras.and_then(|it| it.tenant),
+            },
             assignment,
             owner: Some((link, ticket)),
-            deadline,
             state: State::Held,
             intent: Intent::Run,
             entered: false,

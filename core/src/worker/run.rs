@@ -55,7 +55,6 @@ pub(super) struct Run {
     pub assignment: Assignment,
     /// Whom to answer, until that has been done or the link has ended.
     pub owner: Option<(LinkId, Ticket)>,
-    pub deadline: Time,
     pub state: State,
     pub intent: Intent,
     pub entered: bool,
@@ -120,6 +119,8 @@ pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> 
             failures: layout.failures,
             fork: layout.fork,
             slotless: layout.slotless,
+            tenant: layout.tenant,
+            age: layout.age,
         }));
         payload = payload.slice(0..task_end);
     }

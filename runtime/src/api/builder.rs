@@ -1,7 +1,7 @@
 //! A node's description, and its start.
 
 use super::node::Node;
-use super::policies::{Priority, QueuePolicy, StealHalf, StealPolicy};
+use super::policies::{Collocate, Priority, QueuePolicy, StealHalf, StealPolicy};
 use crate::aggregate::Sink;
 use crate::driver;
 use crate::mapreduce::{self, MapReduce};
@@ -15,7 +15,7 @@ use std::any::TypeId;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane_core::internals::{Config, Core, DEFAULT_DEPTH, Profile, Settings};
+use tasklane_core::internals::{Config, Core, DEFAULT_DEPTH, Options, Profile, Settings};
 use tasklane_core::{SettingError, Time};
 
 /// Deeper values could overflow a slot's stack while they are decoded.
@@ -35,6 +35,8 @@ pub struct NodeBuilder {
     states: States,
     queue: Box<dyn QueuePolicy>,
     steal: Box<dyn StealPolicy>,
+    /// Those of its default executor.
+    options: Options,
 }
 
 tasklane_core::opaque_debug!(NodeBuilder);
@@ -64,6 +66,7 @@ impl NodeBuilder {
             states: States::new(),
             queue: Box::new(Priority::new()),
             steal: Box::new(StealHalf),
+            options: Options::new(Collocate::new()),
         }
     }
 
@@ -127,7 +130,8 @@ impl NodeBuilder {
         /// Whom this node asks for work when it is idle, and how much it gives of its forks and of
         /// the tasks that it owns. The default is [`StealHalf`].
         steal(policy: impl StealPolicy) => |it| it.steal = Box::new(policy);
-        /// Orders the attempts that wait on this node. The default is [`Priority`].
+        /// Orders the attempts that wait on this node and, if it has a
+        /// [`backlog_order`](QueuePolicy::backlog_order), the tasks that this node owns. The default is [`Priority`].
         queue(policy: impl QueuePolicy) => |it| it.queue = Box::new(policy);
     }
 
@@ -167,6 +171,22 @@ impl NodeBuilder {
         self
     }
 
+    /// Lets the simulator put a watcher around the queue policy.
+    #[doc(hidden)]
+    pub fn wrap_queue(
+        self,
+        wrap: impl FnOnce(Box<dyn QueuePolicy>) -> Box<dyn QueuePolicy>,
+    ) -> Self {
+        Self { queue: wrap(self.queue), ..self }
+    }
+
+    /// Lets the simulator give every executor the policies that are being tried.
+    #[doc(hidden)]
+    pub fn default_options(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
     /// Starts the node. Its tasks run on the caller's tokio runtime; its links are served by a
     /// thread of their own.
     ///
@@ -193,6 +213,7 @@ impl NodeBuilder {
             states,
             queue,
             steal,
+            options,
         } = self;
         if !(1..=MAX_DEPTH).contains(&max_value_depth) {
             Err(SettingError::new(
@@ -241,6 +262,8 @@ impl NodeBuilder {
             states,
         );
         shared.bug = facts.bug;
+        let defaults = Arc::make_mut(&mut shared.options);
+        (defaults.mapping, defaults.failover) = (options.mapping, options.failover);
         let keep_alive = KeepAlive(Arc::new(shared));
         driver::start(core, keep_alive.0.clone(), transport).await?;
         keep_alive.0.watch(|view| (view.discovered || view.stopped).then_some(())).await;

@@ -2,7 +2,7 @@
 
 use super::handle::{Parts, Replies, TaskHandle, Typed};
 use super::map::Map;
-use super::policies::{FailoverPolicy, MappingPolicy, Remap};
+use super::policies::{FailoverPolicy, MappingPolicy, Remap, Tenant};
 use crate::aggregate::{AggregatorBuilder, Sink};
 use crate::codec::encoding::{KeyEncoder, encode, encode_key};
 use crate::mapreduce::{JobBuilder, MapReduce};
@@ -50,6 +50,12 @@ impl Executor {
     /// is disturbed.
     pub fn priority(&self, priority: i32) -> Self {
         self.with(|options| options.priority = priority)
+    }
+
+    /// Says whom tasks run for, so that [`FairShare::by_tenant`](crate::policies::FairShare::by_tenant)
+    /// or a policy of your own can tell. Their children and forks inherit it.
+    pub fn tenant(&self, name: &str) -> Self {
+        self.with(|options| options.tenant = Some(Tenant::named(name)))
     }
 
     /// Ends a task as [`Cause::TimedOut`] this long after its submission, whatever retries are left.
@@ -171,14 +177,15 @@ impl Executor {
 }
 
 impl Context {
-    /// Submits tasks that this node owns and that end with this attempt. They inherit its priority.
+    /// Submits tasks that this node owns and that end with this attempt. They inherit its priority
+    /// and its tenant.
     ///
     /// While the attempt waits for them it gives up its slot, so nesting cannot deadlock.
     pub fn executor(&self) -> Executor {
         let executor = Executor::new(self.origin());
-        match self.attempt.assignment.priority {
-            0 => executor,
-            priority => executor.priority(priority),
+        match (self.attempt.assignment.priority, self.attempt.assignment.tenant()) {
+            (0, None) => executor,
+            inherited => executor.with(|options| (options.priority, options.tenant) = inherited),
         }
     }
 }

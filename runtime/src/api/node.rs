@@ -11,7 +11,7 @@ use crate::task::Task;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane_core::{Member, Stats};
+use tasklane_core::{FactError, Member, Stats};
 
 /// One member of a cluster, living in this process.
 ///
@@ -86,6 +86,24 @@ impl Node {
         self.shared()
             .watch(|view| (view.stopped || view.members.len() >= count).then_some(()))
             .await;
+    }
+
+    /// Sets a live fact about this node, such as its free memory, which mapping policies on every
+    /// node read with [`Placement::fact`](crate::policies::Placement::fact).
+    ///
+    /// Call it as often as you like. Other nodes hear of a change at once, but of at most one in
+    /// each heartbeat, and they always get the latest values.
+    ///
+    /// # Errors
+    /// If the name is empty or above 64 bytes, the value is not finite, or there are 32 other facts.
+    pub fn publish(&self, name: &str, value: f64) -> Result<(), FactError> {
+        let mut published = self.shared().published.lock();
+        published.facts.set(name, value)?;
+        if !std::mem::replace(&mut published.is_unread, true) {
+            drop(published);
+            self.shared().command(Command::Publish);
+        }
+        Ok(())
     }
 
     /// The node's counters. They include every outcome that a handle has given.

@@ -27,11 +27,13 @@
 use super::builder;
 use crate::codec;
 use crate::task::Task;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tasklane_core::internals::{Key, shape_of};
 pub use tasklane_core::policy::{
-    FailoverPolicy, Failure, KeyMapping, Load, MappingPolicy, Ordered, Placement, QueuePolicy,
-    Reason, Selection, StealPolicy, TaskView, Theft, Turn, Verdict, Victims, Waiting,
+    AttemptOutcome, AttemptView, BacklogOrder, FailoverPolicy, Failure, KeyMapping, Load,
+    MappingPolicy, Ordered, Placement, Position, QueuePolicy, Reason, Selection, StealPolicy,
+    TaskView, Tenant, Theft, Turn, Verdict, Victims, Waiting,
 };
 pub use tasklane_policies::*;
 
@@ -40,6 +42,7 @@ mod sealed {
     impl Sealed for super::TaskView<'_> {}
     impl Sealed for super::Failure<'_> {}
     impl Sealed for super::KeyMapping<'_> {}
+    impl Sealed for super::Waiting {}
 }
 
 /// Decodes the task that a policy is asked about.
@@ -89,6 +92,19 @@ pub trait KeyMappingExt: sealed::Sealed {
 impl KeyMappingExt for KeyMapping<'_> {
     fn key<K: DeserializeOwned>(&self, index: usize) -> Option<K> {
         decode_key(self.keys().get(index)?, self.max_value_depth()).ok()
+    }
+}
+
+/// Compares the key of an attempt that a queue policy is shown.
+pub trait WaitingExt: sealed::Sealed {
+    /// Whether its task has this key, and no other.
+    fn has_key<K: Serialize + ?Sized>(&self, key: &K) -> bool;
+}
+
+impl WaitingExt for Waiting {
+    fn has_key<K: Serialize + ?Sized>(&self, key: &K) -> bool {
+        let limits = codec::Limits { bytes: usize::MAX, depth: builder::MAX_DEPTH };
+        codec::encoding::encode_key(key, limits).is_ok_and(|it| self.key() == Some(it.digest()))
     }
 }
 

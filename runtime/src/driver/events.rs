@@ -59,6 +59,9 @@ pub(super) fn note(shared: &Shared, meters: &Meters, event: Event) {
         }
         Event::Stalled(peer, false) => tracing::info!(node, %peer, "a worker starts tasks again"),
         Event::StealingOff(problem) => tracing::error!(node, %problem, "stealing is off"),
+        Event::PolicyIgnored(problem) => {
+            tracing::error!(node, %problem, "a part of a policy is off")
+        }
         _ => {}
     }
     shared.record(|| event);

@@ -165,6 +165,11 @@ impl<T: Transport> Loop<T> {
                 }
                 Command::Leave(grace) => core.leave(now, grace),
                 Command::HeedDrain => core.heed_drain(now),
+                Command::Publish => {
+                    let mut published = self.shared.published.lock();
+                    published.is_unread = false;
+                    core.publish(now, published.facts.clone());
+                }
                 Command::Stop => return false,
             }
         }

@@ -19,7 +19,7 @@ use std::task::Waker;
 use std::time::Duration;
 use tasklane_core::internals::{Bug, SlotPool, TaskKey};
 use tasklane_core::internals::{Event, Options, Payload, Quota, ReadId, Settings, Submission};
-use tasklane_core::{Member, Stats, Time};
+use tasklane_core::{Facts, Member, Stats, Time};
 use tokio::sync::Notify;
 
 /// The values that tasks can ask their node for, one of each type.
@@ -51,6 +51,8 @@ pub(crate) enum Command {
     Close(Arc<Mailbox>),
     Leave(Duration),
     HeedDrain,
+    /// The node's facts have changed.
+    Publish,
     /// Stop without a goodbye, as if killed.
     Stop,
 }
@@ -64,6 +66,14 @@ pub(crate) struct Inbox {
     pub starved: Vec<Waker>,
     pub stats: Stats,
     pub stopped: bool,
+}
+
+/// The node's live facts.
+#[derive(Default)]
+pub(crate) struct Published {
+    pub facts: Facts,
+    /// The inbox has a command to read them, and needs no second.
+    pub is_unread: bool,
 }
 
 pub(crate) struct Shared {
@@ -88,6 +98,7 @@ pub(crate) struct Shared {
     pub congestion: AtomicU64,
     pub cluster_slots: AtomicUsize,
     pub slots: Mutex<Slots>,
+    pub published: Mutex<Published>,
     pub view: Mutex<View>,
     pub view_changed: Notify,
     pub driver: DriverWaker,
@@ -128,6 +139,7 @@ impl Shared {
             congestion: AtomicU64::new(0),
             cluster_slots: me.slots().into(),
             slots: Mutex::new(Slots::new(SlotPool::new(me.slots()))),
+            published: Mutex::default(),
             view: Mutex::new(View::alone(&me)),
             view_changed: Notify::new(),
             driver: DriverWaker::default(),

@@ -6,13 +6,15 @@ use super::steps;
 use super::timeline::{Due, Job};
 use crate::Promise;
 use crate::harness::Observation;
-use crate::plan::TaskSpec;
+use crate::plan::{Mapping, TaskSpec};
 use crate::script::build::{Current, Next};
 use crate::script::sink::Store;
 use crate::script::tree::Branch;
-use crate::script::{self, Role, Script};
+use crate::script::{self, Role, Script, choosy};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use tasklane::policies::Tenant;
+use tasklane_core::Facts;
 use tasklane_core::driver::{Core, Options, Resolution, RunId, Settings, SharedPolicy};
 use tasklane_core::driver::{Submission, TaskKey};
 use tasklane_core::internals::{Admission, MapWindow, Quota, Spread, Submitter};
@@ -69,6 +71,11 @@ impl Caller {
 
 impl Machine {
     pub fn submit_planned(&mut self, group: usize, nth: u32, core: &mut Core, out: &mut Outside) {
+        if out.harness.plan.tasks[group].mapping == Mapping::Choosy {
+            let mut facts = Facts::default();
+            facts.set(choosy::FACT, choosy::fact(&self.me, nth)).expect("it is the only one");
+            core.publish(self.now(out), facts);
+        }
         if let Some(delay) = out.harness.plan.tasks[group].read_after {
             self.caller.unread.insert((group, nth), Vec::new());
             out.time.at(out.time.now + delay, Due::On(self.boot, Job::Await(group, nth)));
@@ -152,6 +159,7 @@ impl Machine {
             options.failover = failover.filter(|_| !spec.broadcast).map(SharedPolicy::failover);
             (options.filter, options.priority) = (spec.filter(), spec.priority);
             options.stealable = spec.stealable;
+            options.tenant = spec.tenant().as_deref().map(Tenant::named);
             (options.timeout, options.attempt_timeout) = (spec.timeout, spec.attempt_timeout);
             let build = out.harness.plan.nodes[self.boot.0].build;
             let (kind, payload) = match build.submits_next(role) {

@@ -53,7 +53,7 @@ pub(super) struct Machine {
 
 impl Machine {
     pub fn new(boot: Boot, out: &mut Outside) -> (Self, Core) {
-        let (plan, node) = (&out.harness.plan, boot.0);
+        let (plan, node) = (&out.harness.plan.clone(), boot.0);
         let (spec, name) = (&plan.nodes[node], plan.name_of(node));
         let mut profile = Profile::default();
         profile.is_named = true;
@@ -70,6 +70,7 @@ impl Machine {
             .queue
             .as_ref()
             .map_or_else(|| spec.queue.policy(), |make| make());
+        let queue = out.harness.rules.watch_queue(node, queue);
         let mut config = Config::new(profile, queue, out.time.rng.next_u64());
         let versions: &[_] = match spec.build {
             // Shapes are the codec's business, which this engine does not run.

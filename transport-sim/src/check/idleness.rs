@@ -45,7 +45,7 @@ fn waits_since(task: &TaskRecord) -> Option<Duration> {
     let has_failed = |at: usize| task.attempts[at].failure.is_some();
     match (0..task.attempts.len()).rfind(|at| has_failed(*at)) {
         _ if task.resolved.is_some() || task.cancel_asked => None,
-        _ if task.attempts.last().is_some_and(|it| it.pulled.is_some()) => None,
+        _ if task.contenders().iter().any(|it| it.pulled.is_some()) => None,
         Some(failed) => Some(task.attempts.get(failed + 1)?.placed),
         None => Some(task.submitted),
     }

@@ -8,12 +8,16 @@ mod membership;
 mod memory;
 mod nesting;
 mod outcomes;
+mod queues;
 mod retries;
 mod scheduling;
 
 use crate::history::{History, TaskRecord, story};
+use parking_lot::Mutex;
 use std::any::type_name;
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 use tasklane::TaskId;
 use tasklane::policies::Collocate;
@@ -69,6 +73,8 @@ pub enum Promise {
     NestingIsSafe,
     /// Unread results and waiting tasks stay within their budgets.
     MemoryIsBounded,
+    /// A policy is told once of each attempt's placement and once of its end, and only true facts.
+    FeedbackIsWhole,
 }
 
 impl Promise {
@@ -96,6 +102,7 @@ impl Promise {
         Self::RetriesMoveOn,
         Self::NestingIsSafe,
         Self::MemoryIsBounded,
+        Self::FeedbackIsWhole,
     ];
 
     /// Its name, such as `resolves-once`.
@@ -144,6 +151,8 @@ pub(crate) struct Rules {
     /// Whether its mapping policy is sure to let it move, and whether that goes by load.
     pub has_stock_mapping: OfTask<bool>,
     pub follows_load: OfTask<bool>,
+    /// Whether its failover policy may ask for a second attempt.
+    pub may_race: OfTask<bool>,
     /// How long after its submission nobody waits for it.
     pub read_after: OfTask<Option<Duration>>,
     /// Whether a long stay in its slot is a wait for a lock.
@@ -152,6 +161,8 @@ pub(crate) struct Rules {
     pub has_slow_links: bool,
     /// The event came from a slot's thread while its node's driver was in the middle of a turn.
     pub races_driver: bool,
+    /// What each node's queue policy has said, where its order is not known.
+    pub queues: BTreeMap<usize, Arc<Mutex<queues::Notes>>>,
 }
 
 impl Rules {
@@ -164,10 +175,12 @@ impl Rules {
             retries: Box::new(|_| None),
             has_stock_mapping: Box::new(is_stock),
             follows_load: Box::new(|task| task.options.mapping.name() == type_name::<Collocate>()),
+            may_race: Box::new(|task| task.options.failover.is_some()),
             read_after: Box::new(|_| None),
             locks: Box::new(|_| false),
             has_slow_links: false,
             races_driver: false,
+            queues: BTreeMap::new(),
         }
     }
 }
@@ -238,6 +251,8 @@ pub(crate) fn check(
     keeps(Promise::PlacementHolds, scheduling::placement_holds(&step))?;
     keeps(Promise::CancelSticks, scheduling::cancel_sticks(&step))?;
     keeps(Promise::QueueOrder, scheduling::queue_order(&step))?;
+    keeps(Promise::QueueOrder, queues::keeps_to_the_policy(&step))?;
+    keeps(Promise::FeedbackIsWhole, scheduling::feedback_is_whole(&step))?;
     keeps(Promise::NoIdleSlot, idleness::no_task_to_a_stalled_node(&step))?;
     keeps(Promise::RetriesMoveOn, retries::retries_move_on(&step))?;
     keeps(Promise::NestingIsSafe, nesting::nesting_is_safe(&step))?;

@@ -28,7 +28,7 @@ pub(super) fn at_most_once(step: &Step) -> Verdict {
                 task.attempts.iter().filter(|it| it.handed_over && it.entered.is_some()).count();
             let (runs, retries) = (task.runs() + 1 - moves, task.retries as usize);
             ensure!(
-                runs <= retries + 1,
+                runs <= retries + 1 + usize::from(task.second_attempt.is_some()),
                 "{} was entered {runs} times on {retries} retries",
                 name()
             );
@@ -61,6 +61,10 @@ pub(super) fn at_most_once(step: &Step) -> Verdict {
             let mut attempts = step.history.steps_of(task.id).flat_map(|fork| &fork.attempts);
             let is_real = attempts.any(|it| it.worker == *thief && it.failure.is_some());
             ensure!(is_real, "{} was charged for {thief}, which lost none of its forks", name());
+        }
+        Event::SecondAttempt(_) => {
+            ensure!((step.rules.may_race)(task), "{} got a second attempt unasked", name());
+            ensure!(task.second_attempt.is_none(), "{} got a second attempt twice", name());
         }
         Event::RetryGranted(_) => {
             let failures = task.attempts.iter().filter(|it| it.failure.is_some()).count();
@@ -99,11 +103,16 @@ pub(super) fn honest_outcome(step: &Step) -> Verdict {
             ensure!(is_lost, "the output of {} was given up while it was there", name());
         }
         Event::Resolved(_, Ok(value)) => {
-            let latest = task.attempts.last().and_then(|attempt| attempt.exit.as_ref());
-            let is_latest = matches!(latest, Some(Exit::Value(returned)) if returned == value);
-            ensure!(is_latest, "the value of {} is not that of its latest attempt", name());
-            let given_up = task.attempts.last().is_some_and(|it| it.failure.is_some());
-            ensure!(!given_up, "the value of {} is that of an attempt that had failed", name());
+            let has_it =
+                |it: &&AttemptRecord| matches!(&it.exit, Some(Exit::Value(it)) if it == value);
+            let mut sources = task.contenders().iter().filter(has_it).peekable();
+            ensure!(
+                sources.peek().is_some(),
+                "the value of {} is not that of its latest attempt",
+                name()
+            );
+            let counts = sources.any(|attempt| attempt.failure.is_none());
+            ensure!(counts, "the value of {} is that of an attempt that had failed", name());
         }
         Event::Resolved(_, Err(failed)) => {
             let attempts = || step.history.ancestry(task);
@@ -143,12 +152,11 @@ fn is_in_doubt(attempt: &AttemptRecord) -> bool {
 
 fn is_founded(step: &Step, task: &TaskRecord, failed: &Failed) -> bool {
     let history = step.history;
-    let exit = task.attempts.last().and_then(|attempt| attempt.exit.as_ref());
+    let mut exits = task.contenders().iter().filter_map(|attempt| attempt.exit.as_ref());
     match &failed.cause {
-        Cause::Task => matches!(exit, Some(Exit::Error(error)) if *error == failed.error),
-        Cause::Panicked(_) | Cause::Spill(_) => {
-            matches!(exit, Some(Exit::Fault(it)) if Cause::from((**it).clone()) == failed.cause)
-        }
+        Cause::Task => exits.any(|it| matches!(it, Exit::Error(error) if *error == failed.error)),
+        Cause::Panicked(_) | Cause::Spill(_) => exits
+            .any(|it| matches!(it, Exit::Fault(it) if Cause::from((**it).clone()) == failed.cause)),
         Cause::NodeLost(node) if task.lost_thieves.contains(&(node.clone(), false)) => true,
         Cause::NodeLost(node) => history
             .life_of(node.id())
@@ -157,7 +165,7 @@ fn is_founded(step: &Step, task: &TaskRecord, failed: &Failed) -> bool {
             task.options.timeout.is_some_and(|it| history.now - task.submitted >= step.leeway(it).0)
         }
         Cause::AttemptTimedOut => {
-            let entered = task.attempts.last().and_then(|attempt| attempt.entered);
+            let entered = task.contenders().iter().filter_map(|attempt| attempt.entered).min();
             let limit = task.options.attempt_timeout.map(|timeout| step.leeway(timeout).0);
             entered.zip(limit).is_some_and(|(entered, limit)| history.now - entered >= limit)
         }

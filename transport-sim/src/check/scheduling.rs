@@ -2,10 +2,11 @@
 
 use super::{Step, Verdict, ensure};
 use crate::history::{Queued, TaskRecord};
+use crate::script::choosy::CHOOSY;
 use std::any::type_name;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use tasklane::policies::{FairShare, Fifo, Priority};
-use tasklane::{AttemptId, Member};
+use tasklane::{AttemptId, Cause, Member};
 use tasklane_core::internals::{Event, Exit, Spread};
 
 /// Whether a task may run on `node`, unless its filter or policy panics when asked, or its filter
@@ -72,6 +73,17 @@ pub(super) fn placement_holds(step: &Step) -> Verdict {
     Ok(())
 }
 
+/// A plan's `choosy` mapping panics at feedback or a fact that cannot be true.
+pub(super) fn feedback_is_whole(step: &Step) -> Verdict {
+    let cause = match step.event {
+        Event::PolicyIgnored(cause) => cause,
+        Event::Resolved(_, Err(failed)) => &failed.cause,
+        _ => return Ok(()),
+    };
+    ensure!(!matches!(cause, Cause::Policy { policy, .. } if policy == CHOOSY), "{cause}");
+    Ok(())
+}
+
 pub(super) fn cancel_sticks(step: &Step) -> Verdict {
     let (history, Some(task)) = (step.history, step.task) else { return Ok(()) };
     match step.event {
@@ -83,16 +95,13 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
             let over = task.cancel_asked || task.resolved.is_some() || expired;
             ensure!(!over, "{} was made after a cancel or a timeout", history.attempt_name(*id));
         }
-        Event::Resolved(_, Err(_)) => {
-            if let Some(last) = task.attempts.last() {
-                let settled = last.handed_back
-                    || last.handed_over
-                    || last.failure.is_some()
-                    || last.stop_sent.is_some();
-                ensure!(settled, "{} was not told to stop", history.attempt_name(last.id));
+        Event::Resolved(_, outcome) => {
+            let mut open = task.contenders().iter().filter(|it| it.is_wanted());
+            if let Some(extra) = open.nth(usize::from(outcome.is_ok())) {
+                return Err(format!("{} was not told to stop", history.attempt_name(extra.id)));
             }
         }
-        Event::AttemptFailed(id, tasklane::Cause::AttemptTimedOut) => {
+        Event::AttemptFailed(id, Cause::AttemptTimedOut) => {
             let told = history.attempt(*id).is_some_and(|(_, attempt)| attempt.stop_sent.is_some());
             ensure!(told, "{} timed out and was not told to stop", history.attempt_name(*id));
         }

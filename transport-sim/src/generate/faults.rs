@@ -23,10 +23,13 @@ pub(crate) struct Targets {
     pub failure_timeout: Duration,
     /// How many of the attempts are maps and reduces.
     pub steps: usize,
+    /// Something may read the wall clock.
+    pub has_wall_clock: bool,
 }
 
 impl Faults {
-    /// Every kind but the [`sick`](Self::sick) ones, one to eight in a run.
+    /// Every kind but the [`sick`](Self::sick) ones, one to eight in a run. Wall clocks are skewed
+    /// only where there is a service, or a task reads the [`WallClock`](crate::WallClock).
     pub fn all() -> Self {
         Self::only(FaultKind::ALL.iter().copied().filter(|kind| !kind.is_sickness()))
     }
@@ -73,11 +76,17 @@ impl Faults {
         Self { count, ..self }
     }
 
+    pub(crate) fn is_none(&self) -> bool {
+        self.kinds.is_empty()
+    }
+
     /// Fewer than half of the nodes are taken away for good, and the first one never is.
     pub(crate) fn draw(&self, dice: &mut Dice, targets: &Targets) -> Vec<Step> {
         let mut able = self.kinds.clone();
-        able.retain(|kind| {
-            targets.steps > 0 || !matches!(kind, FaultKind::FullDisk | FaultKind::Damage)
+        able.retain(|kind| match kind {
+            FaultKind::FullDisk | FaultKind::Damage => targets.steps > 0,
+            FaultKind::Skew => targets.has_wall_clock,
+            _ => true,
         });
         let mut kinds = able.clone();
         kinds.retain(|_| dice.chance(0.4));
@@ -106,7 +115,7 @@ impl Faults {
 }
 
 fn step(dice: &mut Dice, targets: &Targets, kind: FaultKind, on_cue: bool) -> Step {
-    let Targets { nodes, span, attempts, steps, failure_timeout: timeout } = *targets;
+    let Targets { nodes, span, attempts, steps, failure_timeout: timeout, .. } = *targets;
     let victim = dice.number(1..=nodes - 1);
     let other = if dice.chance(0.5) { 0 } else { (victim + dice.number(1..=nodes - 1)) % nodes };
     let (mut a, mut b) = (Who::Node(victim), Who::Node(other));
@@ -172,6 +181,12 @@ fn step(dice: &mut Dice, targets: &Targets, kind: FaultKind, on_cue: bool) -> St
         FaultKind::Sluggish => Action::Sluggish { node: a, delay: dice.time(timeout, 0.05, 2.0) },
         FaultKind::Wedged => Action::Wedged(a),
         FaultKind::OtherBuild => Action::OtherBuild(a),
+        FaultKind::Skew => {
+            let most = Duration::from_secs(dice.pick(&[1, 10, 100, 3600]));
+            let (by, zero) = (dice.time(most, 0.1, 1.0), Duration::ZERO);
+            let (ahead, behind) = dice.pick(&[(by, zero), (zero, by)]);
+            Action::Skew { node: a, ahead, behind }
+        }
         FaultKind::Slow => {
             // Any slower and a heartbeat would wait out the timeout behind one window of bulk.
             let per_timeout = dice.pick(&[100_000.0, 400_000.0, 2_000_000.0]);

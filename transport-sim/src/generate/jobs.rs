@@ -19,7 +19,7 @@ fn settings(dice: &mut Dice, timeout: Duration, span: Duration) -> TaskSpec {
         0 => spec.timeout = Some(dice.time(timeout, 0.05, 2.0)),
         1 => spec.cancel_after = Some(dice.time(timeout, 0.0, 1.0)),
         2 | 3 | 8 => spec.filter = dice.pick(Where::VARIANTS),
-        4..=7 => spec.mapping = dice.pick(Mapping::VARIANTS),
+        4..=7 => spec.mapping = dice.pick(Mapping::BY_LOAD_OR_PLACE),
         _ => {}
     }
     spec

@@ -7,6 +7,7 @@ mod deploy;
 mod faults;
 mod jobs;
 mod ordinary;
+mod policies;
 mod rack;
 mod soak;
 mod workload;

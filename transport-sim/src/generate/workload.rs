@@ -1,6 +1,6 @@
 //! Random clusters and tasks.
 
-use super::{Dice, Faults, Targets, deploy, jobs, ordinary, rack};
+use super::{Dice, Faults, Targets, deploy, jobs, ordinary, policies, rack};
 use crate::plan::{Ending, Failover, Mapping, NodeSpec, Owner, Queue, TaskSpec, Where};
 use crate::{FaultKind, FaultPlan};
 use std::time::Duration;
@@ -41,6 +41,8 @@ pub enum Workload {
     /// Sick nodes, nested tasks that hold locks, slow readers, and mixed priorities and sizes. In
     /// most seeds no node dies and no link breaks.
     Ordinary,
+    /// Queues by deadline, age and tenant, mappings that learn or wait, and second attempts.
+    Policies,
 }
 
 /// Turns some groups of plain tasks into `map`s, and gives some nodes small quotas and payloads.
@@ -87,6 +89,7 @@ impl Workload {
         Self::Steady,
         Self::Deploy,
         Self::Ordinary,
+        Self::Policies,
     ];
 
     /// The plan for `seed`, with as many nodes as that picks.
@@ -111,8 +114,8 @@ impl Workload {
         let steps = jobs.map(|job| usize::from(job.splits + job.partitions.max(4))).sum();
         let trees = plan.tasks.iter().filter(|spec| spec.tree.is_some()).count();
         let (nodes, attempts) = (plan.nodes.len(), plan.task_count() + steps + 8 * trees);
-        let targets =
-            Targets { nodes, span, attempts, steps, failure_timeout: plan.failure_timeout };
+        let (failure_timeout, has_wall_clock) = (plan.failure_timeout, false);
+        let targets = Targets { nodes, span, attempts, steps, failure_timeout, has_wall_clock };
         plan.faults = faults.draw(dice, &targets);
         for parent in plan.tasks.iter_mut().filter(|spec| spec.children > 0) {
             parent.resumes = dice.chance(0.5);
@@ -132,7 +135,17 @@ impl Workload {
                 }
                 ordinary::add(&mut plan, dice, &targets, 0.3);
             }
-            Self::Mixed => ordinary::add(&mut plan, dice, &targets, 0.05),
+            Self::Policies => {
+                if dice.chance(0.3) {
+                    plan.faults.clear();
+                }
+                ordinary::add(&mut plan, dice, &targets, 0.1);
+                policies::add(&mut plan, dice, &targets, 0.4);
+            }
+            Self::Mixed => {
+                ordinary::add(&mut plan, dice, &targets, 0.05);
+                policies::add(&mut plan, dice, &targets, 0.05);
+            }
             _ => {}
         }
         plan
@@ -206,7 +219,7 @@ impl Workload {
         ) {
             plan.tasks.push(TaskSpec { owner: owner(dice), ..group(dice, &odds, timeout, span) });
         }
-        let has_all_kinds = matches!(self, Self::Mixed | Self::Ordinary);
+        let has_all_kinds = matches!(self, Self::Mixed | Self::Ordinary | Self::Policies);
         if self == Self::MapReduce || (has_all_kinds && dice.chance(0.25)) {
             for _ in 0..dice.number(1..=3) {
                 plan.tasks.push(TaskSpec { owner: owner(dice), ..jobs::job(dice, timeout, span) });
@@ -300,7 +313,7 @@ fn group(dice: &mut Dice, odds: &Odds, timeout: Duration, span: Duration) -> Tas
         spec.filter = dice.pick(Where::VARIANTS);
     }
     if dice.chance(odds.placement) {
-        spec.mapping = dice.pick(Mapping::VARIANTS);
+        spec.mapping = dice.pick(Mapping::BY_LOAD_OR_PLACE);
     }
     if dice.chance(odds.keys) {
         spec.keys = dice.pick(&[1, 1, 4, 12]);

@@ -11,6 +11,9 @@ use tasklane_core::internals::Fault;
 /// How often whatever waits for a sickness to end looks again.
 pub(crate) const SICK_POLL: Duration = Duration::from_millis(20);
 
+/// The message with which a failing node fails each body.
+pub(crate) const SICK: &str = "its node is sick";
+
 /// What a sick node does to a body.
 pub(crate) enum Sickness {
     Refuses(Fault),
@@ -86,7 +89,7 @@ impl Conditions {
     /// What happens to a body that the node starts now.
     pub fn sickness(&self, node: usize) -> Option<Sickness> {
         self.actions().filter(|action| action.sickens(node)).find_map(|action| match action {
-            Action::Failing(_) => Some(Sickness::Fails(Fault::Panicked("its node is sick".into()))),
+            Action::Failing(_) => Some(Sickness::Fails(Fault::Panicked(SICK.into()))),
             Action::OtherBuild(_) => Some(Sickness::Refuses(Fault::Undecodable(
                 "the task: its node runs another build".into(),
             ))),
@@ -115,6 +118,16 @@ impl Conditions {
             _ => None,
         });
         100u32.saturating_add_signed(drifts.last().unwrap_or(0).into())
+    }
+
+    /// What the node's wall clock shows when it should show `time`.
+    pub fn skewed(&self, node: usize, time: Duration) -> Duration {
+        self.actions().fold(time, |time, action| match *action {
+            Action::Skew { node: who, ahead, behind } if who == Who::Node(node) => {
+                (time + ahead).saturating_sub(behind)
+            }
+            _ => time,
+        })
     }
 
     pub fn is_awake(&self, node: usize) -> bool {

@@ -1,6 +1,7 @@
 //! Faults as they are set off, strike and end.
 
 use super::{Harness, Item, Order, Power};
+use crate::history::Miss;
 use crate::plan::{Action, Cue};
 use crate::{Fault, Who};
 use std::time::Duration;
@@ -38,7 +39,7 @@ impl Harness {
                 };
             }
             at_once |= step.after.is_zero();
-            self.schedule(step.after, Item::Strike(fault));
+            self.schedule(step.after, Item::Strike(fault, Some(place)));
         }
         at_once
     }
@@ -46,7 +47,30 @@ impl Harness {
     /// A task has crashed its host.
     pub fn crash_host(&mut self, node: usize) {
         let fault = Fault::crash(Who::Node(node)).lasting(SUPERVISOR_DELAY * self.timeout_of(node));
-        self.schedule(Duration::ZERO, Item::Strike(fault));
+        self.schedule(Duration::ZERO, Item::Strike(fault, None));
+    }
+
+    /// A service's process has ended, and its node dies with it unless it has left.
+    pub fn end_process(&mut self, node: usize) {
+        if self.conditions.power[node] == Power::Running {
+            self.stopping.insert(node);
+            self.schedule(Duration::ZERO, Item::Strike(Fault::crash(Who::Node(node)), None));
+        }
+    }
+
+    /// Notes what has become of the plan's fault at `step`.
+    fn note_strike(&mut self, step: usize, node: usize, applies: bool) {
+        let is_over = self.is_test
+            && !self.counts.test_runs
+            && self.counts.services == 0
+            && self.history.tasks.iter().all(|task| task.resolved.is_some());
+        if !applies {
+            self.history.missed.insert(step, Miss::Unfit(node));
+        } else if is_over && self.plan.faults[step].on.is_none() {
+            self.history.missed.insert(step, Miss::TooLate);
+        } else {
+            self.history.struck.insert(step);
+        }
     }
 
     pub(super) fn timeout_of(&self, node: usize) -> Duration {
@@ -54,7 +78,12 @@ impl Harness {
         life.map_or(self.plan.failure_timeout, |life| life.failure_timeout)
     }
 
-    pub(super) fn strike(&mut self, mut fault: Fault, orders: &mut Vec<Order>) {
+    pub(super) fn strike(
+        &mut self,
+        mut fault: Fault,
+        step: Option<usize>,
+        orders: &mut Vec<Order>,
+    ) {
         let first = fault.action.targets().first().map(|who| number(**who));
         let Some(node) = first else { return };
         let running = self.conditions.power[node] == Power::Running;
@@ -67,7 +96,12 @@ impl Harness {
             Action::Pause(_) => running,
             _ => true,
         };
+        step.into_iter().for_each(|step| self.note_strike(step, node, applies));
         if !applies {
+            if step.is_none() {
+                // The node has left just as its process ended.
+                self.stopping.remove(&node);
+            }
             return;
         }
         if let Action::Blip(_) = fault.action {
@@ -130,7 +164,9 @@ impl Harness {
                 let node = number(who);
                 let is_leaving = self.lives[node]
                     .is_some_and(|life| self.history.lives[life].leave_by.is_some());
-                if is_leaving && self.conditions.is_awake(node) {
+                if self.stopping.contains(&node) {
+                    return self.schedule(self.timeout_of(node) / 20, Item::Heal(place));
+                } else if is_leaving && self.conditions.is_awake(node) {
                     return self.restart_once_left(node, place);
                 } else if self.conditions.power[node] != Power::Running {
                     self.start(node, orders);

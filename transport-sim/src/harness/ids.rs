@@ -40,7 +40,9 @@ impl Harness {
     /// A body's value has been delivered, so no run with its id may have had a higher token.
     pub(super) fn note_delivered(&mut self, id: TaskId, token: &FencingToken) {
         let highest = self.ids.tokens.get(&(id, None)).and_then(BTreeSet::last);
-        if let Some(highest) = highest.filter(|it| *it > token) {
+        // Of two attempts that race, either may win.
+        let has_raced = || self.history.task(id).is_some_and(|task| self.history.has_raced(task));
+        if let Some(highest) = highest.filter(|it| *it > token && !has_raced()) {
             let problem = format!("the run of {id} that counts has token {token}, below {highest}");
             self.violate_ids(problem, id);
         }

@@ -10,7 +10,7 @@ mod review;
 mod runs;
 
 pub(crate) use clock::Clock;
-pub(crate) use conditions::{Conditions, Power, SICK_POLL, Sickness, wait_while};
+pub(crate) use conditions::{Conditions, Power, SICK, SICK_POLL, Sickness, wait_while};
 pub(crate) use ids::Work;
 pub(crate) use observation::Observation;
 pub(crate) use oracle::{Oracle, partition};
@@ -21,7 +21,7 @@ use crate::plan::Cue;
 use crate::script::Role;
 use crate::{Fault, FaultPlan, History, Promise, TaskRecord, Violation, Who};
 use review::Phase;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane::{Member, Stats, TaskId};
@@ -52,7 +52,8 @@ pub(crate) enum Order {
 }
 
 enum Item {
-    Strike(Fault),
+    /// With its place in the plan, if it is one of that.
+    Strike(Fault, Option<usize>),
     Heal(usize),
     Order(Order),
     /// It was due while this node was starting.
@@ -70,6 +71,8 @@ pub(crate) struct Counts {
     pub bytes: u64,
     /// The user's own future has not ended.
     pub test_runs: bool,
+    /// The services whose processes have not ended.
+    pub services: usize,
 }
 
 pub(crate) struct Harness {
@@ -86,6 +89,8 @@ pub(crate) struct Harness {
     /// It runs a user's test, whose first node never dies.
     is_test: bool,
     pub rules: Rules,
+    /// The nodes whose services have been told to shut down, and have not exited.
+    pub stopping: BTreeSet<usize>,
     /// The engine's clock, and its reading when the cluster had formed.
     now: Duration,
     origin: Option<Duration>,
@@ -133,6 +138,7 @@ impl Harness {
             time_limit: time_limit.unwrap_or_default() + plan.time_limit(),
             is_test: time_limit.is_some(),
             rules,
+            stopping: BTreeSet::new(),
             now: Duration::ZERO,
             origin: None,
             lives: vec![None; nodes],
@@ -285,10 +291,10 @@ impl Harness {
         for (place, step) in plan.faults.iter().enumerate() {
             match step.on {
                 Some(_) => self.cues.push((place, step.nth - 1)),
-                None => self.schedule(
-                    step.after,
-                    Item::Strike(Fault { action: step.fault.clone(), lasting: step.lasting }),
-                ),
+                None => {
+                    let fault = Fault { action: step.fault.clone(), lasting: step.lasting };
+                    self.schedule(step.after, Item::Strike(fault, Some(place)));
+                }
             }
         }
     }
@@ -312,7 +318,7 @@ impl Harness {
             return is_due;
         };
         match entry.remove() {
-            Item::Strike(fault) => self.strike(fault, orders),
+            Item::Strike(fault, step) => self.strike(fault, step, orders),
             Item::Heal(fault) => self.heal(fault, orders),
             Item::Order(order) => {
                 if let Order::Submit { group, nth } = order {

@@ -25,7 +25,7 @@ type Pending = (Promise, String, Option<TaskId>);
 
 impl Harness {
     /// Something has happened, or will within `ahead`, that the cluster needs time to get over.
-    pub(super) fn unsettle(&mut self, ahead: Duration) {
+    pub fn unsettle(&mut self, ahead: Duration) {
         self.calm = (self.calm.0.max(self.now + ahead), self.counts.writes, self.counts.bytes);
         if let Phase::Settling(_) = self.phase {
             self.phase = Phase::Working;
@@ -134,8 +134,11 @@ impl Harness {
             }
         }
         let waits = "the test has not ended, though it waits for no task: see what else it awaits";
-        (self.counts.test_runs && self.conditions.is_awake(0))
-            .then(|| (Promise::ResolvesOnce, waits.into(), None))
+        let what = match self.counts.test_runs {
+            true => self.conditions.is_awake(0).then_some(waits),
+            false => (self.counts.services > 0).then_some("a service has not exited"),
+        };
+        what.map(|what| (Promise::ResolvesOnce, what.into(), None))
     }
 
     fn leftovers(&self, stats: &dyn Fn(usize) -> Option<Stats>) -> Option<Pending> {

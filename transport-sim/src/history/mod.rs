@@ -1,16 +1,18 @@
 //! All that happened in a run: the entries in order, and what they add up to.
 
+mod lines;
 mod records;
 mod slots;
 pub(crate) mod story;
 
+pub(crate) use lines::{DETERMINISTIC, Line, LineKind};
 pub use records::{AttemptRecord, FaultRecord, Footprint, Life, LinkCounts, TaskRecord};
-pub(crate) use records::{PeerView, Queued};
+pub(crate) use records::{Miss, PeerView, Queued};
 
 use crate::plan::Action;
 use crate::{Fault, Who};
 use std::any::{Any, type_name};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane::{AttemptId, Member, NodeId, Task, TaskId};
@@ -25,6 +27,8 @@ pub(crate) enum Entry {
     Event(usize, Event),
     Struck(usize),
     Healed(usize),
+    /// With the latest life of its node, if that has had one.
+    Line(Option<usize>, Box<Line>),
 }
 
 /// The record of one run. Times count from when the cluster had formed.
@@ -42,6 +46,12 @@ pub struct History {
     marks: BTreeMap<Mark, u64>,
     pub(crate) now: Duration,
     pub(crate) acks: u64,
+    /// The plan's faults, by their places in it, that struck and that came up but missed.
+    pub(crate) struck: BTreeSet<usize>,
+    pub(crate) missed: BTreeMap<usize, Miss>,
+    /// When a user's own future ended.
+    pub(crate) test_ended: Option<Duration>,
+    pub(crate) has_read_wall_clock: bool,
     pub(crate) worlds: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -155,6 +165,12 @@ impl History {
     pub(crate) fn strikes(&self, task: &TaskRecord, life: usize) -> usize {
         let own = self.ancestry(task).filter(|it| it.life == life && it.is_nodes_fault());
         own.count() + task.failed_thieves.iter().filter(|thief| **thief == life).count()
+    }
+
+    /// Whether a task, or one whose work it does a part of, has had a second attempt.
+    pub(crate) fn has_raced(&self, task: &TaskRecord) -> bool {
+        let above = |it: &&TaskRecord| self.task(it.root.or(it.parent.map(AttemptId::task))?);
+        std::iter::successors(Some(task), above).any(|it| it.second_attempt.is_some())
     }
 
     pub(crate) fn life_of(&self, node: NodeId) -> Option<usize> {
@@ -320,6 +336,7 @@ impl History {
                     submitted: now,
                     attempts: Vec::new(),
                     retries: 0,
+                    second_attempt: None,
                     resolved: None,
                     parent: *parent,
                     step: *step,
@@ -347,6 +364,7 @@ impl History {
                     id: *part,
                     attempts: Vec::new(),
                     retries: 0,
+                    second_attempt: None,
                     source,
                     ..whole
                 });
@@ -409,6 +427,9 @@ impl History {
                 self.change_task(id.task(), |task| task.failures += 1);
             }
             Event::RetryGranted(id) => self.change_task(*id, |task| task.retries += 1),
+            Event::SecondAttempt(id) => {
+                self.change_task(*id, |task| task.second_attempt = Some(task.attempts.len()))
+            }
             Event::Stolen(id, _) => self.change_task(*id, |task| task.steals += 1),
             Event::Rescued(id, _) => self.change_task(*id, |task| {
                 task.steals += 1;

@@ -4,6 +4,7 @@ use crate::Fault;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
+use tasklane::policies::Tenant;
 use tasklane::{AttemptId, Cause, Member, Started, TaskId};
 use tasklane_core::Phase;
 use tasklane_core::internals::{Budgets, DownReason, Exit, Failed, Options, Payload, Spread};
@@ -119,6 +120,8 @@ pub struct TaskRecord {
     pub attempts: Vec<AttemptRecord>,
     /// The retries that its failover policy granted.
     pub retries: u32,
+    /// The place among its attempts of the one that was sent beside a straggler, if there is one.
+    pub second_attempt: Option<usize>,
     /// When it ended.
     pub resolved: Option<Duration>,
     /// The attempt that submitted it.
@@ -156,6 +159,21 @@ impl TaskRecord {
         self.attempts.iter().filter(|attempt| attempt.entered.is_some()).count()
     }
 
+    /// Its priority.
+    pub fn priority(&self) -> i32 {
+        self.options.priority
+    }
+
+    /// Whom it ran for, if it was given a tenant.
+    pub fn tenant(&self) -> Option<Tenant> {
+        self.options.tenant
+    }
+
+    /// The time from its submission to its end, if it has ended.
+    pub fn latency(&self) -> Option<Duration> {
+        Some(self.resolved? - self.submitted)
+    }
+
     /// Whether it ended in a value.
     pub fn succeeded(&self) -> bool {
         matches!(self.outcome, Some(Ok(_)))
@@ -190,6 +208,12 @@ impl TaskRecord {
     /// The job or the root that it is a part of.
     pub(crate) fn whole(&self) -> Option<TaskId> {
         self.step.map(|(job, _)| job).or(self.root)
+    }
+
+    /// The attempts that may decide it: its latest and, if that is a second attempt, the straggler.
+    pub(crate) fn contenders(&self) -> &[AttemptRecord] {
+        let is_race = self.second_attempt.is_some_and(|second| second + 1 == self.attempts.len());
+        &self.attempts[self.attempts.len().saturating_sub(1 + usize::from(is_race))..]
     }
 
     pub(crate) fn has_returned(&self) -> bool {
@@ -250,6 +274,13 @@ impl AttemptRecord {
             .is_some_and(|it| !matches!(it, Cause::NodeLost(_) | Cause::NodeLeft(_)))
     }
 
+    /// Whether its owner still counts on it.
+    pub(crate) fn is_wanted(&self) -> bool {
+        !(self.handed_back || self.handed_over)
+            && self.failure.is_none()
+            && self.stop_sent.is_none()
+    }
+
     pub(crate) fn has_value(&self) -> bool {
         matches!(self.exit, Some(Exit::Value(_)))
     }
@@ -265,4 +296,13 @@ pub struct FaultRecord {
     pub began: Duration,
     /// When it ended.
     pub ended: Option<Duration>,
+}
+
+/// Why a planned fault did nothing when its moment came.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Miss {
+    /// This node was in no state to be struck.
+    Unfit(usize),
+    /// All that it could have disturbed was over.
+    TooLate,
 }

@@ -1,10 +1,16 @@
 //! A history in words.
 
 use super::{Entry, History, TaskRecord};
-use std::collections::BTreeMap;
-use std::fmt::{self, Write};
+use crate::Who;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
 use tasklane::{AttemptId, Cause, Member, TaskId};
 use tasklane_core::internals::{Event, Exit};
+
+/// How much of a story a report has: the last events, and the last lines that users' code logged.
+const STORY_EVENTS: usize = 60;
+const STORY_LINES: usize = 40;
 
 /// The task that an event is about.
 pub(crate) fn subject(event: &Event) -> Option<TaskId> {
@@ -13,7 +19,7 @@ pub(crate) fn subject(event: &Event) -> Option<TaskId> {
         Submitted { task, .. } | Split { part: task, .. } | Resolved(task, _) => Some(*task),
         RetryGranted(task) | GaveUp(task) | CancelAsked(task) => Some(*task),
         Stolen(task, _) | CameHome(task) | ThiefLost(task, _) | Forgiven(task, _) => Some(*task),
-        Rescued(task, _) | ThiefFailed(task, _) => Some(*task),
+        Rescued(task, _) | ThiefFailed(task, _) | SecondAttempt(task) => Some(*task),
         Placed(id, _) | AttemptFailed(id, _) | Queued(id, ..) | Exited(id, _) => Some(id.task()),
         Withdrawn(id) | StopSent(id) | StartHeard(id) | HandedBack(id) => Some(id.task()),
         Held(id) | Released(id) | Dequeued(id) | Stopping(id) | HandedOver(id) => Some(id.task()),
@@ -78,6 +84,8 @@ impl History {
             Event::HandedBack(id) => format!("gets {} back unstarted", attempt(id)),
             Event::AttemptFailed(id, cause) => format!("fails {}: {cause}", attempt(id)),
             Event::RetryGranted(id) => format!("is granted a retry of {}", task(id)),
+            Event::SecondAttempt(id) => format!("finds that {} straggles", task(id)),
+            Event::PolicyIgnored(cause) => format!("switches a part of a policy off: {cause}"),
             Event::GaveUp(id) => format!("is granted no retry of {}", task(id)),
             Event::Stolen(id, thief) => format!("lets {} steal {}", node(thief), task(id)),
             Event::Rescued(id, to) => {
@@ -123,24 +131,44 @@ impl History {
         }
     }
 
-    fn write(&self, out: &mut impl Write, keep: impl Fn(&Entry) -> bool) -> fmt::Result {
-        for (at, entry) in self.entries.iter().filter(|(_, entry)| keep(entry)) {
-            let (who, what) = match entry {
-                Entry::Event(life, event) => (self.life_name(*life), self.describe(event)),
-                Entry::Struck(fault) => ("FAULT".into(), self.faults[*fault].fault.to_string()),
-                Entry::Healed(it) => ("ENDED".into(), self.faults[*it].fault.action.to_string()),
-            };
-            // Tasks' own words stay on their line.
-            let what: String =
-                what.chars().map(|it| if it.is_control() { ' ' } else { it }).collect();
-            writeln!(out, "{:>11.6}s  {who:<6} {what}", at.as_secs_f64())?;
-        }
-        Ok(())
+    /// An entry, with its time and its node.
+    pub(super) fn sentence(&self, at: Duration, entry: &Entry) -> String {
+        let (who, what) = match entry {
+            Entry::Event(life, event) => (self.life_name(*life), self.describe(event)),
+            Entry::Struck(fault) => ("FAULT".into(), self.faults[*fault].fault.to_string()),
+            Entry::Healed(it) => ("ENDED".into(), self.faults[*it].fault.action.to_string()),
+            Entry::Line(Some(life), line) => (self.life_name(*life), line.to_string()),
+            Entry::Line(None, line) => (Who::Node(line.node).to_string(), line.to_string()),
+        };
+        // Users' own words stay on their line.
+        let what: String = what.chars().map(|it| if it.is_control() { ' ' } else { it }).collect();
+        format!("{:>11.6}s  {who:<6} {what}\n", at.as_secs_f64())
     }
 
     /// What happened to one task, with the faults and the links that bear on it. Without a task,
     /// the faults and all that happened to links.
+    ///
+    /// It has your code's `tracing` events too, except those of other tasks' bodies.
     pub fn story(&self, task: Option<TaskId>) -> String {
+        self.entries_about(task).into_iter().map(|(at, entry)| self.sentence(*at, entry)).collect()
+    }
+
+    /// The end of a story. Events and logged lines are cut apart, so that neither crowds the other out.
+    pub(crate) fn short_story(&self, task: Option<TaskId>) -> String {
+        let (all, mut room) = (self.entries_about(task), [STORY_EVENTS, STORY_LINES]);
+        let fits = |(_, entry): &&&(Duration, Entry)| {
+            let room = &mut room[usize::from(matches!(entry, Entry::Line(..)))];
+            room.checked_sub(1).map(|less| *room = less).is_some()
+        };
+        let kept: Vec<_> = all.iter().rev().filter(fits).collect();
+        let skipped = all.len() - kept.len();
+        let note = (skipped > 0).then(|| format!("    ({skipped} earlier lines left out)\n"));
+        note.into_iter()
+            .chain(kept.iter().rev().map(|(at, entry)| self.sentence(*at, entry)))
+            .collect()
+    }
+
+    fn entries_about(&self, task: Option<TaskId>) -> Vec<&(Duration, Entry)> {
         let record = task.and_then(|task| self.task(task));
         let steps = task.into_iter().flat_map(|job| self.steps_of(job));
         let family: BTreeMap<_, _> =
@@ -154,7 +182,11 @@ impl History {
         let is_turn = |event: &Event| {
             matches!(event, Event::Entered(_) | Event::Exited(..) | Event::AttemptFailed(..))
         };
+        let names: BTreeSet<_> = family.keys().map(TaskId::to_string).collect();
         let keep = |entry: &Entry| match entry {
+            Entry::Line(_, line) => {
+                task.is_none() || line.task.as_ref().is_none_or(|it| names.contains(it))
+            }
             Entry::Event(life, Event::LinkDown(peer, _)) => {
                 involved(*life) && self.life_of(peer.id()).is_some_and(involved)
             }
@@ -163,9 +195,7 @@ impl History {
                 .is_some_and(|id| Some(id) == task || (is_turn(event) && family.contains_key(&id))),
             Entry::Struck(_) | Entry::Healed(_) => true,
         };
-        let mut story = String::new();
-        self.write(&mut story, keep).expect("a string takes any text");
-        story
+        self.entries.iter().filter(|(_, entry)| keep(entry)).collect()
     }
 }
 
@@ -180,7 +210,7 @@ pub(crate) fn exit_in_words(exit: &Exit) -> String {
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(f, |_| true)
+        self.entries.iter().try_for_each(|(at, entry)| f.write_str(&self.sentence(*at, entry)))
     }
 }
 

@@ -10,9 +10,10 @@ pub(crate) use planned::run as run_plan;
 
 use crate::harness::{Harness, Order, Power};
 use crate::script::user::ask_to_drain;
-use crate::{Promise, Run, Who};
+use crate::watchdog::Overdue;
+use crate::{Promise, Run, Who, logs};
 use futures_util::future::LocalBoxFuture;
-use node_state::World;
+use node_state::{EPOCH, World};
 use parking_lot::{Mutex, MutexGuard};
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};
@@ -33,7 +34,7 @@ pub(crate) const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) const TEST: &str = "the test";
 
 /// A user's future, given the first node.
-pub(crate) type Test = Rc<dyn Fn(Node) -> LocalBoxFuture<'static, Result<(), String>>>;
+pub(crate) type Test = Rc<dyn Fn(Node, NodeState) -> LocalBoxFuture<'static, Result<(), String>>>;
 
 /// The nodes of a run and what they are given to do.
 pub(crate) trait Scenario {
@@ -51,6 +52,14 @@ pub(crate) trait Scenario {
 
     /// Takes the orders that are about the plan's tasks, and each kill.
     fn obey(&self, _order: Order, _nodes: &[Option<Node>]) {}
+
+    /// Sees the start, kill or leave of a node first. Returns whether it has carried that out.
+    fn intercept(&self, _order: Order, _node_state: &NodeState) -> bool {
+        false
+    }
+
+    /// Lets what runs beside the nodes have one tick.
+    fn tick(&self, _states: &[NodeState], _nodes: &[Option<Node>]) {}
 
     /// What a node's user runs beside it, for as long as it lives.
     fn user(&self, _node: usize) -> LocalBoxFuture<'static, ()> {
@@ -71,6 +80,7 @@ async fn software(
     (test, user): (Option<Test>, LocalBoxFuture<'static, ()>),
 ) -> turmoil::Result {
     let Some((builder, listens)) = node else { return pending().await };
+    logs::claim_runtime(node_state.node);
     let transport = SimTransport::new(node_state.clone(), listens).await?;
     let (operator, drains) = mpsc::unbounded_channel();
     node_state.lock().operators.insert(node_state.node, operator);
@@ -88,9 +98,10 @@ async fn software(
         });
         let run = async {
             begun.await;
-            let result = test(node).await;
+            let result = test(node, node_state.clone()).await;
             let harness = &mut node_state.lock().harness;
             harness.counts.test_runs = false;
+            harness.history.test_ended = Some(harness.history.now);
             result.unwrap_or_else(|error| {
                 harness.violate(TEST, format!("it returned an error: {error}"), None)
             });
@@ -110,13 +121,19 @@ async fn operate(node_state: NodeState, mut drains: mpsc::UnboundedReceiver<Dura
     }
 }
 
-pub(crate) fn run(scenario: &dyn Scenario, harness: Harness, bug: Option<Bug>) -> Run {
+pub(crate) fn run(
+    scenario: &dyn Scenario,
+    harness: Harness,
+    bug: Option<Bug>,
+    overdue: &Overdue,
+) -> Run {
     let (plan, count) = (harness.plan.clone(), harness.conditions.power.len());
-    let world = Arc::new(Mutex::new(World::new(harness, bug)));
+    let world = Arc::new(Mutex::new(World::new(harness, bug, overdue.clone())));
+    let states: Vec<_> = (0..count).map(|node| NodeState { world: world.clone(), node }).collect();
     let nodes: Nodes = Rc::new(RefCell::new(vec![None; count]));
     let mut sim = turmoil::Builder::new()
         .rng_seed(plan.seed)
-        .epoch(UNIX_EPOCH + Duration::from_secs(1_700_000_000))
+        .epoch(UNIX_EPOCH + EPOCH)
         .simulation_duration(Duration::MAX)
         .tick_duration(TICK)
         .min_message_latency(Duration::from_millis(1))
@@ -127,7 +144,7 @@ pub(crate) fn run(scenario: &dyn Scenario, harness: Harness, bug: Option<Bug>) -
         .ephemeral_ports(8192..=u16::MAX)
         .build();
     for node in 0..count {
-        let (node_state, nodes) = (NodeState { world: world.clone(), node }, nodes.clone());
+        let (node_state, nodes) = (states[node].clone(), nodes.clone());
         sim.host(Who::Node(node).to_string(), move || {
             let world = node_state.lock();
             let runs =
@@ -136,6 +153,9 @@ pub(crate) fn run(scenario: &dyn Scenario, harness: Harness, bug: Option<Bug>) -
             drop(world);
             let builder = || Node::builder().name(name).peers(peers);
             let described = runs.then(|| scenario.describe(node, builder(), &node_state));
+            let watch = |queue| node_state.lock().harness.rules.watch_queue(node, queue);
+            let described =
+                described.map(|(builder, listens)| (builder.wrap_queue(watch), listens));
             software(
                 node_state.clone(),
                 described,
@@ -146,8 +166,12 @@ pub(crate) fn run(scenario: &dyn Scenario, harness: Harness, bug: Option<Bug>) -
     }
     let stepped = crate::panics::catch(|| {
         while !world.lock().harness.is_over() {
-            direct(&mut sim, &world, &nodes, scenario);
+            direct(&mut sim, &states, &nodes, scenario);
+            scenario.tick(&states, &nodes.borrow());
             sim.step().map_err(|error| error.to_string())?;
+            let mut world = world.lock();
+            logs::flush(&mut world.harness.history);
+            world.stop_if_overdue(None);
         }
         Ok(())
     });
@@ -168,10 +192,11 @@ pub(crate) fn run(scenario: &dyn Scenario, harness: Harness, bug: Option<Bug>) -
 /// Carries out all that is due before the next tick.
 fn direct(
     sim: &mut turmoil::Sim<'_>,
-    world: &Mutex<World>,
+    states: &[NodeState],
     nodes: &Nodes,
     scenario: &dyn Scenario,
 ) {
+    let world = &*states[0].world;
     let mut guard = world.lock();
     guard.harness.set_time(sim.elapsed());
     let (mut orders, mut changed) = (Vec::new(), !std::mem::take(&mut guard.frozen).is_empty());
@@ -186,6 +211,11 @@ fn direct(
         }
         for order in orders.drain(..) {
             MutexGuard::unlocked(&mut guard, || scenario.obey(order, &nodes.borrow()));
+            if let Order::Start(node) | Order::Kill(node) | Order::Leave(node, _) = order
+                && MutexGuard::unlocked(&mut guard, || scenario.intercept(order, &states[node]))
+            {
+                continue;
+            }
             match order {
                 Order::Start(node) | Order::Kill(node) => {
                     let boot = (node, guard.boots[node]);
@@ -195,6 +225,7 @@ fn direct(
                     guard.boots[node] += u32::from(matches!(order, Order::Start(_)));
                     nodes.borrow_mut()[node] = None;
                     MutexGuard::unlocked(&mut guard, || sim.bounce(Who::Node(node).to_string()));
+                    logs::discard();
                 }
                 Order::Leave(node, grace) => {
                     nodes.borrow()[node].iter().for_each(|node| drop(node.leave(grace)))

@@ -3,7 +3,9 @@
 use super::disk::Disk;
 use crate::harness::{Clock, Harness, Observation, wait_while};
 use crate::script::Hooks;
-use crate::{FaultPlan, Promise, Who};
+use crate::service::Port;
+use crate::watchdog::{Overdue, REAL_TIME};
+use crate::{FaultPlan, Promise, Who, logs};
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
@@ -23,6 +25,8 @@ use tokio::time::Instant;
 /// How long blocking code takes, at most.
 const BLOCKING: Duration = Duration::from_millis(20);
 const CORES: usize = 2;
+/// What wall clocks show when a run begins, since the Unix epoch.
+pub(super) const EPOCH: Duration = Duration::from_secs(1_700_000_000);
 
 pub(crate) struct World {
     pub harness: Harness,
@@ -41,15 +45,22 @@ pub(crate) struct World {
     pub blocking_takes: Option<Duration>,
     /// Where to tell each node's operator to drain it.
     pub operators: BTreeMap<usize, tokio::sync::mpsc::UnboundedSender<Duration>>,
+    /// The process of each node's service, while it lives.
+    pub ports: BTreeMap<usize, Arc<Port>>,
+    wall_clocks: Vec<Clock>,
+    overdue: Overdue,
     /// The latest spill file of each node.
     pub(super) disks: BTreeMap<usize, Weak<Disk>>,
 }
 
 impl World {
-    pub fn new(harness: Harness, bug: Option<Bug>) -> Self {
+    pub fn new(harness: Harness, bug: Option<Bug>, overdue: Overdue) -> Self {
         let (rng, boots) = (Rng::new(harness.plan.seed), vec![0; harness.conditions.power.len()]);
         let (dark, resets, readers, sleepers, frozen, blocking_takes, disks) = Default::default();
         Self {
+            wall_clocks: vec![Clock::new(Duration::ZERO, EPOCH); boots.len()],
+            ports: BTreeMap::new(),
+            overdue,
             harness,
             rng,
             bug,
@@ -69,8 +80,30 @@ impl World {
         self.resets.entry((a.min(b), a.max(b))).or_default()
     }
 
-    /// Wakes all that waits, in a seeded order.
+    /// What a node's wall clock shows, since the Unix epoch.
+    pub fn wall_clock(&self, node: usize) -> Duration {
+        self.harness.conditions.skewed(node, self.wall_clocks[node].read(self.harness.now()))
+    }
+
+    /// Ends the run if it has taken too much real time, while this node ran if that is known.
+    pub fn stop_if_overdue(&mut self, node: Option<usize>) -> bool {
+        if self.overdue.is_set() {
+            let place = node.map(|node| format!(", and was stopped in code on n{node}"));
+            let what = format!(
+                "the run has used up its real time{}. Look for a loop that never sleeps, or raise \
+                 `real_time_limit`",
+                place.unwrap_or_default()
+            );
+            self.harness.violate(REAL_TIME, what, None);
+        }
+        self.overdue.is_set()
+    }
+
+    /// The conditions have changed. Wakes all that waits, in a seeded order.
     pub fn wake_all(&mut self) {
+        for (node, clock) in self.wall_clocks.iter_mut().enumerate() {
+            clock.set_percent(self.harness.now(), self.harness.conditions.clock_percent(node));
+        }
         self.sleepers.extend(self.readers.iter_mut().filter_map(|(_, reader)| reader.take()));
         while !self.sleepers.is_empty() {
             self.sleepers.swap_remove(self.rng.below(self.sleepers.len())).wake();
@@ -82,20 +115,24 @@ impl World {
 #[derive(Clone)]
 pub(crate) struct NodeState {
     pub(super) world: Arc<Mutex<World>>,
-    pub(super) node: usize,
+    pub node: usize,
 }
 
 impl NodeState {
-    pub(super) fn lock(&self) -> MutexGuard<'_, World> {
+    pub fn lock(&self) -> MutexGuard<'_, World> {
         self.world.lock()
     }
 
     /// Polls `future` only while the node is not paused. A panic in it breaks `promise`.
-    pub(super) async fn gated(self, promise: &str, future: impl Future<Output = ()>) {
+    pub async fn gated(self, promise: &str, future: impl Future<Output = ()>) {
         let mut future = pin!(future);
         poll_fn(|cx| {
             let mut world = self.lock();
-            if world.frozen.contains(&self.node) || world.harness.conditions.is_paused(self.node) {
+            if world.stop_if_overdue(Some(self.node)) {
+                return Poll::Pending;
+            } else if world.frozen.contains(&self.node)
+                || world.harness.conditions.is_paused(self.node)
+            {
                 world.sleepers.push(cx.waker().clone());
                 return Poll::Pending;
             }
@@ -258,6 +295,7 @@ impl Host for SimHost {
 
     fn record(&self, member: &Member, event: Event) {
         let (mut world, node) = (self.node_state.lock(), self.node_state.node);
+        logs::flush(&mut world.harness.history);
         if world.harness.record(node, member, event) {
             world.frozen.push(node);
         }

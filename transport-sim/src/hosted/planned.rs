@@ -41,6 +41,7 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> Run {
         &Planned { plan, held: RefCell::default(), local_tasks: RefCell::default() },
         harness,
         simulator.bug,
+        &Default::default(),
     )
 }
 

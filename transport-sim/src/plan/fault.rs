@@ -113,6 +113,14 @@ pub(crate) enum Action {
     Wedged(Who),
     /// [`Fault::other_build`].
     OtherBuild(Who),
+    /// [`Fault::clock_ahead`] and [`Fault::clock_behind`].
+    Skew {
+        node: Who,
+        #[serde(default, skip_serializing_if = "super::is_default", with = "humantime_serde")]
+        ahead: Duration,
+        #[serde(default, skip_serializing_if = "super::is_default", with = "humantime_serde")]
+        behind: Duration,
+    },
 }
 
 impl FaultKind {
@@ -138,6 +146,7 @@ impl FaultKind {
         Self::Sluggish,
         Self::Wedged,
         Self::OtherBuild,
+        Self::Skew,
     ];
 
     /// Whether it strikes a node's tasks, and leaves the node and its links as they are.
@@ -153,7 +162,7 @@ impl Action {
             Self::Crash(a) | Self::PowerLoss(a) | Self::Restart(a) | Self::Join(a) => vec![a],
             Self::Pause(a) | Self::Blip(a) | Self::FullDisk(a) | Self::Damage(a) => vec![a],
             Self::Failing(a) | Self::Hanging(a) | Self::Wedged(a) | Self::OtherBuild(a) => vec![a],
-            Self::Sluggish { node, .. } => vec![node],
+            Self::Sluggish { node, .. } | Self::Skew { node, .. } => vec![node],
             Self::Leave { node, .. } | Self::Drift { node, .. } => vec![node],
             Self::Partition(side) => side.iter_mut().collect(),
             Self::Sever(a, b) | Self::Reset(a, b) | Self::Cut { from: a, to: b } => vec![a, b],
@@ -208,6 +217,10 @@ impl fmt::Display for Action {
         match self {
             Self::Leave { grace, .. } => write!(f, " within {grace:?}"),
             Self::Sluggish { delay, .. } => write!(f, " by {delay:?}"),
+            Self::Skew { ahead, behind, .. } if ahead >= behind => {
+                write!(f, " ahead by {:?}", *ahead - *behind)
+            }
+            Self::Skew { ahead, behind, .. } => write!(f, " behind by {:?}", *behind - *ahead),
             Self::Drift { percent, .. } => write!(f, " by {percent}%"),
             Self::Slow { bytes_per_second, .. } => write!(f, " to {bytes_per_second} bytes/s"),
             _ => Ok(()),
@@ -245,7 +258,8 @@ impl Fault {
         Self::of(Action::Restart(node))
     }
 
-    /// It drains and says goodbye.
+    /// It drains and says goodbye. A [service](crate::Sim::service) gets its shutdown signal instead,
+    /// and is killed if it has not exited after `grace`.
     pub fn leave(node: Who, grace: Duration) -> Self {
         Self::of(Action::Leave { node, grace, by_operator: false })
     }
@@ -269,6 +283,17 @@ impl Fault {
     /// Its clock runs faster or slower. Tasklane allows for 5% either way.
     pub fn drift(node: Who, percent: i8) -> Self {
         Self::of(Action::Drift { node, percent })
+    }
+
+    /// Its [wall clock](crate::WallClock) steps forward by this much, and back when the fault ends.
+    /// A restart does not mend it. Its monotonic clock, which is all that Tasklane goes by, is spared.
+    pub fn clock_ahead(node: Who, by: Duration) -> Self {
+        Self::of(Action::Skew { node, ahead: by, behind: Duration::ZERO })
+    }
+
+    /// As [`clock_ahead`](Self::clock_ahead), the other way.
+    pub fn clock_behind(node: Who, by: Duration) -> Self {
+        Self::of(Action::Skew { node, ahead: Duration::ZERO, behind: by })
     }
 
     /// Nothing passes between these nodes and the others.

@@ -109,6 +109,9 @@ impl Step {
                 require(bytes_per_second > 0, "`bytes_per_second` is zero")
             }
             Action::Leave { grace, .. } => within_a_day([("grace", Some(grace))]),
+            Action::Skew { ahead, behind, .. } => {
+                within_a_day([("ahead", Some(ahead)), ("behind", Some(behind))])
+            }
             _ => Ok(()),
         }
     }
@@ -172,6 +175,7 @@ impl TaskSpec {
             ("attempt_timeout", self.attempt_timeout),
             ("cancel_after", self.cancel_after),
             ("backoff", self.backoff),
+            ("second_after", self.second_after),
         ])
     }
 }

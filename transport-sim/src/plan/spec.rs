@@ -1,6 +1,7 @@
 //! The nodes and the synthetic tasks of a plan that brings its own.
 
 use super::{Who, is_default, is_one, one};
+use crate::script::choosy::Choosy;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -107,6 +108,8 @@ spec! {
         keys: u8,
         broadcast: bool,
         priority: i32,
+        /// If not 0, the number of their tenant.
+        tenant: u8,
         #[serde(with = "humantime_serde")]
         timeout: Option<Duration>,
         #[serde(with = "humantime_serde")]
@@ -121,6 +124,9 @@ spec! {
         failover: Failover,
         #[serde(with = "humantime_serde")]
         backoff: Option<Duration>,
+        /// How long an attempt runs before its task gets a second one.
+        #[serde(with = "humantime_serde")]
+        second_after: Option<Duration>,
         stealable: bool,
         job: Option<JobSpec>,
         tree: Option<TreeSpec>,
@@ -205,11 +211,17 @@ macro_rules! choices {
 }
 
 choices! {
-    Queue { Priority, Fifo, FairShare }
+    Queue { Priority, Fifo, FairShare, EarliestDeadline, Ageing, Tenants }
     Build { Current, SwappedFields, InsertedVariant, NextVersion, BothVersions }
     Ending { Value, Error, Panic, Hang, Crash, Undecodable }
     Where { All, SameMachine, SameRack, SameSite, DifferentMachine, DifferentRack, DifferentSite, Labelled, Fickle }
-    Mapping { LeastLoaded, RoundRobin, Random, PreferNearby, Dedicated }
+    Mapping { LeastLoaded, RoundRobin, Random, PreferNearby, Dedicated, LatencyAware, Choosy }
+}
+
+impl Mapping {
+    /// Those that need no feedback.
+    pub const BY_LOAD_OR_PLACE: &[Self] =
+        &[Self::LeastLoaded, Self::RoundRobin, Self::Random, Self::PreferNearby, Self::Dedicated];
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -246,6 +258,9 @@ impl Queue {
             Self::Priority => Box::new(policies::Priority::new()),
             Self::Fifo => Box::new(policies::Fifo::new()),
             Self::FairShare => Box::new(policies::FairShare::new()),
+            Self::EarliestDeadline => Box::new(policies::EarliestDeadline::new()),
+            Self::Ageing => Box::new(policies::Ageing::every(Duration::from_millis(100))),
+            Self::Tenants => Box::new(policies::FairShare::by_tenant()),
         }
     }
 }
@@ -275,22 +290,36 @@ impl TaskSpec {
             Mapping::Random => Box::new(policies::Random),
             Mapping::PreferNearby => Box::new(policies::PreferNearby),
             Mapping::Dedicated => Box::new(policies::Dedicated::to(LABEL.0, LABEL.1)),
+            Mapping::LatencyAware => Box::new(policies::LatencyAware::new()),
+            Mapping::Choosy => Box::new(Choosy::new(self.second_after.is_some())),
         }
     }
 
     pub fn failover(&self) -> Option<Box<dyn FailoverPolicy>> {
-        let policy: Box<dyn FailoverPolicy> = match self.failover {
-            Failover::Never if self.job.is_some() || self.aggregator.is_some() => {
-                Box::new(policies::Never)
-            }
+        let needs_one =
+            self.job.is_some() || self.aggregator.is_some() || self.second_after.is_some();
+        let mut policy: Box<dyn FailoverPolicy> = match self.failover {
+            Failover::Never if needs_one => Box::new(policies::Never),
             Failover::Never => return None,
             Failover::Remap(retries) => Box::new(policies::Remap::times(retries)),
             Failover::RandomNode(retries) => Box::new(policies::RandomNode::times(retries)),
         };
+        if let Some(limit) = self.second_after {
+            policy = Box::new(policies::SecondAttempt::new(policy).after(limit));
+        }
         Some(match self.backoff {
             Some(first) => Box::new(policies::Backoff::new(policy, first).up_to(4 * first)),
             None => policy,
         })
+    }
+
+    /// How often one of its bodies may run.
+    pub fn tries(&self) -> u32 {
+        self.failover.retries() + 1 + u32::from(self.second_after.is_some())
+    }
+
+    pub fn tenant(&self) -> Option<String> {
+        (self.tenant > 0).then(|| self.tenant.to_string())
     }
 
     /// How many records its producers send, if none is retried.
@@ -300,9 +329,9 @@ impl TaskSpec {
 
     /// What the children of such a task do. They fail over as it does.
     pub fn child(&self) -> Self {
-        let Self { work, priority, failover, .. } = *self;
+        let Self { work, priority, tenant, failover, .. } = *self;
         let (work, filter) = (self.child_work.unwrap_or(work / 2), self.child_filter);
-        Self { count: 1, work, priority, failover, filter, ..Self::default() }
+        Self { count: 1, work, priority, tenant, failover, filter, ..Self::default() }
     }
 
     /// How an attempt ends that follows this many failed ones.

@@ -1,6 +1,6 @@
 //! How long a plan's work may take. This is the bound in `resolves-once`.
 
-use super::{Action, Ending, FaultPlan, TaskSpec};
+use super::{Action, Ending, FaultPlan, Mapping, TaskSpec};
 use std::time::Duration;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -23,7 +23,7 @@ impl FaultPlan {
 
     /// Factors whose product is the most bodies, leaves and writes that a group has.
     fn pieces(&self, spec: &TaskSpec) -> [u32; 4] {
-        let tries = spec.failover.retries() + 1;
+        let tries = spec.tries();
         let parts = match (&spec.job, &spec.tree) {
             // Every reduce may go again for each rerun of a map.
             (Some(job), _) => {
@@ -63,10 +63,12 @@ impl FaultPlan {
     }
 
     fn waits(&self, spec: &TaskSpec) -> Duration {
-        let tries = spec.failover.retries() + 1;
+        let tries = spec.tries();
         let is_pinned = spec.aggregator.as_ref().is_some_and(|it| it.pinned);
         let for_a_node = if is_pinned { self.pinned_wait() } else { self.placement_timeout() };
-        let each = 2 * self.failure_timeout + for_a_node + 4 * spec.backoff.unwrap_or_default();
+        let deferred = self.placement_timeout() * u32::from(spec.mapping == Mapping::Choosy);
+        let each =
+            2 * self.failure_timeout + for_a_node + deferred + 4 * spec.backoff.unwrap_or_default();
         let has_parts = spec.job.is_some() || spec.tree.is_some() || spec.aggregator.is_some();
         each * tries * if has_parts || spec.children > 0 { tries + 1 } else { 1 }
             + spec.read_after.unwrap_or_default()

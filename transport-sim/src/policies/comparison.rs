@@ -1,10 +1,13 @@
 //! Policies side by side, on the same seeds.
 
 use super::Policies;
-use crate::{History, Workload};
+use crate::kit::{Reading, Runner, of_node};
+use crate::{History, Run, Sim, Workload};
+use std::error::Error;
 use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
+use tasklane::Node;
 
 /// How one set of policies did.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +19,8 @@ pub struct Score {
     pub completion: Duration,
     /// The time from submission to first start that 99% of the tasks which started stayed within.
     pub p99_wait: Duration,
+    /// The time from submission to end that 99% of the tasks stayed within.
+    pub p99_latency: Duration,
     /// How often a body was entered again.
     pub reruns: usize,
     /// The tasks that ended in an error.
@@ -25,6 +30,8 @@ pub struct Score {
     pub balance: f64,
     /// The seeds that broke a promise. [`Policies::check`] says how.
     pub broken: usize,
+    /// Each of [`Sim::measure`], with its mean over the seeds.
+    pub measures: Vec<(String, f64)>,
 }
 
 /// The scores of several sets of policies. Its [`Display`](fmt::Display) is a table.
@@ -54,7 +61,42 @@ impl Comparison {
         entries: impl IntoIterator<Item = (impl Into<String>, Policies)>,
     ) -> Self {
         assert!(!seeds.is_empty(), "the range of seeds is empty");
-        let scored = |(name, policies)| score(Into::into(name), &policies, workload, seeds.clone());
+        let scored = |(name, policies): (_, Policies)| {
+            let simulator = policies.simulator();
+            let run = |seed| {
+                simulator.run(&workload.plan(seed)).expect("a workload's plans suit every engine")
+            };
+            score(Into::into(name), seeds.clone().map(run), &[])
+        };
+        Self(entries.into_iter().map(scored).collect())
+    }
+
+    /// Runs your own test with each entry, on the seeds and under the faults of `sim`.
+    ///
+    /// The policies are put in place as by [`Policies::try_check_on`]. A seed that fails in any way
+    /// counts as broken, so let the test go on past the errors that you mean to count.
+    ///
+    /// # Panics
+    /// As [`Sim::try_run`].
+    #[track_caller]
+    pub fn run_on<F>(
+        sim: Sim,
+        entries: impl IntoIterator<Item = (impl Into<String>, Policies)>,
+        test: impl Fn(Node) -> F + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), Box<dyn Error>>> + 'static,
+    {
+        let mut runner = Runner::new(sim, of_node(test));
+        let plans: Vec<_> = runner.seeds().map(|seed| runner.plan(seed)).collect();
+        let scored = |(name, policies): (_, Policies)| {
+            runner.sim.policies = policies.bounded();
+            score(
+                Into::into(name),
+                plans.iter().map(|plan| runner.once(plan)),
+                &runner.sim.measures,
+            )
+        };
         Self(entries.into_iter().map(scored).collect())
     }
 
@@ -64,27 +106,36 @@ impl Comparison {
     }
 }
 
-fn score(name: String, policies: &Policies, workload: Workload, seeds: Range<u64>) -> Score {
-    let (simulator, count) = (policies.simulator(), (seeds.end - seeds.start) as f64);
-    let (mut score, mut waits) = (Score { name, ..Score::default() }, Vec::new());
-    for seed in seeds {
-        let run =
-            simulator.run(&workload.plan(seed)).expect("a workload's plans suit every engine");
-        let tasks = &run.history.tasks;
-        let last = tasks.iter().filter_map(|task| task.resolved).max();
-        score.completion += last.unwrap_or_default().div_f64(count);
-        score.balance += balance(&run.history) / count;
-        score.broken += usize::from(run.violation.is_some());
-        for task in tasks {
+fn p99(mut times: Vec<Duration>) -> Duration {
+    times.sort_unstable();
+    times.get(times.len() * 99 / 100).copied().unwrap_or_default()
+}
+
+fn score(name: String, runs: impl Iterator<Item = Run>, measures: &[Reading<f64>]) -> Score {
+    let mut score = Score { name, ..Score::default() };
+    score.measures = measures.iter().map(|(name, _)| (name.clone(), 0.0)).collect();
+    let (mut count, mut waits, mut latencies) = (0.0, Vec::new(), Vec::new());
+    for Run { history, violation } in runs {
+        count += 1.0;
+        score.completion +=
+            history.tasks.iter().filter_map(|task| task.resolved).max().unwrap_or_default();
+        score.balance += balance(&history);
+        score.broken += usize::from(violation.is_some());
+        for ((_, sum), (_, measure)) in score.measures.iter_mut().zip(measures) {
+            *sum += measure(&history);
+        }
+        for task in &history.tasks {
             let start = task.attempts.iter().filter_map(|attempt| attempt.entered).min();
             waits.extend(start.map(|start| start - task.submitted));
+            latencies.extend(task.latency());
             score.reruns += task.runs().saturating_sub(1);
             score.failed += usize::from(task.cause().is_some());
         }
     }
-    waits.sort_unstable();
-    score.p99_wait = waits.get(waits.len() * 99 / 100).copied().unwrap_or_default();
-    score
+    score.completion = score.completion.div_f64(count);
+    score.balance /= count;
+    score.measures.iter_mut().for_each(|(_, sum)| *sum /= count);
+    Score { p99_wait: p99(waits), p99_latency: p99(latencies), ..score }
 }
 
 fn balance(history: &History) -> f64 {
@@ -103,14 +154,28 @@ fn balance(history: &History) -> f64 {
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = self.0.iter().map(|score| score.name.chars().count()).max().unwrap_or(0);
-        writeln!(f, "{:width$}  completion  p99 wait  reruns  failed  balance  broken", "")?;
-        self.0.iter().try_for_each(|it| {
-            let (completion, wait) = (it.completion.as_secs_f64(), it.p99_wait.as_secs_f64());
-            writeln!(
+        write!(
+            f,
+            "{:width$}  completion  p99 wait  p99 latency  reruns  failed  balance  broken",
+            ""
+        )?;
+        self.0
+            .iter()
+            .take(1)
+            .flat_map(|it| &it.measures)
+            .try_for_each(|(name, _)| write!(f, "  {name:>8}"))?;
+        for it in &self.0 {
+            let [completion, wait, latency] =
+                [it.completion, it.p99_wait, it.p99_latency].map(|it| it.as_secs_f64());
+            write!(
                 f,
-                "{:width$}  {completion:>9.3}s  {wait:>7.3}s  {:>6}  {:>6}  {:>7.2}  {:>6}",
+                "\n{:width$}  {completion:>9.3}s  {wait:>7.3}s  {latency:>10.3}s  {:>6}  {:>6}  {:>7.2}  {:>6}",
                 it.name, it.reruns, it.failed, it.balance, it.broken
-            )
-        })
+            )?;
+            for (name, mean) in &it.measures {
+                write!(f, "  {mean:>width$.3}", width = name.chars().count().max(8))?;
+            }
+        }
+        writeln!(f)
     }
 }

@@ -3,11 +3,14 @@
 use super::Policies;
 use crate::history::Entry;
 use crate::plan::Ending;
+use crate::watchdog::{self, Watchdog};
 use crate::{Failure, FaultPlan, History, Run, Simulator, Summary, Violation, Workload};
-use crate::{panics, shrink};
+use crate::{Sim, panics, shrink};
+use std::error::Error;
 use std::ops::Range;
-use tasklane::Cause;
-use tasklane::policies::{self, FailoverPolicy, Verdict};
+use std::time::Duration;
+use tasklane::policies::{self, AttemptOutcome, AttemptView, FailoverPolicy, Verdict};
+use tasklane::{Cause, Node, TaskId};
 use tasklane_core::internals::Event;
 
 const MAX_RETRIES: u32 = 100;
@@ -25,6 +28,18 @@ impl FailoverPolicy for Bounded {
         let verdict = self.0.on_failure(cx);
         assert!(!verdict.is_retry() || cx.failures() <= MAX_RETRIES, "{ENDLESS}");
         verdict
+    }
+
+    fn second_attempt_after(&mut self, attempt: AttemptView<'_>) -> Option<Duration> {
+        self.0.second_attempt_after(attempt)
+    }
+
+    fn on_ended(&mut self, attempt: AttemptView<'_>, outcome: AttemptOutcome<'_>) {
+        self.0.on_ended(attempt, outcome);
+    }
+
+    fn wants_feedback(&self) -> bool {
+        self.0.wants_feedback()
     }
 }
 
@@ -70,12 +85,13 @@ impl Policies {
             Some(_) => [Workload::Mixed, Workload::Stealing, Workload::ForkJoin],
             None => [Workload::Mixed, Workload::Queues, Workload::Drain],
         };
+        let watchdog = Watchdog::new(watchdog::DEFAULT_LIMIT);
         for seed in seeds {
             let mut plan = workloads[seed as usize % workloads.len()].plan(seed);
             if self.failover.is_some() {
                 add_errors(&mut plan);
             }
-            let run = twice(&simulator, &plan);
+            let run = watchdog.watch(format!("seed {seed}"), |_| twice(&simulator, &plan));
             summary.add(&run.history);
             runs += run.history.tasks.iter().map(|task| task.runs()).sum::<usize>();
             if let Some(failure) = Failure::of(plan, run) {
@@ -87,6 +103,31 @@ impl Policies {
         assert!(runs > 0, "no task ran; if the policy looks for a label, give `Policies::label`");
         Ok(summary)
     }
+
+    /// As [`try_check`](Self::try_check), on your own nodes, tasks and faults.
+    ///
+    /// The queue and steal policies replace those of every node. The mapping and failover policies
+    /// become those of every executor that sets none itself, with one instance for each node.
+    ///
+    /// # Errors
+    /// The first failure, shrunk.
+    ///
+    /// # Panics
+    /// As [`Sim::try_run`], and if the test submits no task.
+    #[track_caller]
+    pub fn try_check_on<F>(
+        &self,
+        mut sim: Sim,
+        test: impl Fn(Node) -> F + 'static,
+    ) -> Result<Summary, Box<Failure>>
+    where
+        F: Future<Output = Result<(), Box<dyn Error>>> + 'static,
+    {
+        (sim.policies, sim.runs_twice) = (self.bounded(), true);
+        let summary = sim.try_run(test)?;
+        assert!(summary.tasks > 0, "the test submitted no task, so no policy was asked");
+        Ok(summary)
+    }
 }
 
 fn twice(simulator: &Simulator, plan: &FaultPlan) -> Run {
@@ -95,38 +136,37 @@ fn twice(simulator: &Simulator, plan: &FaultPlan) -> Run {
         run.expect("a workload's plans suit every engine")
     };
     let Run { history, violation } = once();
-    let violation = blame(&history).or(violation).or_else(|| differ(&history, &once().history));
+    let violation = blame(&history).or(violation).or_else(|| history.difference(&once().history));
     Run { history, violation }
 }
 
-/// The first time that the core had to overrule a policy.
-fn blame(history: &History) -> Option<Violation> {
-    history.entries.iter().find_map(|(at, entry)| {
+/// Each time that the core had to overrule a policy, with the task concerned.
+pub(crate) fn policy_errors(
+    history: &History,
+) -> impl Iterator<Item = (Duration, Option<TaskId>, &Cause)> {
+    history.entries.iter().filter_map(|(at, entry)| {
         let (task, cause) = match entry {
             Entry::Event(_, Event::AttemptFailed(id, cause)) => (Some(id.task()), cause),
             Entry::Event(_, Event::Resolved(task, Err(failed))) => (Some(*task), &failed.cause),
-            Entry::Event(_, Event::StealingOff(cause)) => (None, cause),
+            Entry::Event(_, Event::StealingOff(cause) | Event::PolicyIgnored(cause)) => {
+                (None, cause)
+            }
             _ => return None,
         };
-        let Cause::Policy { policy, problem } = cause else { return None };
-        let (clause, message) = match problem {
-            _ if problem.ends_with(ENDLESS) => ("gives-up", format!("{policy}: {ENDLESS}")),
-            _ if problem.starts_with("popped") => ("loses-nothing", cause.to_string()),
-            _ => ("picks-candidates", cause.to_string()),
-        };
-        Some(Violation { promise: clause.into(), message, at: *at, task })
+        matches!(cause, Cause::Policy { .. }).then_some((*at, task, cause))
     })
 }
 
-fn differ(first: &History, second: &History) -> Option<Violation> {
-    let (one, other) = (first.to_string(), second.to_string());
-    let pairs = one.lines().chain(["the end"]).zip(other.lines().chain(["the end"]));
-    let (place, (one, other)) = pairs.enumerate().find(|(_, (one, other))| one != other)?;
-    let (one, other) = (one.trim(), other.trim());
-    Some(Violation {
-        promise: "deterministic".into(),
-        message: format!("two runs of one plan parted ways, at `{one}` and at `{other}`"),
-        at: first.entries.get(place).map_or(first.now, |(at, _)| *at),
-        task: None,
-    })
+/// The clause that the first of those breaks.
+pub(crate) fn blame(history: &History) -> Option<Violation> {
+    let (at, task, cause @ Cause::Policy { policy, problem }) = policy_errors(history).next()?
+    else {
+        return None;
+    };
+    let (clause, message) = match problem {
+        _ if problem.ends_with(ENDLESS) => ("gives-up", format!("{policy}: {ENDLESS}")),
+        _ if problem.starts_with("popped") => ("loses-nothing", cause.to_string()),
+        _ => ("picks-candidates", cause.to_string()),
+    };
+    Some(Violation { promise: clause.into(), message, at, task })
 }

@@ -4,21 +4,24 @@ mod comparison;
 mod contract;
 
 pub use comparison::{Comparison, Score};
+pub(crate) use contract::{blame, policy_errors};
 
 use crate::{Engine, Simulator};
 use std::sync::Arc;
 use std::time::Duration;
+use tasklane::NodeBuilder;
 use tasklane::policies::{FailoverPolicy, MappingPolicy, QueuePolicy, StealPolicy};
+use tasklane_core::driver::SharedPolicy;
 
 type Make<P> = Option<Arc<dyn Fn() -> Box<P> + Send + Sync>>;
 
 /// The time for which a failover policy may keep a task going.
 const LONGEST_FAILOVER: Duration = Duration::from_secs(3600);
 
-/// Policies to [`check`](Self::check) or to [compare](Comparison), on synthetic tasks. Where none
-/// is given, each seed picks a stock one.
+/// Policies to [`check`](Self::check) or to [compare](Comparison), on synthetic tasks or on your
+/// own. Where none is given, each synthetic seed picks a stock one.
 ///
-/// To try a policy that decodes your own tasks or errors, use it in a [`Sim`](crate::Sim) as well.
+/// Only [`try_check_on`](Self::try_check_on) reaches the branches that decode your tasks or errors.
 ///
 /// ```
 /// use tasklane::policies::Fifo;
@@ -63,7 +66,7 @@ impl Policies {
         Self { steal: Some(Arc::new(move || Box::new(make()))), ..self }
     }
 
-    /// Puts a label on some of the nodes, for a policy that looks for it.
+    /// Puts a label on some of the synthetic nodes, for a policy that looks for it.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.push((key.into(), value.into()));
         self
@@ -74,13 +77,35 @@ impl Policies {
         self.failover.as_ref().map_or(Duration::ZERO, |_| LONGEST_FAILOVER)
     }
 
-    /// One whose failover policy cannot keep a run going for ever.
-    fn simulator(&self) -> Simulator {
-        let mut simulator = Simulator::new(Engine::Core);
-        simulator.policies = match self.failover.clone() {
+    /// These, with a failover policy that cannot keep a run going for ever.
+    fn bounded(&self) -> Self {
+        match self.failover.clone() {
             Some(make) => self.clone().failover(move || contract::Bounded(make())),
             None => self.clone(),
-        };
+        }
+    }
+
+    fn simulator(&self) -> Simulator {
+        let mut simulator = Simulator::new(Engine::Core);
+        simulator.policies = self.bounded();
         simulator
+    }
+
+    /// Gives them to a node of a user's test.
+    pub(crate) fn apply(&self, mut builder: NodeBuilder) -> NodeBuilder {
+        if let Some(make) = &self.queue {
+            builder = builder.queue(make());
+        }
+        if let Some(make) = &self.steal {
+            builder = builder.steal(make());
+        }
+        builder.default_options(|options| {
+            if let Some(make) = &self.mapping {
+                options.mapping = SharedPolicy::mapping(make());
+            }
+            if let Some(make) = &self.failover {
+                options.failover = Some(SharedPolicy::failover(make()));
+            }
+        })
     }
 }

@@ -4,6 +4,7 @@
 //! for the other half, and ends as its group says. The core engine acts the same out step by step.
 
 pub(crate) mod build;
+pub(crate) mod choosy;
 mod hooks;
 pub(crate) mod job;
 pub(crate) mod sink;
@@ -169,8 +170,13 @@ pub(crate) fn rules(
         }
     };
     let [of_mapping, of_reader, of_locks] = [(); _].map(|()| group(plan.clone()));
+    let choosy: Vec<_> = plan.tasks.iter().map(|spec| spec.mapping == Mapping::Choosy).collect();
+    let races: Vec<_> = plan.tasks.iter().map(|spec| spec.second_after.is_some()).collect();
+    let is_choosy = move |role: Role| choosy.get(role.group) == Some(&true);
     let rules = Rules {
-        has_stock_mapping: Box::new(move |_| stock_mapping),
+        has_stock_mapping: Box::new(move |it| {
+            stock_mapping && !Role::of(&it.payload).is_some_and(&is_choosy)
+        }),
         follows_load: Box::new(move |it| {
             of_mapping(it).is_some_and(|it| it.mapping == Mapping::LeastLoaded)
         }),
@@ -178,6 +184,10 @@ pub(crate) fn rules(
             of_reader(it).filter(|it| it.cancel_after.is_none())?.read_after
         }),
         locks: Box::new(move |it| of_locks(it).is_some_and(|it| it.locks && !it.waits_blocking)),
+        may_race: Box::new(move |it| {
+            !stock_failover
+                || Role::of(&it.payload).is_some_and(|it| races.get(it.group) == Some(&true))
+        }),
         has_slow_links: plan.nodes.iter().any(|node| node.bandwidth > 0),
         ..Rules::new(grain)
     };
@@ -198,6 +208,9 @@ pub(crate) fn configure(executor: &Executor, spec: &TaskSpec) -> Executor {
         executor.filter(spec.filter()).priority(spec.priority).mapping(spec.mapping());
     if spec.stealable {
         executor = executor.stealable();
+    }
+    if let Some(tenant) = spec.tenant() {
+        executor = executor.tenant(&tenant);
     }
     if let Some(timeout) = spec.timeout {
         executor = executor.timeout(timeout);
@@ -221,8 +234,8 @@ impl<S: Stamp> Task for Script<S> {
         let portion = Portion::new(name, spec.broadcast.then(|| cx.node().id()), cx.keys()?);
         // A child runs again with its parent, whatever its own policy says.
         for share in portion.shares().filter(|_| !role.child) {
-            let retries = if spec.broadcast { 0 } else { spec.failover.retries() };
-            hooks.observe(Observation::Entered(share, retries + 1));
+            let most = if spec.broadcast { 1 } else { spec.tries() };
+            hooks.observe(Observation::Entered(share, most));
         }
         hooks.observe(Observation::BodyMade(cx.node().id()));
         let _alive = OnDrop::new(hooks.clone(), Observation::BodyDropped(cx.node().id()));

@@ -1,12 +1,13 @@
 //! What a node's user does under a plan: sets the node up, and submits the plan's tasks.
 
 use super::build::{Current, InsertedVariant, Next, Stamp, SwappedFields};
+use super::choosy;
 use super::job::Tally;
 use super::sink::{Produce, Store};
 use super::tree::{Branch, Harvest};
 use super::{OnDrop, Portion, Receipt, Role, Scarce, Script, SharedHooks};
 use crate::harness::{Observation, Work};
-use crate::plan::{Build, LABEL};
+use crate::plan::{Build, LABEL, Mapping};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use std::time::Duration;
@@ -85,6 +86,9 @@ pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -
     let hooks = node.state::<SharedHooks>().expect("a plan's nodes have it").clone();
     let (role, plan) = (Role { group, child: false }, hooks.plan());
     let spec = &plan.tasks[group];
+    if spec.mapping == Mapping::Choosy {
+        node.publish(choosy::FACT, choosy::fact(node.member(), nth)).expect("it is the only one");
+    }
     if let Some(job) = spec.job.clone() {
         let notes = match job.combine {
             true => Tally::<true>::start(role, &job, executor).boxed_local(),

@@ -9,6 +9,8 @@ use tasklane_core::internals::Exit;
 
 /// A browser slows down beyond this many bars. Those of the task concerned, then the latest, stay.
 const MAX_BARS: usize = 5000;
+/// The same for each node's logged lines, of which the latest stay.
+const MAX_LINES: usize = 1000;
 const ROW_HEIGHT: usize = 20;
 
 struct Page<'a> {
@@ -26,7 +28,8 @@ impl History {
     pub fn timeline(&self, violation: Option<&Violation>) -> String {
         let resolutions = self.tasks.iter().map(|task| task.resolved.unwrap_or(self.now));
         let faults = self.faults.iter().map(|fault| fault.began);
-        let last = violation.map(|it| it.at).or(resolutions.chain(faults).max());
+        let last =
+            violation.map(|it| it.at).or(resolutions.chain(faults).chain(self.test_ended).max());
         let span = last.unwrap_or_default().max(Duration::from_micros(100)).mul_f64(1.04);
         Page { history: self, violation, span }.to_string()
     }
@@ -103,7 +106,18 @@ impl Page<'_> {
                 self.place(&mut boxes, "fault", (row, record.began, end), (&words, &tip))?;
             }
         }
-        let (above, mut rows) = (rows.0.len(), Rows::default());
+        let mut lines =
+            history.lines().rev().filter(|(_, line)| line.node == node).take(MAX_LINES).peekable();
+        let has_lines = lines.peek().is_some();
+        for (at, line) in lines {
+            self.place(
+                &mut boxes,
+                "line",
+                (rows.0.len(), at, at),
+                ("", &format!("{at:.3?}: {line}")),
+            )?;
+        }
+        let (above, mut rows) = (rows.0.len() + usize::from(has_lines), Rows::default());
         for bar in bars.iter().filter(|(_, attempt)| history.lives[attempt.life].node == node) {
             let row = rows.take(bar.1.placed, self.end(*bar));
             self.bar(&mut boxes, above + row, *bar)?;
@@ -177,7 +191,7 @@ impl fmt::Display for Page<'_> {
         let nodes = history.lives.iter().map(|life| life.node + 1).max().unwrap_or(0);
         (0..nodes).try_for_each(|node| self.lane(f, node, &bars))?;
         let task = self.violation.and_then(|it| it.task);
-        let subject = task.map_or("the faults and the links".into(), |it| history.task_name(it));
+        let subject = task.map_or("the run".into(), |it| history.task_name(it));
         let story = history.story(task);
         writeln!(
             f,

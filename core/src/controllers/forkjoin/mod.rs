@@ -35,7 +35,11 @@ use std::sync::Arc;
 /// A root's mapping policy cannot travel, so keys live where their hash puts them.
 struct ByHash;
 
-impl MappingPolicy for ByHash {}
+impl MappingPolicy for ByHash {
+    fn wants_feedback(&self) -> bool {
+        false
+    }
+}
 
 /// What a task's owner keeps once an attempt at it has forked.
 #[derive(Clone, Default)]
@@ -213,7 +217,8 @@ impl ForkJoin {
             reruns,
             fork: Some(ForkOf { root, place: place.promoted(), resident }),
         };
-        let options = Arc::new(Options { priority: parent.priority, ..self.options.clone() });
+        let (priority, tenant) = (parent.priority, parent.tenant());
+        let options = Arc::new(Options { priority, tenant, ..self.options.clone() });
         let (spec, counts) = (Some(spec), Default::default());
         NewTask { kind, payload, options, spec, counts, start, provenance }
     }
