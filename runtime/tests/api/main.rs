@@ -12,6 +12,7 @@ mod cancel;
 mod context;
 mod duplicates;
 mod failover;
+mod feedback;
 mod filters;
 mod forks;
 mod ids;

@@ -2,8 +2,8 @@
 
 use crate::support::*;
 use std::cmp::Reverse;
-use tasklane::policies::{FairShare, Fifo, QueuePolicy};
-use tasklane::{Node, Rng};
+use tasklane::policies::{Ageing, EarliestDeadline, FairShare, Fifo, QueuePolicy};
+use tasklane::{Executor, Node, Rng};
 
 /// Submits tasks of these priorities to a blocked slot, and gives their places in the order that
 /// they ran. With `pause`, each has got as far as it can before the next is submitted.
@@ -114,4 +114,61 @@ async fn under_fair_share_a_big_owner_does_not_starve_a_small_one() {
         handle.soon().await.unwrap();
     }
     assert!(of_big >= 5, "nor is the big owner starved");
+}
+
+/// Submits one task through each of `executors` to a blocked slot, and gives their places in the
+/// order that they ran.
+async fn order_under<P: QueuePolicy>(
+    policy: impl Fn() -> P,
+    executors: impl Fn(Executor) -> Vec<Executor>,
+) -> [Vec<u32>; 2] {
+    let mut orders = [Vec::new(), Vec::new()];
+    for (order, (mut cluster, owner, _worker)) in
+        orders.iter_mut().zip(pairs_with(|node| node.queue(policy())).await)
+    {
+        let _blocker = owner.submit(Held(u32::MAX));
+        let mut run = cluster.next_run().await;
+        let executors = executors(owner.executor());
+        let handles: Vec<_> =
+            (0..).zip(executors).map(|(place, it)| it.submit(Held(place))).collect();
+        for _ in &handles {
+            run.settle().await;
+            run.succeed();
+            run = cluster.next_run().await;
+            order.push(run.tag);
+        }
+    }
+    orders
+}
+
+/// The worker takes one task ahead, which is the first that the owner had when there was room.
+fn is_descending_but_for_one(order: &[u32]) -> bool {
+    let rest =
+        |skipped| order.iter().enumerate().filter(move |(at, _)| *at != skipped).map(|it| it.1);
+    (0..order.len()).any(|skipped| rest(skipped).rev().is_sorted())
+}
+
+#[tokio::test]
+async fn the_earliest_deadline_goes_first_though_most_tasks_wait_at_their_owner() {
+    let ever_sooner = |it: Executor| (0..12).map(|place| it.timeout(AGES * (20 - place))).collect();
+    for order in order_under(EarliestDeadline::new, ever_sooner).await {
+        assert!(is_descending_but_for_one(&order), "{order:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_late_tenant_takes_turns_with_a_flood() {
+    let flood_first =
+        |it: Executor| [vec![it.tenant("flood"); 20], vec![it.tenant("late"); 3]].concat();
+    for order in order_under(FairShare::by_tenant, flood_first).await {
+        assert_eq!(order[..8].iter().filter(|place| **place >= 20).count(), 3, "{order:?}");
+    }
+}
+
+#[tokio::test]
+async fn ageing_goes_by_priority_while_tasks_are_younger_than_its_step() {
+    let ever_higher = |it: Executor| (0..12).map(|place| it.priority(place)).collect();
+    for order in order_under(|| Ageing::every(AGES), ever_higher).await {
+        assert!(is_descending_but_for_one(&order), "{order:?}");
+    }
 }

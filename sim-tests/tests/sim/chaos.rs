@@ -53,6 +53,18 @@ fn a_failure_is_shrunk_saved_and_replayed_by_the_command_that_it_prints() {
 }
 
 #[test]
+fn a_hunt_fails_if_a_bug_escapes_a_try() {
+    let hunt = |workload| {
+        typed(
+            Path::new("."),
+            &format!("--hunt 1 --plant pin-ignored --nodes 2 --workload {workload}"),
+        )
+        .0
+    };
+    assert_eq!([hunt("aggregate"), hunt("forkjoin")], [0, 1]);
+}
+
+#[test]
 fn the_list_has_workloads_and_bugs() {
     let list = last_line(&typed(Path::new("."), "--list --json").1);
     assert!(list["workloads"].as_array().unwrap().contains(&json!("mixed")));

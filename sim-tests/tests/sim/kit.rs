@@ -30,17 +30,17 @@ pub fn cluster() -> Sim {
     Sim::new().world(AtomicU32::default).nodes(3, |node| node.register::<Count>())
 }
 
-fn counted_once() -> Sim {
+pub fn counted_once() -> Sim {
     cluster()
         .check("counted once", |history| assert!(history.world::<AtomicU32>().load(Relaxed) <= 1))
 }
 
-async fn with_failover(node: Node) -> Result<(), Box<dyn Error>> {
+pub async fn with_failover(node: Node) -> Result<(), Box<dyn Error>> {
     let _may_fail = node.executor().failover(Remap::times(3)).submit(Count(500)).await;
     Ok(())
 }
 
-fn failure(
+pub fn failure(
     sim: Sim,
     test: impl AsyncFn(Node) -> Result<(), Box<dyn Error>> + Copy + 'static,
 ) -> Failure {
@@ -78,35 +78,6 @@ fn a_scripted_fault_strikes_at_its_event_and_the_world_outlives_it() {
         assert!(history.tasks_of::<Count>().all(|task| task.succeeded()));
     });
     assert_eq!(sim.run(with_failover).retries, 1);
-}
-
-/// Not a test by itself: the next one runs it in a process of its own.
-#[test]
-#[ignore = "fails on purpose"]
-fn a_failing_test() {
-    let folder = std::env::var("FAILURES").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
-    counted_once().faults(Faults::all()).save_failures_in(folder).run(with_failover);
-}
-
-#[test]
-fn the_environment_replays_a_seed_or_a_saved_plan() {
-    let folder = tempfile::tempdir().unwrap();
-    let report = |replay: &str| {
-        let mut test = std::process::Command::new(std::env::current_exe().unwrap());
-        test.args(["--ignored", "--exact", "kit::a_failing_test"]).env("RUST_BACKTRACE", "0");
-        let output =
-            test.env("FAILURES", folder.path()).env("TASKLANE_REPLAY", replay).output().unwrap();
-        assert!(!output.status.success());
-        String::from_utf8(output.stdout).unwrap()
-    };
-    let between = |text: &str, from: &str, to: &str| -> String {
-        text.split_once(from).and_then(|(_, rest)| rest.split_once(to)).expect(text).0.into()
-    };
-    let first = report("");
-    let story = |text: &str| between(text, "The plan (faults", "The plan is in");
-    assert_eq!(story(&report(&between(&first, "TASKLANE_REPLAY=", " "))), story(&first));
-    assert_eq!(story(&report(&between(&first, "The plan is in ", ";"))), story(&first));
-    assert!(report("no such file").contains("is no seed and no plan: no such file"));
 }
 
 #[test]

@@ -39,6 +39,9 @@ pub struct Args {
     /// Switches on a known bug, to see it caught
     #[arg(long, value_name = "BUG", ignore_case = true, value_parser = one_of(Bug::VARIANTS))]
     pub plant: Option<Bug>,
+    /// Counts the seeds that it takes to catch each planted bug, in this many tries of up to 1000
+    #[arg(long, value_name = "TRIES", value_parser = clap::value_parser!(u64).range(1..=1000), conflicts_with_all = ["engine", "replay", "limit", "soak", "json"])]
+    pub hunt: Option<u64>,
     /// Writes a timeline of the first failure, or else of the first run
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,

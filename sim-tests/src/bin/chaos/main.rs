@@ -1,6 +1,7 @@
 //! `cargo chaos`: many seeds on all cores, and the first failure shrunk and explained.
 
 mod args;
+mod hunt;
 mod tally;
 
 use args::Args;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
     let kept = match (!is_node).then(Args::parse) {
         None => tasklane_sim::be_node().map(|()| true),
         Some(args) if args.list => list(&args, out).map(|()| true),
+        Some(args) if let Some(tries) = args.hunt => hunt::hunt(&args, tries, out),
         Some(args) => chaos(&args, out),
     };
     match kept {

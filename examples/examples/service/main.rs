@@ -7,53 +7,20 @@
 //! curl 127.0.0.1:8001/primes/100000
 //! ```
 
+mod replica;
+#[cfg(test)]
+mod simulated;
+
 use anyhow::Context as _;
-use axum::extract::{Path, State};
-use axum::{Router, http::StatusCode, routing::get};
+use axum::{Router, routing::get};
 use clap::Parser;
 use metrics_exporter_prometheus::PrometheusBuilder;
-use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::Duration;
-use tasklane::{Context, NoError, Node, Task};
+use tasklane::Node;
 use tasklane_tcp::Config;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-
-const LARGEST: u32 = 10_000_000;
-const GRACE: Duration = Duration::from_secs(30);
-
-#[derive(Serialize, Deserialize)]
-struct CountPrimes {
-    below: u32,
-}
-
-impl Task for CountPrimes {
-    const NAME: &'static str = "count-primes";
-    type Output = (usize, String);
-    type Error = NoError;
-
-    async fn run(self, cx: Context) -> Result<(usize, String), NoError> {
-        let is_prime = |n: &u32| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
-        let count = cx.blocking(move || (2..self.below).filter(is_prime).count()).await;
-        Ok((count, cx.node().name().into()))
-    }
-}
-
-/// If the client hangs up, axum drops this future, and that cancels the task.
-async fn primes(State(node): State<Node>, Path(below): Path<u32>) -> (StatusCode, String) {
-    if below > LARGEST {
-        return (StatusCode::BAD_REQUEST, format!("{below} is above the limit of {LARGEST}\n"));
-    }
-    match node.submit(CountPrimes { below }).await {
-        Ok((count, replica)) => (StatusCode::OK, format!("{count} counted by {replica}\n")),
-        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
-    }
-}
-
-async fn members(State(node): State<Node>) -> String {
-    node.members().iter().map(|member| format!("{member}\n")).collect()
-}
 
 /// Run one replica of a service that answers GET /primes/N, /members and /metrics
 ///
@@ -109,25 +76,13 @@ async fn main() -> anyhow::Result<()> {
     let mut sigterm = signal(SignalKind::terminate())?;
     let http = TcpListener::bind(&args.http).await;
     let http = http.with_context(|| format!("cannot listen on {}", args.http))?;
-    let node =
-        config(&args)?.start(Node::builder().register::<CountPrimes>().peers(args.peer)).await?;
-    let drain_asked = node.drain_asked();
-    println!("http {} node {}", http.local_addr()?, node.member().address().unwrap_or("-"));
-
-    let routes = Router::new()
-        .route("/primes/{below}", get(primes))
-        .route("/members", get(members))
-        .route("/metrics", get(async move || metrics.render()));
-    // HTTP drains first: a node that is leaving would refuse the tasks of requests still open.
-    axum::serve(http, routes.with_state(node.clone()))
-        .with_graceful_shutdown(async move {
-            tokio::select! {
-                _ = sigterm.recv() => {}
-                _ = drain_asked => {}
-            }
-        })
-        .await?;
-    node.leave(GRACE).await;
+    let node = config(&args)?.start(replica::describe(Node::builder()).peers(args.peer)).await?;
+    let serve = async |routes: Router, stop| {
+        println!("http {} node {}", http.local_addr()?, node.member().address().unwrap_or("-"));
+        let routes = routes.route("/metrics", get(async move || metrics.render()));
+        axum::serve(http, routes).with_graceful_shutdown(stop).await
+    };
+    replica::run(&node, async move { sigterm.recv().await }, serve).await?;
 
     let stats = node.stats();
     println!(
