@@ -98,7 +98,8 @@ impl Faults {
         let mut steps: Vec<_> = (0..count)
             .map(|_| {
                 let (kind, on_cue) = (dice.pick(&kinds), dice.chance(cued));
-                let mut step = step(dice, targets, kind, on_cue && kind != FaultKind::Join);
+                let can_wait = kind != FaultKind::Join && targets.attempts > 0;
+                let mut step = step(dice, targets, kind, on_cue && can_wait);
                 use FaultKind::{Blip, Hanging, Slow, Sluggish, Wedged};
                 let may_stay = step.lasting.is_some()
                     && !matches!(kind, Blip | Slow | Hanging | Sluggish | Wedged);
