@@ -5,12 +5,15 @@ use std::time::Duration;
 use tasklane_core::Time;
 use tasklane_core::policy::{BacklogOrder, Ordered, Position, QueuePolicy, Turn, Waiting};
 
+const STEP_BITS: u32 = 20;
+
 fn nanos(time: Duration) -> i64 {
     time.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 /// The task whose `timeout` ends soonest, and those without one last. That holds among tasks of one
-/// priority and depth: a higher priority still goes first, and children before new roots.
+/// priority and depth: a higher priority still goes first, and children before new roots. Children,
+/// forks and the steps of a job wait under the deadline of the task that they work for.
 ///
 /// It orders its node's backlog too, so set it on owners as well as on workers.
 #[derive(Clone, Debug, Default)]
@@ -77,10 +80,12 @@ impl Ageing {
     }
 
     /// When a task of priority 0 must have been submitted to be its equal. All tasks age alike, so
-    /// their order never changes.
+    /// their order never changes. It counts in small parts of a step, so that every priority fits.
     fn seniority(step: Duration, attempt: &Waiting) -> i64 {
         let submitted = nanos(attempt.since().elapsed()) - nanos(attempt.age_on_arrival());
-        submitted.saturating_sub(nanos(step).saturating_mul(attempt.priority().into()))
+        let steps = (i128::from(submitted) << STEP_BITS) / i128::from(nanos(step).max(1));
+        let seniority = steps - (i128::from(attempt.priority()) << STEP_BITS);
+        seniority.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 
     fn rank(&self, attempt: &Waiting) -> (Reverse<u16>, i64, u64) {
@@ -156,5 +161,11 @@ mod tests {
         let attempts =
             [(0, 0, None), (2, 0, None), (0, 15, None), (0, 25, None), (i32::MIN, 500, None)];
         assert_eq!(starts(Ageing::every(Duration::from_secs(10)), &attempts), [3, 1, 2, 0, 4]);
+    }
+
+    #[test]
+    fn the_greatest_priorities_keep_their_order_under_a_long_step() {
+        let attempts = [i32::MIN, i32::MIN + 1, i32::MAX - 1, i32::MAX].map(|it| (it, 0, None));
+        assert_eq!(starts(Ageing::every(Duration::from_secs(86_400)), &attempts), [3, 2, 1, 0]);
     }
 }

@@ -91,11 +91,12 @@ impl QueuePolicy for FairShare {
 }
 
 /// Start-time fair queueing. A task's position is a round: the one after its tenant's previous task,
-/// or the present one if that is later.
+/// or the present one if that is later. The present moves on as tasks end, not as they are sent: a
+/// worker may take thousands and hand them back.
 #[derive(Default)]
 struct Rounds {
     present: i64,
-    /// Only those with tasks that wait.
+    /// Only those with tasks that have not ended.
     tenants: BTreeMap<Option<Tenant>, Backlog>,
 }
 
@@ -114,9 +115,9 @@ impl BacklogOrder for Rounds {
         Position::new(round)
     }
 
-    fn on_left(&mut self, task: &Waiting, position: Position, was_sent: bool) {
+    fn on_ended(&mut self, task: &Waiting, position: Position, has_run: bool) {
         // By one at most: a task may go long before its round, by its priority or to other nodes.
-        self.present += i64::from(was_sent && position.number() > self.present);
+        self.present += i64::from(has_run && position.number() > self.present);
         if let Entry::Occupied(mut tenant) = self.tenants.entry(task.tenant()) {
             tenant.get_mut().tasks -= 1;
             if tenant.get().tasks == 0 {
@@ -139,7 +140,7 @@ mod tests {
     fn a_late_tenant_joins_the_present_round_and_gains_nothing_for_its_absence() {
         let mut rounds = Rounds::default();
         let flood: Vec<_> = (0..100).map(|_| rounds.position(&task("flood"))).collect();
-        flood[..40].iter().for_each(|it| rounds.on_left(&task("flood"), *it, true));
+        flood[..40].iter().for_each(|it| rounds.on_ended(&task("flood"), *it, true));
         assert_eq!([(); 2].map(|()| rounds.position(&task("late"))), flood[40..42]);
     }
 
@@ -147,7 +148,7 @@ mod tests {
     fn a_flood_that_was_cancelled_is_forgotten() {
         let mut rounds = Rounds::default();
         let flood: Vec<_> = (0..100).map(|_| rounds.position(&task("flood"))).collect();
-        flood.iter().for_each(|it| rounds.on_left(&task("flood"), *it, false));
+        flood.iter().for_each(|it| rounds.on_ended(&task("flood"), *it, false));
         assert!(rounds.tenants.is_empty());
         assert_eq!(rounds.position(&task("flood")), flood[0]);
     }

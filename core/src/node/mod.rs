@@ -197,7 +197,9 @@ impl Core {
         self.fx.begin(now);
         let refusal = self.drain.refusal(submission.parent.is_some());
         let parent = submission.parent.as_ref().and_then(|it| self.worker.parent(it.run));
-        let (new, spread) = controllers::describe(submission, parent, refusal, self.fx.recording);
+        let (mut new, spread) =
+            controllers::describe(submission, parent, refusal, self.fx.recording);
+        new.spec.iter_mut().for_each(|spec| self.worker.pass_deadline_on(spec));
         let is_plain = new.spec.is_none();
         let key = self.owner.create(new, &mut Io { links: &mut self.links, fx: &mut self.fx });
         if !is_plain {
@@ -219,7 +221,8 @@ impl Core {
         self.fx.begin(now);
         let assignment = self.worker.parent(parent).filter(|_| self.drain.is_member())?.clone();
         let forker = (parent, &assignment, self.worker.kind_of(&assignment));
-        let new = self.lend(|it, cx| it.forks.describe(forker, place, promotion, cx));
+        let mut new = self.lend(|it, cx| it.forks.describe(forker, place, promotion, cx));
+        new.spec.iter_mut().for_each(|spec| self.worker.pass_deadline_on(spec));
         let key = self.owner.create(new, &mut Io { links: &mut self.links, fx: &mut self.fx });
         self.control(|controllers, cx| {
             controllers.children.adopt(key, cx.owner);

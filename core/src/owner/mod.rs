@@ -246,8 +246,11 @@ impl Owner {
     #[inline]
     fn finish(&mut self, key: TaskKey, result: Result<Payload, Box<Failed>>, io: &mut Io) {
         self.set_state(key, State::Moving);
-        self.order.leave(&mut self.tasks[key], false, io.fx);
         let task = self.tasks.remove(key);
+        if task.is_ordered {
+            let never_ran = result.as_ref().is_err_and(|failed| failed.started == Started::No);
+            self.order.end(&task, !never_ran, io.fx);
+        }
         let counts = task.history().failures.counts;
         // A suspect that waited may have been holding others back.
         self.dirty |= counts.losses > 0;

@@ -1,11 +1,11 @@
-//! Asks the queue policy's [`BacklogOrder`] about each task, and tells it when the task has left.
+//! Asks the queue policy's [`BacklogOrder`] about each task, and tells it when the task has ended.
 
 use super::task::Task;
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::event::Event;
 use crate::outcome::Cause;
-use crate::policy::{BacklogOrder, Contained, Position, QueuePolicy, guarded};
+use crate::policy::{BacklogOrder, Contained, QueuePolicy, guarded};
 
 /// Empty if the policy has no order, or once that has panicked.
 #[derive(Default)]
@@ -43,16 +43,8 @@ impl Order {
         task.position = position.filter(|_| !fx.planted(Bug::BacklogUnordered)).unwrap_or_default();
     }
 
-    /// A task is being sent, or has ended.
-    #[inline]
-    pub fn leave(&mut self, task: &mut Task, was_sent: bool, fx: &mut Effects) {
-        if std::mem::take(&mut task.is_ordered) {
-            self.tell_left(task, task.position, was_sent, fx);
-        }
-    }
-
-    #[inline(never)]
-    fn tell_left(&mut self, task: &Task, position: Position, was_sent: bool, fx: &mut Effects) {
-        self.ask(fx, |order| order.on_left(&task.as_waiting(), position, was_sent));
+    /// A task has ended.
+    pub fn end(&mut self, task: &Task, has_run: bool, fx: &mut Effects) {
+        self.ask(fx, |order| order.on_ended(&task.as_waiting(), task.position, has_run));
     }
 }

@@ -266,7 +266,6 @@ impl Owner {
         self.nudge_deferred(key);
         let task = &mut self.tasks[key];
         task.begin_attempt();
-        self.order.leave(task, true, io.fx);
         let (id, rank, claim) = (task.id.attempt(task.number), task.rank(), task.claim());
         let worker = self.workers.get(link).expect("a candidate is in view");
         io.fx.record(|| Event::Placed(id, worker.member.clone()));

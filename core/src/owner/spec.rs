@@ -10,6 +10,7 @@ use crate::payload::Payload;
 use crate::place::ForkOf;
 use crate::steps::Phase;
 use crate::task::{Kind, Options, Spread};
+use crate::time::Time;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,6 +81,8 @@ pub(crate) struct Briefing {
     pub lineage: Vec<u32>,
     pub reruns: Vec<u32>,
     pub fork: Option<ForkOf>,
+    /// The deadline of the parent or the job that it works for. It orders queues and ends nothing.
+    pub inherited_deadline: Time,
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +113,7 @@ impl Spec {
             lineage: Vec::new(),
             reruns: Vec::new(),
             fork: None,
+            inherited_deadline: Time::NEVER,
         },
         role: "",
         held_for: "",

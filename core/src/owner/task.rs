@@ -253,6 +253,11 @@ impl Task {
         TaskView { id, kind, payload, keys: self.keys(), options, submitted, deadline }
     }
 
+    /// When its timeout ends it, or that of a task which it works for.
+    pub fn due(&self) -> Time {
+        self.submitted.after(self.options.timeout).min(self.spec().briefing.inherited_deadline)
+    }
+
     /// How the backlog's order sees it.
     pub fn as_waiting(&self) -> Waiting {
         Waiting {
@@ -262,7 +267,7 @@ impl Task {
             priority: self.options.priority,
             depth: self.depth(),
             since: self.submitted,
-            deadline: self.submitted.after(self.options.timeout),
+            deadline: self.due(),
             age: 0,
             key: Waiting::digest_of(self.keys()),
             tenant: self.options.tenant,
@@ -342,6 +347,7 @@ impl Task {
             Some(checkpoint) => (&checkpoint.state[..], &checkpoint.finished.branches[..]),
             None => Default::default(),
         };
+        let inherited = briefing.inherited_deadline;
         let layout = Layout {
             step: briefing.step.len() as u32,
             keys: self.keys().size() as u32,
@@ -355,6 +361,7 @@ impl Task {
             slotless: *demand == Demand::Nothing,
             tenant: self.options.tenant,
             age: now.since(self.submitted),
+            inherited_time: (inherited != Time::NEVER).then(|| inherited.since(now)),
         };
         let payload = match [&self.payload, &briefing.step, &self.keys().0, state, finished] {
             [_, [], [], [], []] => self.payload.clone(),

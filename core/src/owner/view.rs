@@ -11,6 +11,7 @@ use crate::ids::{AttemptId, LinkId, NodeId, TaskId, TaskKey};
 use crate::member::Member;
 use crate::payload::Payload;
 use crate::task::{Kind, Options};
+use crate::time::Time;
 use crate::wire::Ticket;
 use std::sync::Arc;
 
@@ -22,6 +23,8 @@ pub(crate) struct TaskInfo<'a> {
     pub payload: &'a Payload,
     pub options: &'a Arc<Options>,
     pub spec: &'a Spec,
+    /// Its deadline, or the one that it inherits if that is sooner.
+    pub due: Time,
     /// It is held with the output of its last attempt.
     pub has_output: bool,
 }
@@ -48,6 +51,7 @@ impl Owner {
             payload: &task.payload,
             options: &task.options,
             spec: task.spec(),
+            due: task.due(),
             has_output: matches!(task.state, State::Held(Hold::WithOutput(_))),
         })
     }

@@ -13,10 +13,10 @@ pub trait BacklogOrder: Send + 'static {
     /// The task's [`arrival`](Waiting::arrival) is its place in the order of submission.
     fn position(&mut self, task: &Waiting) -> Position;
 
-    /// The task has been sent for the first time or, without `was_sent`, has ended before that.
-    /// This follows each `position` once.
-    fn on_left(&mut self, task: &Waiting, position: Position, was_sent: bool) {
-        let _ = (task, position, was_sent);
+    /// The task has ended; without `has_run`, before any attempt started. This follows each
+    /// `position` once. Until then a task that was sent may come back, to the same position.
+    fn on_ended(&mut self, task: &Waiting, position: Position, has_run: bool) {
+        let _ = (task, position, has_run);
     }
 }
 

@@ -83,7 +83,8 @@ impl Waiting {
         Duration::from_nanos(self.age)
     }
 
-    /// When its task's timeout ends it, by this node's clock, if it has one.
+    /// When a timeout ends its task, by this node's clock: the task's own, or that of a parent or a
+    /// job that it works for.
     pub fn deadline(&self) -> Option<Time> {
         (self.deadline != Time::NEVER).then_some(self.deadline)
     }

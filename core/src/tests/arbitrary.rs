@@ -69,6 +69,7 @@ fn attempt(ticket: Ticket, rng: &mut Rng) -> Attempt {
         lineage: vec![number(rng) as u32; [0, 1, 200][rng.below(3)]],
         failures: number(rng) as u32,
         slotless: rng.chance(0.5),
+        inherited_time: maybe(rng, |rng| Duration::from_nanos(number(rng))),
         tenant: maybe(rng, |_| crate::policy::Tenant::named("tenant")),
         age: duration(rng),
         fork: maybe(rng, |rng| ForkOf {

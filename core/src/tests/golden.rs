@@ -47,6 +47,7 @@ fn messages_keep_their_bytes() {
         slotless: true,
         tenant: None,
         age: Duration::new(4, 5),
+        inherited_time: None,
     };
     let (time_left, layout) = (Some(Duration::new(5, 6)), Some(Box::new(layout)));
     let full = Attempt { time_left, layout, ..plain.clone() };
@@ -59,7 +60,7 @@ fn messages_keep_their_bytes() {
         (Message::Attempt(plain), "000102fb2c0104050000"),
         (
             Message::Attempt(full),
-            "000102fb2c010405010506010b06010710010102000102000002080901030a0001000405",
+            "000102fb2c010405010506010b06010710010102000102000002080901030a000100040500",
         ),
         (Message::Cancel(9), "0109"),
         (Message::Recall(9), "0209"),

@@ -151,6 +151,8 @@ pub(crate) struct Layout {
     pub slotless: bool,
     pub tenant: Option<Tenant>,
     pub age: Duration,
+    /// What is left of the time of the tasks that it works for.
+    pub inherited_time: Option<Duration>,
 }
 
 /// What the owner of a tree's root says to all its forks.

@@ -29,6 +29,7 @@ use crate::ids::{AttemptId, LinkId, RunId};
 use crate::io::Output;
 use crate::link::{Links, MAX_INLINE, Tag};
 use crate::member::Member;
+use crate::owner::Spec;
 use crate::payload::Payload;
 use crate::policy::{Contained, QueuePolicy, Waiting};
 use crate::stats::Stats;
@@ -137,6 +138,13 @@ impl Worker {
     pub fn parent(&self, id: RunId) -> Option<&Assignment> {
         let run = self.runs.get(id.index()).filter(|run| run.waiting.run == id)?;
         (run.intent != Intent::Stop).then_some(&run.assignment)
+    }
+
+    /// Has a task that an attempt here has submitted or forked wait under that attempt's deadline.
+    pub fn pass_deadline_on(&self, spec: &mut Spec) {
+        if let Some(parent) = spec.ties.parent.and_then(|id| self.runs.get(id.index())) {
+            spec.briefing.inherited_deadline = parent.waiting.deadline;
+        }
     }
 
     /// Which attempt this is, and the link to its owner while that waits for its answer.
@@ -254,7 +262,8 @@ impl Worker {
         let name = kind.ok_or("an attempt at a task that this node does not run")?.name;
         self.serial += 1;
         let id = RunId::new(self.runs.vacant_key(), self.serial);
-        let (ticket, deadline) = (attempt.ticket, fx.now.after(attempt.time_left));
+        let (ticket, expires) = (attempt.ticket, fx.now.after(attempt.time_left));
+        let inherited = fx.now.after(attempt.layout.as_ref().and_then(|it| it.inherited_time));
         let Some(owner) = self.owner(link) else { return Ok(()) };
         let queued_bytes = if link == LinkId::LOCAL { 0 } else { payload.len() };
         if !owner.could_use(ticket) {
@@ -277,12 +286,13 @@ impl Worker {
                 priority,
                 depth,
                 since: fx.now,
-                deadline,
+                deadline: expires.min(inherited),
                 age: extras.map_or(0, |it| (Time::ZERO + it.age).stamp()),
                 key: extras.and_then(|it| Waiting::digest_of(&it.keys)),
                 tenant: extras.and_then(|it| it.tenant),
             },
             assignment,
+            expires,
             owner: Some((link, ticket)),
             state: State::Held,
             intent: Intent::Run,

@@ -152,7 +152,7 @@ impl Worker {
         let (link, _) = run.owner.expect("only wanted attempts are queued");
         let attempt = run.assignment.attempt;
         let lease = if fx.planted(Bug::LeaseSkipped) { Time::NEVER } else { links.lease(link) };
-        if run.waiting.deadline <= fx.now {
+        if run.expires <= fx.now {
             fx.mark(Mark::ExpiredInQueue);
             fx.record(|| Event::Dequeued(attempt));
             self.finish(id, Ending::Expired, Payload::EMPTY, links, fx);
@@ -171,7 +171,7 @@ impl Worker {
         } else {
             let ready = Ready {
                 run: id,
-                until: lease.min(run.waiting.deadline),
+                until: lease.min(run.expires),
                 assignment: run.assignment.clone(),
             };
             if ready.assignment.is_slotless() {

@@ -53,6 +53,8 @@ pub(super) enum Intent {
 pub(super) struct Run {
     pub waiting: Waiting,
     pub assignment: Assignment,
+    /// When its own timeout ends it.
+    pub expires: Time,
     /// Whom to answer, until that has been done or the link has ended.
     pub owner: Option<(LinkId, Ticket)>,
     pub state: State,

@@ -125,6 +125,10 @@ fn a_planned_fault_that_never_struck_fails_a_test_unless_that_is_allowed() {
         (When::started::<Count>(1), Fault::power_loss(Who::Owner), "never dies"),
         (When::started::<Count>(2), Fault::pause(Who::Worker), "never came"),
         (When::at(ms(220)), Fault::pause(Who::Node(2)), "n2 was down"),
+        (When::at(ms(220)), Fault::failing(Who::Node(2)), "n2 was down"),
+        (When::at(ms(220)), Fault::sever(Who::Node(1), Who::Node(2)), "n2 was down"),
+        (When::at(ms(220)), Fault::sever(Who::Node(1), Who::Node(1)), "to itself"),
+        (When::at(ms(220)), Fault::partition([]), "names no node"),
         (When::at(ms(60_000)), crash(1), "after the test"),
     ] {
         let sim = || cluster().faults(first.clone().on(when.clone(), fault.clone()));
@@ -133,6 +137,8 @@ fn a_planned_fault_that_never_struck_fails_a_test_unless_that_is_allowed() {
         assert!(failure.violation().message.contains(why), "{failure}");
         sim().allow_missed_faults().run(count);
     }
+    let waiting = first.on(When::at(ms(220)), Fault::failing(Who::Node(2)));
+    cluster().faults(waiting.on(When::at(ms(300)), Fault::join(2))).run(count);
 }
 
 #[test]

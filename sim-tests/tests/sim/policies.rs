@@ -76,6 +76,46 @@ fn fair_share_spares_a_small_tenant_the_wait_behind_a_flood() {
     assert!(rival.completion < default.completion.mul_f64(1.05));
 }
 
+/// Quick tasks earn the workers wide windows, so they take thousands of slow ones and hand them back.
+#[test]
+fn fair_share_gives_tasks_that_were_handed_back_no_head_start() {
+    let sim = cluster().seeds(0..1).client(|node| node.queue(FairShare::by_tenant()));
+    sim.run(|node| async move {
+        let flood = node.executor().tenant("flood");
+        let _flood: Vec<_> = (0..6000).map(|nth| flood.submit(Count(nth / 3000 * 100))).collect();
+        sleep(ms(1000)).await;
+        Ok(node.executor().tenant("small").timeout(ms(1000)).submit(Count(10)).await.map(drop)?)
+    });
+}
+
+/// After so many milliseconds, it has so many children.
+#[derive(Serialize, Deserialize)]
+struct Brood(u64, usize);
+
+impl Task for Brood {
+    const NAME: &'static str = "brood";
+    type Output = ();
+    type Error = TaskError;
+
+    async fn run(self, cx: Context) -> Result<(), TaskError> {
+        sleep(ms(self.0)).await;
+        Ok(drop(join_all((0..self.1).map(|_| cx.submit(Count(50)))).await))
+    }
+}
+
+#[test]
+fn children_wait_under_their_parents_deadline() {
+    let sim = Sim::new().world(AtomicU32::default).seeds(0..3).nodes(3, |node| {
+        node.register::<Count>().register::<Brood>().queue(EarliestDeadline::new())
+    });
+    sim.run(|node| async move {
+        let within = |millis| node.executor().filter(["n1"]).timeout(ms(millis));
+        let urgent = within(2000).submit(Brood(500, 1));
+        let _patient = within(600_000).submit(Brood(0, 600));
+        Ok(urgent.await?)
+    });
+}
+
 #[test]
 fn ageing_lets_a_low_priority_through_a_steady_overload_of_urgent_tasks() {
     let sim = cluster().measure("low", latency_of(|task| task.priority() == 0));

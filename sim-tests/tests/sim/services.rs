@@ -183,6 +183,49 @@ fn an_error_of_main_and_a_panic_in_what_it_spawns_fail_the_test() {
 }
 
 #[test]
+fn a_service_that_hangs_as_it_shuts_down_fails_the_test_unless_that_is_allowed() {
+    let hanging = async |_, host: Host| {
+        host.shutdown().await;
+        std::future::pending().await
+    };
+    let failure = one(hanging, Fault::blip(N1)).try_run_clients(five_seconds).unwrap_err();
+    assert_eq!(failure.violation().promise, "service-exits");
+    one(hanging, Fault::blip(N1)).allow_hung_shutdown().run_clients(five_seconds);
+}
+
+#[test]
+fn a_handler_that_panics_resets_its_own_call_and_no_other() {
+    let main = async |_, host: Host| {
+        host.serve(async |divisor: u32| 6 / divisor, host.shutdown()).await;
+        Ok(())
+    };
+    let test = |clients: Clients| async move {
+        sleep(ms(5000)).await;
+        assert_eq!(clients.call::<_, u32>(1, 0u32).await, Err(CallError::Reset));
+        assert_eq!(clients.call(1, 2u32).await, Ok(3u32));
+        Ok(())
+    };
+    let failure = one(main, Fault::blip(N1)).try_run_clients(test).unwrap_err();
+    assert_eq!(failure.violation().promise, "no-panic");
+    assert_eq!(one(main, Fault::blip(N1)).allow_panic("by zero").run_clients(test).answers, 1);
+}
+
+#[test]
+fn a_long_story_keeps_what_was_logged_around_its_fault() {
+    let chatty = async |_, host: Host| {
+        for line in 0..500 {
+            tracing::info!(line, restarts = host.restarts());
+            sleep(ms(10)).await;
+        }
+        Ok(())
+    };
+    let sim = one(chatty, Fault::restart(N1))
+        .check("never restarted", |history| assert!(!history.logged("restarts=1")));
+    let story = sim.try_run_clients(five_seconds).unwrap_err().to_string();
+    assert!(story.contains("line=0 restarts=1") && !story.contains("line=200 "), "{story}");
+}
+
+#[test]
 fn logs_and_calls_are_in_the_story_and_the_timeline_as_text() {
     let failure = one(server, Fault::blip(N1)).try_run_clients(|clients| async move {
         sleep(ms(100)).await;

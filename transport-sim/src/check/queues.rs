@@ -133,8 +133,8 @@ impl BacklogOrder for OrderSpy {
         position
     }
 
-    fn on_left(&mut self, task: &Waiting, position: Position, was_sent: bool) {
-        self.0.on_left(task, position, was_sent);
+    fn on_ended(&mut self, task: &Waiting, position: Position, has_run: bool) {
+        self.0.on_ended(task, position, has_run);
     }
 }
 

@@ -10,6 +10,7 @@ mod ordinary;
 mod policies;
 mod rack;
 mod soak;
+mod solo;
 mod workload;
 
 pub use faults::Faults;

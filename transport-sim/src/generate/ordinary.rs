@@ -28,7 +28,7 @@ fn failover(dice: &mut Dice) -> Failover {
     dice.pick(&[Failover::Never, Failover::Remap(3), Failover::RandomNode(2)])
 }
 
-fn long_and_short(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+pub(super) fn long_and_short(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let timeout = plan.failure_timeout;
     let mapping = dice.pick(&[Mapping::LeastLoaded, Mapping::RoundRobin, Mapping::Random]);
     let (count, work) = (dice.number(1..=4) as u32, dice.time(timeout, 1.5, 4.0));
@@ -41,13 +41,13 @@ fn long_and_short(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
 }
 
 /// Enough equal tasks that a node which fails them at once could swallow most.
-fn batch(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+pub(super) fn batch(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let (count, work) = (dice.number(40..=120) as u32, dice.time(plan.failure_timeout, 0.05, 0.3));
     let attempt_timeout = dice.chance(0.3).then_some(2 * work);
     plan.tasks.push(TaskSpec { count, work, attempt_timeout, failover: failover(dice), ..spec });
 }
 
-fn locks(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+pub(super) fn locks(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let (count, children) = (dice.number(2..=24) as u32, dice.number(1..=2) as u8);
     let (work, locks) = (dice.time(plan.failure_timeout, 0.0, 0.05), dice.chance(0.7));
     let waits_blocking = !locks || dice.chance(0.3);
@@ -60,7 +60,7 @@ fn locks(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
 }
 
 /// Their children may run on few nodes, so parents start faster than they end.
-fn parents(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+pub(super) fn parents(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let (count, child_work) =
         (dice.number(40..=100) as u32, Some(dice.time(plan.failure_timeout, 0.05, 0.2)));
     let (near, far) = (crate::plan::Where::SameMachine, crate::plan::Where::DifferentMachine);
@@ -92,7 +92,7 @@ fn urgent_tree(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     });
 }
 
-fn slow_reader(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+pub(super) fn slow_reader(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let read_after = Some(dice.time(plan.failure_timeout, 1.0, 3.0));
     let (count, work) = (dice.number(20..=60) as u32, dice.time(plan.failure_timeout, 0.0, 0.05));
     plan.nodes[spec.owner.0].max_task_bytes = dice.pick(&[20_000, 60_000]);

@@ -1,6 +1,6 @@
 //! Random clusters and tasks.
 
-use super::{Dice, Faults, Targets, deploy, jobs, ordinary, policies, rack};
+use super::{Dice, Faults, Targets, deploy, jobs, ordinary, policies, rack, solo};
 use crate::plan::{Ending, Failover, Mapping, NodeSpec, Owner, Queue, TaskSpec, Where};
 use crate::{FaultKind, FaultPlan};
 use std::time::Duration;
@@ -12,7 +12,8 @@ use strum::VariantArray;
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Workload {
-    /// Every feature, policy and fault, some of each in each seed.
+    /// Every feature, policy and fault. Most seeds have some of each, and the others one situation
+    /// with nothing else in its way.
     #[default]
     Mixed,
     /// Large tasks and results over links that are cut, reset and slowed.
@@ -107,6 +108,9 @@ impl Workload {
         let mut plan = FaultPlan::new().with_seed(seed);
         let (span, faults) = match self {
             Self::Rack => return rack::plan(plan, dice, nodes),
+            Self::Mixed if nodes.is_none() && Dice::new(seed.reverse_bits()).chance(0.3) => {
+                return solo::plan(plan, dice);
+            }
             Self::Steady => (steady(&mut plan, nodes.unwrap_or(5)), Faults::all().count(3..=3)),
             _ => (self.swarm(&mut plan, dice, nodes), self.faults()),
         };

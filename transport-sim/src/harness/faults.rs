@@ -58,18 +58,28 @@ impl Harness {
         }
     }
 
+    /// Why a fault on nodes or links would be felt by nobody as things stand.
+    fn is_unfelt(&self, action: &Action) -> Option<Miss> {
+        let nodes: Vec<_> = action.clone().targets().into_iter().map(|who| number(*who)).collect();
+        let mut down = nodes.iter().filter(|node| self.conditions.power[**node] != Power::Running);
+        match (action, &nodes[..]) {
+            (Action::Restart(_) | Action::Join(_) | Action::Damage(_), _) => None,
+            (Action::Partition(_), _) if down.clone().count() < nodes.len() => None,
+            (_, [a, b]) if a == b => Some(Miss::NoTarget),
+            _ => down.next().map(|node| Miss::Unfit(*node)),
+        }
+    }
+
     /// Notes what has become of the plan's fault at `step`.
-    fn note_strike(&mut self, step: usize, node: usize, applies: bool) {
+    fn note_strike(&mut self, step: usize, miss: Option<Miss>) {
         let is_over = self.is_test
             && !self.counts.test_runs
             && self.counts.services == 0
             && self.history.tasks.iter().all(|task| task.resolved.is_some());
-        if !applies {
-            self.history.missed.insert(step, Miss::Unfit(node));
-        } else if is_over && self.plan.faults[step].on.is_none() {
-            self.history.missed.insert(step, Miss::TooLate);
-        } else {
-            self.history.struck.insert(step);
+        let is_late = is_over && self.plan.faults[step].on.is_none();
+        match miss.or(is_late.then_some(Miss::TooLate)) {
+            Some(miss) => _ = self.history.missed.insert(step, miss),
+            None => _ = self.history.struck.insert(step),
         }
     }
 
@@ -85,7 +95,9 @@ impl Harness {
         orders: &mut Vec<Order>,
     ) {
         let first = fault.action.targets().first().map(|who| number(**who));
-        let Some(node) = first else { return };
+        let Some(node) = first else {
+            return step.into_iter().for_each(|step| self.note_strike(step, Some(Miss::NoTarget)));
+        };
         let running = self.conditions.power[node] == Power::Running;
         let applies = match fault.action {
             Action::Crash(_) | Action::PowerLoss(_) | Action::Leave { .. } => {
@@ -96,7 +108,8 @@ impl Harness {
             Action::Pause(_) => running,
             _ => true,
         };
-        step.into_iter().for_each(|step| self.note_strike(step, node, applies));
+        let miss = if applies { self.is_unfelt(&fault.action) } else { Some(Miss::Unfit(node)) };
+        step.into_iter().for_each(|step| self.note_strike(step, miss));
         if !applies {
             if step.is_none() {
                 // The node has left just as its process ended.
@@ -108,6 +121,7 @@ impl Harness {
             fault.lasting.get_or_insert(self.timeout_of(node) * 2 / 5);
         }
         let place = self.history.strike(fault.clone());
+        self.unfelt.extend(step.filter(|_| miss.is_some()).map(|step| (step, place)));
         let mut lasting = fault.lasting;
         match fault.action {
             Action::Crash(_) => self.kill(node, Power::Idle, orders),
@@ -154,6 +168,11 @@ impl Harness {
         self.conditions.power[node] = Power::Running;
         self.starts[node] += 1;
         orders.push(Order::Start(node));
+        for (step, place) in self.unfelt.clone() {
+            if let Some((_, action)) = self.conditions.active.iter().find(|it| it.0 == place) {
+                self.note_strike(step, self.is_unfelt(action));
+            }
+        }
     }
 
     pub(super) fn heal(&mut self, place: usize, orders: &mut Vec<Order>) {

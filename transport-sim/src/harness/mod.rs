@@ -104,6 +104,8 @@ pub(crate) struct Harness {
     serial: u64,
     /// The plan's steps that wait for an event, each with how many more it lets pass.
     cues: Vec<(usize, u32)>,
+    /// Faults that began while their nodes were down, by their places in the plan and the history.
+    unfelt: Vec<(usize, usize)>,
     phase: Phase,
     next_review: Duration,
     /// When faults and submissions stopped, with the writes and bytes until then.
@@ -147,6 +149,7 @@ impl Harness {
             agenda: BTreeMap::new(),
             serial: 0,
             cues: Vec::new(),
+            unfelt: Vec::new(),
             phase: Phase::Forming,
             next_review: Duration::ZERO,
             calm: Default::default(),

@@ -66,11 +66,8 @@ impl Harness {
         match (pending, self.phase) {
             (Some((promise, what, task)), _) if self.now > deadline => {
                 let waited = self.now.saturating_sub(self.calm.0).as_secs_f64();
-                self.violate(
-                    promise,
-                    format!("{waited:.1}s after the last fault or submission, {what}"),
-                    task,
-                );
+                let since = if self.is_test { "fault" } else { "fault or submission" };
+                self.violate(promise, format!("{waited:.1}s after the last {since}, {what}"), task);
             }
             (Some(_), _) => self.check_traffic(timeout),
             (None, Phase::Forming) => {

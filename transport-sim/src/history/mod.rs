@@ -46,6 +46,10 @@ pub struct History {
     marks: BTreeMap<Mark, u64>,
     pub(crate) now: Duration,
     pub(crate) acks: u64,
+    /// The calls that clients had answered.
+    pub(crate) answers: usize,
+    /// When the first service that outstayed its last shutdown signal was stopped, and its node.
+    pub(crate) hung_service: Option<(Duration, usize)>,
     /// The plan's faults, by their places in it, that struck and that came up but missed.
     pub(crate) struck: BTreeSet<usize>,
     pub(crate) missed: BTreeMap<usize, Miss>,

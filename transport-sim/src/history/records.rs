@@ -303,6 +303,8 @@ pub struct FaultRecord {
 pub(crate) enum Miss {
     /// This node was in no state to be struck.
     Unfit(usize),
+    /// It named no node, or one node as both ends of a link.
+    NoTarget,
     /// All that it could have disturbed was over.
     TooLate,
 }

@@ -11,6 +11,9 @@ use tasklane_core::internals::{Event, Exit};
 /// How much of a story a report has: the last events, and the last lines that users' code logged.
 const STORY_EVENTS: usize = 60;
 const STORY_LINES: usize = 40;
+/// And for so many faults, the lines that follow each.
+const STORY_FAULTS: usize = 3;
+const LINES_AT_A_FAULT: usize = 20;
 
 /// The task that an event is about.
 pub(crate) fn subject(event: &Event) -> Option<TaskId> {
@@ -153,19 +156,31 @@ impl History {
         self.entries_about(task).into_iter().map(|(at, entry)| self.sentence(*at, entry)).collect()
     }
 
-    /// The end of a story. Events and logged lines are cut apart, so that neither crowds the other out.
+    /// The end of a story, and the lines around its first faults. Events and logged lines are cut
+    /// apart, so that neither crowds the other out.
     pub(crate) fn short_story(&self, task: Option<TaskId>) -> String {
-        let (all, mut room) = (self.entries_about(task), [STORY_EVENTS, STORY_LINES]);
-        let fits = |(_, entry): &&&(Duration, Entry)| {
-            let room = &mut room[usize::from(matches!(entry, Entry::Line(..)))];
-            room.checked_sub(1).map(|less| *room = less).is_some()
-        };
-        let kept: Vec<_> = all.iter().rev().filter(fits).collect();
-        let skipped = all.len() - kept.len();
-        let note = (skipped > 0).then(|| format!("    ({skipped} earlier lines left out)\n"));
-        note.into_iter()
-            .chain(kept.iter().rev().map(|(at, entry)| self.sentence(*at, entry)))
-            .collect()
+        let all = self.entries_about(task);
+        let is_line = |place: &usize| matches!(all[*place].1, Entry::Line(..));
+        let (lines, events): (Vec<_>, Vec<_>) = (0..all.len()).partition(is_line);
+        let mut kept = BTreeSet::new();
+        kept.extend(events.iter().rev().take(STORY_EVENTS));
+        kept.extend(lines.iter().rev().take(STORY_LINES));
+        let faults = events.iter().filter(|place| matches!(all[**place].1, Entry::Struck(_)));
+        for &fault in faults.take(STORY_FAULTS) {
+            let (before, after) = lines.split_at(lines.partition_point(|line| *line < fault));
+            kept.insert(fault);
+            kept.extend(before.iter().rev().take(LINES_AT_A_FAULT / 4));
+            kept.extend(after.iter().take(LINES_AT_A_FAULT));
+        }
+        let (mut story, mut next) = (String::new(), 0);
+        for place in kept {
+            if place > next {
+                story += &format!("    ({} earlier lines left out)\n", place - next);
+            }
+            story += &self.sentence(all[place].0, &all[place].1);
+            next = place + 1;
+        }
+        story
     }
 
     fn entries_about(&self, task: Option<TaskId>) -> Vec<&(Duration, Entry)> {

@@ -1,4 +1,5 @@
-//! What fails a test though it has ended well: panics, broken policies, and faults that missed.
+//! What fails a test though it has ended well: panics, broken policies, services that do not
+//! exit, and faults that missed.
 
 use crate::harness::SICK;
 use crate::history::{Entry, LineKind, Miss};
@@ -9,6 +10,7 @@ use tasklane::Cause;
 use tasklane_core::internals::{self, Event, Exit};
 
 const NO_PANIC: &str = "no-panic";
+const SERVICE_EXITS: &str = "service-exits";
 const FAULTS_STRIKE: &str = "faults-strike";
 
 /// What a test has said that it expects.
@@ -18,6 +20,7 @@ pub(super) struct Allowed {
     pub panics: Vec<String>,
     pub policy_errors: bool,
     pub missed_faults: bool,
+    pub hung_shutdown: bool,
 }
 
 impl Allowed {
@@ -27,7 +30,14 @@ impl Allowed {
             message: format!("{}\nIf that is expected, call `allow_policy_errors`.", it.message),
             ..it
         });
-        let first = [policy, self.first_panic(history)].into_iter().flatten();
+        let hung = history.hung_service.filter(|_| !self.hung_shutdown).map(|(at, node)| {
+            let message = format!(
+                "the service on n{node} has not exited in the time that came with its shutdown \
+                 signal\nIf that is expected, call `allow_hung_shutdown`."
+            );
+            Violation { promise: SERVICE_EXITS.into(), message, at, task: None }
+        });
+        let first = [policy, self.first_panic(history), hung].into_iter().flatten();
         first.min_by_key(|violation| violation.at)
     }
 
@@ -89,6 +99,7 @@ pub(super) fn missed(place: usize, step: &Step, history: &History) -> Violation 
             format!("n{node} was up")
         }
         Some(Miss::Unfit(node)) => format!("n{node} was down"),
+        Some(Miss::NoTarget) => "it names no node, or a link from a node to itself".into(),
         Some(Miss::TooLate) => "its time came after the test and its tasks had ended".into(),
         None => "the event that it waits for never came".to_owned(),
     };

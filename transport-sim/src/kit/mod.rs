@@ -181,7 +181,7 @@ impl Sim {
     /// `main` fails the run.
     ///
     /// Once the test has ended, each service gets its [shutdown signal](Host::shutdown) and 30 seconds
-    /// to exit. The checks run after that.
+    /// to exit, or the run fails. The checks run after that.
     ///
     /// ```
     /// use tasklane_sim::{Faults, Sim};
@@ -276,6 +276,12 @@ impl Sim {
         self
     }
 
+    /// Lets a service outstay the shutdown signal that it gets when the test has ended.
+    pub fn allow_hung_shutdown(mut self) -> Self {
+        self.allowed.hung_shutdown = true;
+        self
+    }
+
     /// The seeds to run. The default is `0..100`, or with a plan that plan's seed.
     ///
     /// `TASKLANE_SEEDS=10000` or `TASKLANE_FOR=10m` in the environment make it a long run instead, on
@@ -285,7 +291,7 @@ impl Sim {
     }
 
     /// The simulated time after the last fault by which the test and its tasks must have ended. The
-    /// default is ten minutes.
+    /// default is ten minutes. Three failure timeouts are added, in which the nodes notice that fault.
     pub fn time_limit(self, time_limit: Duration) -> Self {
         Self { time_limit, ..self }
     }

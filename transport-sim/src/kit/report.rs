@@ -20,8 +20,10 @@ pub(super) fn save(failure: &Failure, folder: &Path) -> String {
         return String::new();
     }
     let name = test_name().unwrap_or("sim".into()).replace(|it: char| !it.is_alphanumeric(), "_");
+    // A replay must not write over the shrunk plan.
+    let suffix = if std::env::var_os(REPLAY).is_some() { "-replay" } else { "" };
     let [plan, page] =
-        ["toml", "html"].map(|kind| folder.join(format!("{name}-{}.{kind}", failure.seed)));
+        ["toml", "html"].map(|kind| folder.join(format!("{name}-{}{suffix}.{kind}", failure.seed)));
     let saved = std::fs::create_dir_all(folder)
         .and_then(|()| std::fs::write(&plan, failure.plan.to_string()))
         .and_then(|()| std::fs::write(&page, failure.timeline()));

@@ -15,6 +15,10 @@ pub struct Summary {
     pub retries: u64,
     /// The faults that struck.
     pub faults: usize,
+    /// How often a body was entered.
+    pub runs: usize,
+    /// The calls that [`Clients`](crate::Clients) had answered.
+    pub answers: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +28,8 @@ struct SummaryFields {
     tasks: usize,
     retries: u64,
     faults: usize,
+    runs: usize,
+    answers: usize,
 }
 
 impl Summary {
@@ -32,6 +38,8 @@ impl Summary {
         self.tasks += history.tasks.len();
         self.retries += history.tasks.iter().map(|task| u64::from(task.retries)).sum::<u64>();
         self.faults += history.faults.len();
+        self.runs += history.tasks.iter().map(|task| task.runs()).sum::<usize>();
+        self.answers += history.answers;
     }
 }
 
@@ -50,6 +58,8 @@ impl Tally {
         self.summary.tasks += other.summary.tasks;
         self.summary.retries += other.summary.retries;
         self.summary.faults += other.summary.faults;
+        self.summary.runs += other.summary.runs;
+        self.summary.answers += other.summary.answers;
         for (sums, counts) in [(&mut self.marks, other.marks), (&mut self.strikes, other.strikes)] {
             sums.resize(sums.len().max(counts.len()), 0);
             sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);

@@ -2,7 +2,7 @@
 
 use super::Policies;
 use crate::kit::{Reading, Runner, of_node};
-use crate::{History, Run, Sim, Workload};
+use crate::{History, Run, Sim, Violation, Workload};
 use std::error::Error;
 use std::fmt;
 use std::ops::Range;
@@ -30,6 +30,8 @@ pub struct Score {
     pub balance: f64,
     /// The seeds that broke a promise. [`Policies::check`] says how.
     pub broken: usize,
+    /// What the first of those broke.
+    pub first_violation: Option<Violation>,
     /// Each of [`Sim::measure`], with its mean over the seeds.
     pub measures: Vec<(String, f64)>,
 }
@@ -121,6 +123,7 @@ fn score(name: String, runs: impl Iterator<Item = Run>, measures: &[Reading<f64>
             history.tasks.iter().filter_map(|task| task.resolved).max().unwrap_or_default();
         score.balance += balance(&history);
         score.broken += usize::from(violation.is_some());
+        score.first_violation = score.first_violation.or(violation);
         for ((_, sum), (_, measure)) in score.measures.iter_mut().zip(measures) {
             *sum += measure(&history);
         }
@@ -176,6 +179,8 @@ impl fmt::Display for Comparison {
                 write!(f, "  {mean:>width$.3}", width = name.chars().count().max(8))?;
             }
         }
-        writeln!(f)
+        writeln!(f)?;
+        let mut broken = self.0.iter().filter_map(|it| Some((it, it.first_violation.as_ref()?)));
+        broken.try_for_each(|(score, violation)| writeln!(f, "{}: {violation}", score.name))
     }
 }

@@ -80,7 +80,7 @@ impl Policies {
     /// If no task got to run, so that nothing was checked.
     #[track_caller]
     pub fn try_check(&self, seeds: Range<u64>) -> Result<Summary, Box<Failure>> {
-        let (simulator, mut summary, mut runs) = (self.simulator(), Summary::default(), 0);
+        let (simulator, mut summary) = (self.simulator(), Summary::default());
         let workloads = match self.steal {
             Some(_) => [Workload::Mixed, Workload::Stealing, Workload::ForkJoin],
             None => [Workload::Mixed, Workload::Queues, Workload::Drain],
@@ -93,14 +93,16 @@ impl Policies {
             }
             let run = watchdog.watch(format!("seed {seed}"), |_| twice(&simulator, &plan));
             summary.add(&run.history);
-            runs += run.history.tasks.iter().map(|task| task.runs()).sum::<usize>();
             if let Some(failure) = Failure::of(plan, run) {
                 let replay = format!("`try_check({seed}..{})`", seed + 1);
                 let failure = shrink::shrink(failure, |plan| Some(twice(&simulator, plan)));
                 return Err(Box::new(failure.with_replay(replay)));
             }
         }
-        assert!(runs > 0, "no task ran; if the policy looks for a label, give `Policies::label`");
+        assert!(
+            summary.runs > 0,
+            "no task ran; if the policy looks for a label, give `Policies::label`"
+        );
         Ok(summary)
     }
 
@@ -113,7 +115,7 @@ impl Policies {
     /// The first failure, shrunk.
     ///
     /// # Panics
-    /// As [`Sim::try_run`], and if the test submits no task.
+    /// As [`Sim::try_run`], and if no task got to run.
     #[track_caller]
     pub fn try_check_on<F>(
         &self,
@@ -125,7 +127,7 @@ impl Policies {
     {
         (sim.policies, sim.runs_twice) = (self.bounded(), true);
         let summary = sim.try_run(test)?;
-        assert!(summary.tasks > 0, "the test submitted no task, so no policy was asked");
+        assert!(summary.runs > 0, "no task ran: the test submits none, or the policy refuses all");
         Ok(summary)
     }
 }

@@ -100,6 +100,7 @@ impl Clients {
                 )
             })
         });
+        self.state.lock().harness.history.answers += usize::from(answer.is_ok());
         match &answer {
             Ok(response) => logs::note(CLIENT, format!("hears from n{replica}: {response:?}")),
             Err(error) => logs::note(CLIENT, format!("fails to call n{replica}: {error}")),

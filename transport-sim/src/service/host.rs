@@ -3,12 +3,13 @@
 use super::WallClock;
 use crate::Who;
 use crate::hosted::NodeState;
-use futures_util::StreamExt;
 use futures_util::future::{Either, select};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use std::any::{Any, type_name};
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -81,7 +82,8 @@ impl Host {
     /// Answers [clients' calls](crate::Clients::call) with `handler`, any number at a time, until
     /// `stop` ends. From then on calls are refused, and this returns once the open ones are answered.
     ///
-    /// As in an HTTP server, a handler's future is dropped if its client hangs up.
+    /// As in an HTTP server, a handler's future is dropped if its client hangs up, and a handler
+    /// that panics resets only its own call.
     ///
     /// # Panics
     /// If a client sends something other than a `Request`, or this process serves already.
@@ -103,11 +105,12 @@ impl Host {
             let request = request.downcast().unwrap_or_else(|_| {
                 panic!("a client's request is no `{}`, which `serve` takes", type_name::<Request>())
             });
-            let response = handler(*request);
+            let handler = &handler;
             async move {
+                let response = AssertUnwindSafe(async { handler(*request).await }).catch_unwind();
                 let response = match select(pin!(reply.closed()), pin!(response)).await {
-                    Either::Left(_) => return,
-                    Either::Right((response, _)) => response,
+                    Either::Right((Ok(response), _)) => response,
+                    Either::Left(_) | Either::Right((Err(_), _)) => return,
                 };
                 let _ = reply.send(Box::new(response));
             }

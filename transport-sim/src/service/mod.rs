@@ -30,6 +30,7 @@ struct Shutdown {
     by: Duration,
     /// The test has ended. That is no fault, so the node is spared if the process must be stopped.
     is_last: bool,
+    was_paused: bool,
 }
 
 /// Runs the service of one node, as a process supervisor would.
@@ -64,7 +65,7 @@ impl Supervisor {
                 }
                 let harness = &mut state.lock().harness;
                 let by = self.shutdown.map_or(Duration::MAX, |it| it.by).min(harness.now() + grace);
-                self.shutdown = Some(Shutdown { by, is_last: false });
+                self.shutdown = Some(Shutdown { by, is_last: false, was_paused: false });
                 harness.stopping.insert(state.node);
                 true
             }
@@ -112,9 +113,11 @@ impl Supervisor {
         let Some(process) = &mut self.process else { return };
         process.tick(is_paused);
         if is_test_over && self.shutdown.is_none() {
-            self.shutdown = Some(Shutdown { by: now + LAST_GRACE, is_last: true });
+            self.shutdown =
+                Some(Shutdown { by: now + LAST_GRACE, is_last: true, was_paused: false });
             state.lock().harness.unsettle(LAST_GRACE);
         }
+        self.shutdown.iter_mut().for_each(|shutdown| shutdown.was_paused |= is_paused);
         let end = match self.shutdown {
             _ if process.has_returned() => End::Returned,
             Some(Shutdown { by, .. }) if by <= now => End::Overdue,
@@ -125,9 +128,13 @@ impl Supervisor {
     }
 
     fn end(&mut self, end: End, state: &NodeState) {
-        let is_last = self.shutdown.is_some_and(|it| it.is_last);
+        let last = self.shutdown.filter(|it| it.is_last);
         let process = self.close(state);
-        if is_last {
+        if let Some(last) = last {
+            if end == End::Overdue && !last.was_paused {
+                let history = &mut state.lock().harness.history;
+                history.hung_service.get_or_insert((last.by, state.node));
+            }
             return;
         }
         let words = match end {

@@ -216,6 +216,7 @@ impl ForkJoin {
             lineage: extras.map(|it| it.lineage.clone()).unwrap_or_default(),
             reruns,
             fork: Some(ForkOf { root, place: place.promoted(), resident }),
+            ..spec.briefing
         };
         let (priority, tenant) = (parent.priority, parent.tenant());
         let options = Arc::new(Options { priority, tenant, ..self.options.clone() });

@@ -61,6 +61,7 @@ impl Steps {
         spec.role = role;
         spec.briefing.step = step.encode();
         spec.briefing.lineage = [&job.spec.briefing.lineage, token].concat();
+        spec.briefing.inherited_deadline = job.due;
         let task = job.identity.task.piece(path.iter().copied());
         spec.briefing.identity = Some(Identity { task, ..job.identity });
         let new = NewTask {

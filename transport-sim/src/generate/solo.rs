@@ -1,0 +1,124 @@
+//! One situation at a time, on a small cluster with nothing else in its way.
+//!
+//! Several promises are judged only over a stretch in which no other fault or task could excuse a
+//! node. A plan that draws its features one by one seldom has such a stretch.
+
+use super::{Dice, jobs, ordinary};
+use crate::plan::{Cue, Failover, Mapping, NodeSpec, Queue, TaskSpec};
+use crate::{Fault, FaultPlan, When, Who};
+use std::time::Duration;
+
+type Scene = fn(&mut FaultPlan, &mut Dice, TaskSpec);
+
+const SCENES: [Scene; 13] = [
+    ordinary::locks,
+    ordinary::parents,
+    ordinary::slow_reader,
+    long_task_without_stealing,
+    wedged_worker,
+    failing_worker,
+    long_backlog,
+    late_cancel,
+    watched_loss,
+    drain_during_a_job,
+    job_between_dialers,
+    lost_aggregator,
+    lost_aggregator,
+];
+
+pub(super) fn plan(mut plan: FaultPlan, dice: &mut Dice) -> FaultPlan {
+    plan.failure_timeout = Duration::from_secs(dice.pick(&[1, 2]));
+    plan.latency = Duration::from_micros(dice.pick(&[100, 1_000, 5_000, 20_000]));
+    let node = |_| NodeSpec { slots: dice.pick(&[1, 1, 2]), ..NodeSpec::default() };
+    plan.nodes = (0..3).map(node).collect();
+    dice.pick(&SCENES)(&mut plan, dice, TaskSpec { count: 1, ..TaskSpec::default() });
+    plan
+}
+
+fn strike(plan: &mut FaultPlan, at: Duration, fault: Fault) {
+    *plan = std::mem::take(plan).on(When::at(at), fault);
+}
+
+/// A node other than the owner.
+fn worker(dice: &mut Dice) -> Who {
+    Who::Node(dice.number(1..=2))
+}
+
+fn long_task_without_stealing(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    ordinary::long_and_short(plan, dice, spec);
+    plan.nodes.iter_mut().for_each(|node| node.no_stealing = true);
+}
+
+fn wedged_worker(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    let (mapping, work) = (dice.pick(Mapping::BY_LOAD_OR_PLACE), dice.time(timeout, 0.0, 0.3));
+    plan.tasks.push(TaskSpec { count: 40, every: timeout / 12, work, mapping, ..spec });
+    let fault = Fault::wedged(worker(dice)).lasting(dice.time(timeout, 2.0, 4.0));
+    strike(plan, dice.time(timeout, 0.0, 0.5), fault);
+}
+
+fn failing_worker(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    ordinary::batch(plan, dice, spec);
+    strike(plan, Duration::ZERO, Fault::failing(worker(dice)).lasting(8 * timeout));
+}
+
+fn long_backlog(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    let queue = dice.pick(&[Queue::EarliestDeadline, Queue::Ageing, Queue::Tenants]);
+    plan.nodes.iter_mut().for_each(|node| node.queue = queue);
+    for tenant in 1..=3 {
+        plan.tasks.push(TaskSpec {
+            count: dice.number(8..=16) as u32,
+            work: dice.time(timeout, 0.01, 0.1),
+            timeout: Some(dice.time(timeout, 1.0, 20.0)),
+            priority: dice.pick(&[0, 0, 1]),
+            tenant,
+            ..spec.clone()
+        });
+    }
+}
+
+fn late_cancel(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    let (work, cancel_after) = (dice.time(timeout, 2.0, 4.0), Some(dice.time(timeout, 0.1, 0.8)));
+    plan.tasks.push(TaskSpec { count: dice.number(2..=6) as u32, work, cancel_after, ..spec });
+}
+
+/// A mapping policy counts the attempts that are lost with a node.
+fn watched_loss(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let (timeout, count) = (plan.failure_timeout, dice.number(6..=16) as u32);
+    let (mapping, failover) = (Mapping::Choosy, Failover::Remap(3));
+    plan.tasks.push(TaskSpec { count, work: timeout / 4, mapping, failover, ..spec });
+    strike(plan, dice.time(timeout, 0.0, 0.4), Fault::crash(worker(dice)).lasting(timeout));
+}
+
+fn add_job(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    let TaskSpec { job, work, .. } = jobs::job(dice, timeout, timeout);
+    plan.tasks.push(TaskSpec { job, work, ..spec });
+}
+
+fn drain_during_a_job(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    add_job(plan, dice, spec);
+    let grace = dice.time(plan.failure_timeout, 1.0, 10.0);
+    strike(plan, Duration::ZERO, Fault::leave(worker(dice), grace));
+    let step = plan.faults.last_mut().expect("it was just added");
+    (step.on, step.task) = (Some(dice.pick(&[Cue::Placed, Cue::Finished])), Some("map".into()));
+}
+
+/// Two workers have no link to each other, so the owner relays their outputs.
+fn job_between_dialers(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    add_job(plan, dice, spec);
+    plan.nodes[1..].iter_mut().for_each(|node| node.dial_only = true);
+}
+
+fn lost_aggregator(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    let TaskSpec { mut aggregator, every, work, .. } = jobs::aggregator(dice, timeout, timeout);
+    aggregator.iter_mut().for_each(|it| (it.pinned, it.bad_sink) = (dice.chance(0.4), false));
+    plan.tasks.push(TaskSpec { aggregator, every, work, failover: Failover::Remap(6), ..spec });
+    plan.nodes[0].slots = 0;
+    let fault = dice.pick(&[Fault::crash, Fault::pause])(worker(dice));
+    strike(plan, dice.time(timeout, 0.1, 0.7), fault.lasting(dice.time(timeout, 1.5, 4.0)));
+}
