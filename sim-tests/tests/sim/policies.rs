@@ -99,7 +99,7 @@ impl Task for Brood {
 
     async fn run(self, cx: Context) -> Result<(), TaskError> {
         sleep(ms(self.0)).await;
-        Ok(drop(join_all((0..self.1).map(|_| cx.submit(Count(50)))).await))
+        Ok(drop(join_all((0..self.1).map(|_| cx.executor().submit(Count(50)))).await))
     }
 }
 

@@ -3,12 +3,14 @@
 use super::{Dice, Faults, Targets};
 use crate::plan::{Mapping, Queue, TaskSpec};
 use crate::{FaultKind, FaultPlan};
+use std::time::Duration;
 
 /// Gives the cluster, and each group of tasks, each of these with the given `odds`.
 pub(super) fn add(plan: &mut FaultPlan, dice: &mut Dice, targets: &Targets, odds: f64) {
     let timeout = plan.failure_timeout;
     if dice.chance(odds) {
-        overtaking(plan, dice, targets);
+        let at = dice.time(targets.span, 0.0, 0.5);
+        overtaking(plan, dice, at);
     }
     if dice.chance(1.5 * odds) {
         let queue = dice.pick(&[Queue::EarliestDeadline, Queue::Ageing, Queue::Tenants]);
@@ -33,18 +35,18 @@ pub(super) fn add(plan: &mut FaultPlan, dice: &mut Dice, targets: &Targets, odds
 
 /// Two owners' tasks wait on a node whose slots are free but start nothing, and then more urgent ones
 /// come. Only so does a queue that cannot look ahead have several popped attempts to overtake.
-fn overtaking(plan: &mut FaultPlan, dice: &mut Dice, targets: &Targets) {
-    let (timeout, at) = (plan.failure_timeout, dice.time(targets.span, 0.0, 0.5));
+pub(super) fn overtaking(plan: &mut FaultPlan, dice: &mut Dice, at: Duration) {
+    let (timeout, nodes) = (plan.failure_timeout, plan.nodes.len());
     let queue = dice.pick(&[Queue::FairShare, Queue::Tenants]);
     for node in &mut plan.nodes {
         (node.queue, node.slots) = (queue, node.slots.max(dice.pick(&[0, 2, 4])));
     }
-    let wedged = dice.number(0..=targets.nodes - 1);
+    let wedged = dice.number(0..=nodes - 1);
     let fault = crate::Fault::wedged(crate::Who::Node(wedged)).lasting(timeout / 6);
     *plan = std::mem::take(plan).on(crate::When::at(at), fault);
     let work = dice.time(timeout, 0.01, 0.1);
     for (nth, (owner, priority)) in (1..).zip([(0, 0), (1, 0), (0, 3)]) {
-        let (owner, tenant) = (crate::plan::Owner(owner % targets.nodes), owner as u8 + 1);
+        let (owner, tenant) = (crate::plan::Owner(owner % nodes), owner as u8 + 1);
         let (at, broadcast) = (at + timeout / 30 * nth, true);
         let spec = TaskSpec {
             count: 1,

@@ -3,16 +3,19 @@
 //! Several promises are judged only over a stretch in which no other fault or task could excuse a
 //! node. A plan that draws its features one by one seldom has such a stretch.
 
-use super::{Dice, jobs, ordinary};
+use super::{Dice, jobs, ordinary, policies};
 use crate::plan::{Cue, Failover, Mapping, NodeSpec, Queue, TaskSpec};
+use crate::script::sink::Store;
 use crate::{Fault, FaultPlan, When, Who};
 use std::time::Duration;
+use tasklane::Sink;
+use tasklane::mapreduce::Phase;
 
 type Scene = fn(&mut FaultPlan, &mut Dice, TaskSpec);
 
-const SCENES: [Scene; 13] = [
+const SCENES: [Scene; 15] = [
     ordinary::locks,
-    ordinary::parents,
+    steady_parents,
     ordinary::slow_reader,
     long_task_without_stealing,
     wedged_worker,
@@ -23,7 +26,9 @@ const SCENES: [Scene; 13] = [
     drain_during_a_job,
     job_between_dialers,
     lost_aggregator,
-    lost_aggregator,
+    lost_output,
+    lost_keys,
+    overtaking,
 ];
 
 pub(super) fn plan(mut plan: FaultPlan, dice: &mut Dice) -> FaultPlan {
@@ -47,6 +52,18 @@ fn worker(dice: &mut Dice) -> Who {
 fn long_task_without_stealing(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     ordinary::long_and_short(plan, dice, spec);
     plan.nodes.iter_mut().for_each(|node| node.no_stealing = true);
+}
+
+/// They come faster than their children end.
+fn steady_parents(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    ordinary::parents(plan, dice, TaskSpec { every: timeout / 50, ..spec });
+    plan.tasks[0].child_work = Some(timeout / 3);
+    plan.nodes[0].slots = 1;
+}
+
+fn overtaking(plan: &mut FaultPlan, dice: &mut Dice, _: TaskSpec) {
+    policies::overtaking(plan, dice, Duration::ZERO);
 }
 
 fn wedged_worker(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
@@ -102,9 +119,9 @@ fn add_job(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
 fn drain_during_a_job(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     add_job(plan, dice, spec);
     let grace = dice.time(plan.failure_timeout, 1.0, 10.0);
-    strike(plan, Duration::ZERO, Fault::leave(worker(dice), grace));
-    let step = plan.faults.last_mut().expect("it was just added");
-    (step.on, step.task) = (Some(dice.pick(&[Cue::Placed, Cue::Finished])), Some("map".into()));
+    let when = When::step_finished(Phase::Map, 1);
+    *plan = std::mem::take(plan).on(when, Fault::leave(Who::Worker, grace));
+    plan.nodes[0].slots = 0;
 }
 
 /// Two workers have no link to each other, so the owner relays their outputs.
@@ -113,12 +130,34 @@ fn job_between_dialers(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     plan.nodes[1..].iter_mut().for_each(|node| node.dial_only = true);
 }
 
+/// A map whose output differs from run to run is lost after some reduces have read it.
+fn lost_output(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    add_job(plan, dice, TaskSpec { failover: Failover::Remap(6), ..spec });
+    let job = plan.tasks[0].job.as_mut().expect("it was just added");
+    (job.unstable, job.splits, job.keys, job.partitions) = (true, 6, 16, 12);
+    let when = When::step_finished(Phase::Reduce, dice.number(3..=6) as u32);
+    *plan = std::mem::take(plan).on(when, Fault::crash(worker(dice)));
+}
+
+/// The keys of a lost node scatter over the others.
+fn lost_keys(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    plan.tasks.push(TaskSpec { keys: 40, work: timeout / 2, failover: Failover::Remap(3), ..spec });
+    strike(plan, dice.time(timeout, 0.1, 0.4), Fault::crash(worker(dice)));
+}
+
+/// It is lost just before it is closed.
 fn lost_aggregator(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let timeout = plan.failure_timeout;
-    let TaskSpec { mut aggregator, every, work, .. } = jobs::aggregator(dice, timeout, timeout);
-    aggregator.iter_mut().for_each(|it| (it.pinned, it.bad_sink) = (dice.chance(0.4), false));
-    plan.tasks.push(TaskSpec { aggregator, every, work, failover: Failover::Remap(6), ..spec });
+    let TaskSpec { mut aggregator, work, .. } = jobs::aggregator(dice, timeout, timeout);
+    if let Some(it) = &mut aggregator {
+        (it.records, it.batch, it.pinned, it.bad_sink) = (10, 1, dice.chance(0.4), false);
+    }
+    let (every, failover) = (timeout / 10, Failover::Remap(6));
+    plan.tasks.push(TaskSpec { aggregator, every, work, failover, ..spec });
     plan.nodes[0].slots = 0;
-    let fault = dice.pick(&[Fault::crash, Fault::pause])(worker(dice));
-    strike(plan, dice.time(timeout, 0.1, 0.7), fault.lasting(dice.time(timeout, 1.5, 4.0)));
+    let fault = dice.pick(&[Fault::crash, Fault::pause])(Who::Worker);
+    strike(plan, dice.time(timeout, 0.75, 0.9), fault.lasting(dice.time(timeout, 1.5, 4.0)));
+    let step = plan.faults.last_mut().expect("it was just added");
+    (step.on, step.task) = (Some(Cue::Started), Some(Store::NAME.into()));
 }
