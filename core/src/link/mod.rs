@@ -355,3 +355,6 @@ impl StreamMessage {
         self.send(link, Payload::EMPTY, links);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -370,3 +370,6 @@ impl Owner {
         assert_eq!(self.tasks.validate(), self.backlog.validate(), "waiting tasks");
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,6 +3,8 @@
 
 mod arbitrary;
 mod choices;
+#[cfg(test)]
+mod controllers;
 mod driver;
 pub mod fuzz;
 #[cfg(test)]
@@ -11,9 +13,17 @@ mod fuzz_seeded;
 mod golden;
 #[cfg(test)]
 mod handshake;
+#[cfg(test)]
+mod links;
 mod net;
 #[cfg(test)]
+mod owner;
+#[cfg(test)]
 mod robustness;
+#[cfg(test)]
+mod stage;
+#[cfg(test)]
+mod worker;
 mod world;
 
 /// Runs `test` on each seed, and names the one that fails. `CORE_SEEDS` overrides how many.
