@@ -7,6 +7,9 @@ use tasklane_core::policy::{BacklogOrder, Ordered, Position, QueuePolicy, Turn, 
 
 const STEP_BITS: u32 = 20;
 
+/// Priority and depth, deadline, and arrival.
+type DueRank = (Reverse<(i32, u16)>, i64, u64);
+
 fn nanos(time: Duration) -> i64 {
     time.as_nanos().try_into().unwrap_or(i64::MAX)
 }
@@ -18,7 +21,7 @@ fn nanos(time: Duration) -> i64 {
 /// It orders its node's backlog too, so set it on owners as well as on workers.
 #[derive(Clone, Debug, Default)]
 pub struct EarliestDeadline {
-    waiting: Ordered<(Reverse<(i32, u16)>, i64, u64), Waiting>,
+    waiting: Ordered<DueRank, Waiting>,
 }
 
 impl EarliestDeadline {
@@ -31,7 +34,7 @@ impl EarliestDeadline {
         nanos(attempt.deadline().unwrap_or(Time::NEVER).elapsed())
     }
 
-    fn rank(attempt: &Waiting) -> (Reverse<(i32, u16)>, i64, u64) {
+    fn rank(attempt: &Waiting) -> DueRank {
         (Reverse((attempt.priority(), attempt.depth())), Self::due(attempt), attempt.arrival())
     }
 }
