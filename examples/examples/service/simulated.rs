@@ -86,6 +86,6 @@ fn a_replica_that_leaves_before_it_closes_its_port_is_found_out() {
     LEAVES_FIRST.set(true);
     let failure = replicas().try_run_clients(traffic).unwrap_err();
     println!("{failure}");
-    assert_eq!(failure.violation().promise, "the service");
+    assert_eq!(failure.violation().promise, "no-panic");
     assert!(failure.plan().faults().len() <= 3);
 }

@@ -140,9 +140,10 @@ impl Attempt {
     }
 
     /// A strand that runs the newest fork, for a slot that would otherwise be given up. There is
-    /// none while too many results wait to be read.
+    /// none while too many results wait to be read. It asks the quota itself, as a driver that is short of
+    /// a core would hear of that late.
     pub fn helper(self: &Arc<Self>) -> Option<Work> {
-        if self.is_helping.load(Relaxed) || self.shared.is_congested() {
+        if self.is_helping.load(Relaxed) || self.shared.inbox.lock().quota.congestion() > 0 {
             return None;
         }
         let mut fork_table = self.fork_table.lock();

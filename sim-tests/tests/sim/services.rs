@@ -264,8 +264,8 @@ fn a_lease_that_trusts_wall_clocks_is_broken_by_a_skew() {
     };
     let sim =
         |faults| Sim::new().world(Lease::default).service(2, |node| node, main).faults(faults);
-    let failure =
-        sim(Faults::all().without(FaultKind::Pause)).try_run_clients(five_seconds).unwrap_err();
+    let unpaused = sim(Faults::all().without(FaultKind::Pause)).seeds(0..500);
+    let failure = unpaused.try_run_clients(five_seconds).unwrap_err();
     assert!(failure.plan().faults().any(|fault| fault.kind() == FaultKind::Skew), "{failure}");
     let spared = Faults::all().without(FaultKind::Pause).without(FaultKind::Skew);
     sim(spared).seeds(0..20).run_clients(five_seconds);
