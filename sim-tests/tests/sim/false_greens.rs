@@ -53,7 +53,12 @@ pub fn misbehaving() -> Sim {
 pub fn ignoring(
     how: Misbehave,
 ) -> impl Fn(Node) -> futures_util::future::LocalBoxFuture<'static, Result<(), Box<dyn Error>>> {
-    move |node| Box::pin(async move { Ok(drop(node.submit(how).await)) })
+    move |node| {
+        Box::pin(async move {
+            let _ = node.submit(how).await;
+            Ok(())
+        })
+    }
 }
 
 #[test]
@@ -104,7 +109,8 @@ fn a_policy_that_breaks_its_contract_fails_a_test_unless_that_is_allowed() {
         [|| Box::new(Home), || Box::new(Panics), || Box::new(PanicsLater)];
     for policy in policies {
         let test = move |node: Node| async move {
-            Ok(drop(node.executor().mapping(policy()).submit(Count(1)).await))
+            let _ = node.executor().mapping(policy()).submit(Count(1)).await;
+            Ok(())
         };
         let failure = cluster().seeds(0..2).try_run(test).unwrap_err();
         assert_eq!(failure.violation().promise, "picks-candidates");
@@ -113,7 +119,8 @@ fn a_policy_that_breaks_its_contract_fails_a_test_unless_that_is_allowed() {
 }
 
 async fn count(node: Node) -> Result<(), Box<dyn Error>> {
-    Ok(drop(node.submit(Count(500)).await))
+    let _ = node.submit(Count(500)).await;
+    Ok(())
 }
 
 #[test]

@@ -99,7 +99,8 @@ impl Task for Brood {
 
     async fn run(self, cx: Context) -> Result<(), TaskError> {
         sleep(ms(self.0)).await;
-        Ok(drop(join_all((0..self.1).map(|_| cx.executor().submit(Count(50)))).await))
+        let _ = join_all((0..self.1).map(|_| cx.executor().submit(Count(50)))).await;
+        Ok(())
     }
 }
 
@@ -209,7 +210,10 @@ fn a_custom_queue_orders_the_owners_backlog_too() {
             assert!(history.tasks().iter().rev().map(|task| task.attempts[0].entered).is_sorted())
         })
         .seeds(0..10)
-        .run(|node| async move { Ok(drop(join_all((0..12).map(|_| node.submit(Count(100)))).await)) });
+        .run(|node| async move {
+            let _ = join_all((0..12).map(|_| node.submit(Count(100)))).await;
+            Ok(())
+        });
 }
 
 #[test]
@@ -243,7 +247,10 @@ fn a_contract_check_on_ones_own_tasks_reaches_the_branch_that_decodes_them() {
     }
     let policies = Policies::new().mapping(|| LongOnesAtHome);
     policies.try_check(0..10).unwrap();
-    let test = |node: Node| async move { Ok(drop(node.submit(Count(500)).await)) };
+    let test = |node: Node| async move {
+        let _ = node.submit(Count(500)).await;
+        Ok(())
+    };
     let failure = policies.try_check_on(cluster().faults(Faults::all()), test).unwrap_err();
     assert_eq!(
         (failure.violation().promise.as_str(), failure.plan().faults().len()),

@@ -143,8 +143,8 @@ pub(crate) fn run(
         // Each failed dial keeps its port.
         .ephemeral_ports(8192..=u16::MAX)
         .build();
-    for node in 0..count {
-        let (node_state, nodes) = (states[node].clone(), nodes.clone());
+    for (node, node_state) in states.iter().cloned().enumerate() {
+        let nodes = nodes.clone();
         sim.host(Who::Node(node).to_string(), move || {
             let world = node_state.lock();
             let runs =
