@@ -126,6 +126,18 @@ pub enum Bug {
     RivalNotStopped,
     /// A policy is not told of the attempts that were lost with their node.
     LossNotFedBack,
+    /// While its store fails, a node acknowledges submissions unstored.
+    AckBeforeStored,
+    /// A submission under an id that is taken always succeeds.
+    ConflictIgnored,
+    /// The end of a claim is written whatever its epoch. This one is in the simulator's store.
+    EpochIgnored,
+    /// A silent node keeps its claims for ever.
+    LapseIgnored,
+    /// A schedule leaves out every second instant.
+    TickSkipped,
+    /// A task that outlasts the grace period of a leave counts as a lost node.
+    LeaveCostsALoss,
 }
 
 impl Bug {

@@ -22,8 +22,9 @@ pub(crate) enum Drain {
     /// Finishing what it has, as an owner and as a worker, until this time.
     Draining(Time),
     /// Waiting for the controllers to end their tasks, and to learn which offered attempts a slot
-    /// had taken. The goodbye vouches for the rest.
-    Stopping,
+    /// had taken. The goodbye vouches for the rest. Until this time it also waits for its store, as
+    /// peers take a leaver's claims away at its goodbye.
+    Stopping(Time),
     /// Waiting, until this time, for peers to acknowledge the goodbye.
     Closing(Time),
     Left,
@@ -41,7 +42,7 @@ impl Drain {
         let until = match *self {
             Self::Serving { .. } => Time::NEVER,
             Self::Warned(_, until) | Self::Draining(until) => until,
-            Self::Stopping | Self::Closing(_) | Self::Left => return,
+            Self::Stopping(_) | Self::Closing(_) | Self::Left => return,
         };
         if !matches!(self, Self::Draining(_)) {
             run.drain(links);
@@ -70,7 +71,7 @@ impl Drain {
                 fx.record(|| Event::LeaveAsked(grace));
                 Self::Draining(until.min(end))
             }
-            Self::Stopping | Self::Closing(_) | Self::Left => return,
+            Self::Stopping(_) | Self::Closing(_) | Self::Left => return,
         };
     }
 
@@ -100,33 +101,39 @@ impl Drain {
     pub fn next_deadline(self) -> Time {
         match self {
             Self::Warned(until, _) | Self::Draining(until) | Self::Closing(until) => until,
-            Self::Serving { .. } | Self::Stopping | Self::Left => Time::NEVER,
+            Self::Stopping(until) => until,
+            Self::Serving { .. } | Self::Left => Time::NEVER,
         }
     }
 
-    /// `writes` is whether this node has records that no aggregator has acknowledged.
+    /// `writes` is whether this node has records that no aggregator has acknowledged, and `stores`
+    /// whether it has something for its store.
     pub fn advance(
         &mut self,
         owner: &mut Owner,
         worker: &mut Worker,
-        writes: impl Fn() -> bool,
+        (writes, stores): (impl Fn() -> bool, impl Fn() -> bool),
         io: &mut Io,
     ) {
         if let Self::Draining(until) = *self {
             let drained = worker.is_drained() || io.fx.planted(Bug::GoodbyeTooEarly);
-            let done = drained && owner.task_count() == 0 && !writes();
+            let done = drained && owner.task_count() == 0 && !writes() && !stores();
             if done || until <= io.fx.now {
                 if !done {
                     io.fx.record(|| Event::GraceEnded);
                 }
                 owner.abandon(io);
                 worker.abandon(io.links, io.fx);
-                *self = Self::Stopping;
+                *self = Self::Stopping(io.fx.now + io.fx.settings.failure_timeout / 2);
             }
         }
-        if *self == Self::Stopping && worker.is_settled() && !owner.has_events() {
+        if let Self::Stopping(until) = *self
+            && worker.is_settled()
+            && !owner.has_events()
+            && (until <= io.fx.now || !stores())
+        {
             io.links.say_goodbye();
-            *self = Self::Closing(io.fx.now + io.fx.settings.failure_timeout);
+            *self = Self::Closing(until + io.fx.settings.failure_timeout / 2);
         }
         if let Self::Closing(until) = *self
             && (io.links.is_empty() || until <= io.fx.now)

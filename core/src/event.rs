@@ -14,7 +14,7 @@ type Name = &'static str;
 
 /// Something that a node did or learnt.
 ///
-/// The first ten are always given. The rest are given only to a driver that asks for a record.
+/// Those before `Began` are always given. The rest are given only to a driver that asks for a record.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -36,6 +36,12 @@ pub enum Event {
     StealingOff(Cause),
     /// A policy panicked in its feedback or its backlog order, which are called no more.
     PolicyIgnored(Cause),
+    /// A call to the store has failed for this reason, and the last one had not.
+    StoreFailed(String),
+    /// A write has succeeded after that.
+    StoreBack,
+    /// A schedule in the store cannot be used, for this reason.
+    BadSchedule(String),
     /// The node has finished looking for its cluster, and may be used. These addresses and nodes
     /// did not answer in time.
     Discovered(Vec<String>),
@@ -90,6 +96,8 @@ pub enum Event {
     Placed(AttemptId, Member),
     /// The body of the first task is shown the second id as its own.
     Shown(TaskId, TaskId),
+    /// The task is the claim with this epoch of the durable task with this id.
+    Claimed(TaskId, String, u32),
     /// The owner took an attempt off its link before all of it was sent.
     Withdrawn(AttemptId),
     /// The owner told a worker to stop an attempt.
@@ -171,6 +179,8 @@ impl Event {
             Self::Stalled(node, true) => format!("{node} starts no tasks"),
             Self::StealingOff(cause) => format!("stealing is off: {cause}"),
             Self::PolicyIgnored(cause) => format!("a part of a policy is off: {cause}"),
+            Self::StoreFailed(problem) => format!("the store failed: {problem}"),
+            Self::BadSchedule(problem) => problem.clone(),
             Self::Discovered(awaited) if !awaited.is_empty() => {
                 format!("starting without peers that have not answered: {awaited:?}")
             }
@@ -385,4 +395,18 @@ pub enum Mark {
     RaceCalledOff,
     /// One of two attempts failed, and the other went on.
     RivalWentOn,
+    /// A node took back the claims of another.
+    ClaimsRescued,
+    /// A session had no beat for its whole lease.
+    SessionLapsed,
+    /// A node stopped a task because its claim was gone.
+    ClaimFoundGone,
+    /// A node gave back a claim that it had never heard of.
+    ClaimFoundUnknown,
+    /// The end of a claim came too late to count.
+    SettlementStale,
+    /// A submission found itself in the store already.
+    SubmissionRepeated,
+    /// A schedule's instant was skipped, as its last task had not ended.
+    TickOverlapped,
 }

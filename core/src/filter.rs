@@ -3,7 +3,7 @@
 use crate::ids::NodeId;
 use crate::member::Member;
 use crate::policy::Contained;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -68,6 +68,8 @@ enum Test {
     Predicate(Contained<dyn Fn(&Member) -> bool + Send + Sync>),
     Names(BTreeSet<String>),
     Members(BTreeSet<NodeId>),
+    /// The nodes that have all of these.
+    Labels(BTreeMap<String, String>),
     /// The node of this name, if another filter admits it.
     Only(String, Filter),
 }
@@ -87,6 +89,10 @@ impl Filter {
         Self::listed(Test::Members(ids.collect()))
     }
 
+    pub(crate) fn labelled(labels: BTreeMap<String, String>) -> Self {
+        if labels.is_empty() { Self::default() } else { Self::listed(Test::Labels(labels)) }
+    }
+
     pub(crate) fn only(&self, name: &str) -> Self {
         Self::listed(Test::Only(name.into(), self.clone()))
     }
@@ -103,6 +109,7 @@ impl Filter {
                 Some(Test::Predicate(predicate)) => predicate(node),
                 Some(Test::Names(names)) => names.contains(node.name()),
                 Some(Test::Members(ids)) => ids.contains(&node.id()),
+                Some(Test::Labels(all)) => all.iter().all(|(key, it)| node.label(key) == Some(it)),
                 Some(Test::Only(name, filter)) => node.name() == name && filter.admits(owner, node),
             }
     }
@@ -158,6 +165,7 @@ impl fmt::Debug for Filter {
             Some(Test::Predicate(_)) => write!(f, "{:?} and a predicate", self.scope),
             Some(Test::Names(names)) => names.fmt(f),
             Some(Test::Members(ids)) => ids.fmt(f),
+            Some(Test::Labels(labels)) => labels.fmt(f),
             Some(Test::Only(name, filter)) => write!(f, "{name:?} within {filter:?}"),
         }
     }

@@ -37,9 +37,16 @@ pub mod operator {
     pub use crate::operator::{Answer, Entry, Inquiry, MAX_LISTED, Peer, Question};
 }
 
+/// Durable tasks, between a driver and the core.
+pub mod durable {
+    pub use crate::controllers::durable::api::{
+        CallId, DEFAULT_RETENTION, Reply, Request, RequestId, Setup, StoredError,
+    };
+}
+
 /// The format of users' values.
 pub mod value {
     pub use crate::value::{CHECKSUM, CodecError, Limits, MAX_JSON_DEPTH, SPARE_ITEMS, digest};
-    pub use crate::value::{decode, decode_described, deserialize_json, serialize_json};
+    pub use crate::value::{decode, decode_described, deserialize_json, serialize_json, to_json};
     pub use crate::value::{encode, encode_abridged, encode_described, footprint};
 }

@@ -1,5 +1,7 @@
 //! The core's inputs and outputs as data. `driver` turns them into calls.
 
+use crate::DurableError;
+use crate::controllers::durable::api::{CallId, Reply, RequestId};
 use crate::event::Event;
 use crate::forks::{Joined, Survey};
 use crate::identity::Checkpoint;
@@ -8,8 +10,10 @@ use crate::member::Member;
 use crate::outcome::{Exit, Progress, Resolution};
 use crate::payload::Payload;
 use crate::steps::{JobProgress, Segment};
+use crate::store::Op;
 use crate::streams::{Feed, StreamEvent, StreamInput};
 use crate::task::Ready;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Something that happened. Late and repeated inputs are harmless.
@@ -158,6 +162,12 @@ pub(crate) enum Output {
     Feed(RunId, Box<Feed>),
     /// A report on this node's stream to an aggregator.
     Stream(TaskId, Box<StreamEvent>),
+    /// Have the store apply these, and answer with [`Core::on_stored`](crate::node::Core::on_stored).
+    CallStore(CallId, Arc<[Op]>),
+    /// No answer to this call is wanted any more.
+    AbandonCall(CallId),
+    /// The answer to a request about durable tasks.
+    Reply(RequestId, Box<Result<Reply, DurableError>>),
     /// A task has ended.
     Resolved(TaskKey, Resolution),
     /// Something to log or record.

@@ -9,7 +9,7 @@
 //!
 //! # Stability
 //!
-//! All that these pages show is stable, but for [`driver::options`]. Those, and the hidden module
+//! All that these pages show is stable, but for [`driver::options`] and [`store`]. Those, and the hidden module
 //! `internals`, may change in any release.
 
 mod aggregation;
@@ -49,6 +49,7 @@ mod settings;
 mod stats;
 mod stealing;
 mod steps;
+pub mod store;
 mod streams;
 mod table;
 mod task;
@@ -64,6 +65,7 @@ mod wire;
 mod worker;
 
 pub use aggregation::RecordId;
+pub use controllers::durable::api::DurableError;
 pub use facts::{FactError, Facts};
 pub use filter::{Filter, Scope};
 pub use ids::{AttemptId, NodeId, TaskId};

@@ -53,6 +53,22 @@ pub struct Stats {
     pub streams: usize,
     /// As a worker: the memory that its aggregators hold or have promised.
     pub aggregator_bytes: usize,
+    /// Durable tasks that it has added to its store, apart from those of schedules.
+    pub durable_submitted: u64,
+    /// Its claims of durable tasks.
+    pub durable_claimed: u64,
+    /// Durable tasks whose values it has sent to its store.
+    pub durable_succeeded: u64,
+    /// Durable tasks that it has sent to its store as failed for good.
+    pub durable_failed: u64,
+    /// Its calls to its store, each of which is one transaction.
+    pub store_calls: u64,
+    /// Those of them that failed.
+    pub store_errors: u64,
+    /// Durable tasks that it has claimed, and whose ends it has yet to send to its store.
+    pub durable_held: usize,
+    /// Its users' requests about durable tasks that have no answer yet.
+    pub durable_requests: usize,
     /// The members in view, this node included.
     pub members: usize,
     /// In a simulation: a table that is not empty, though every gauge is zero.
@@ -76,12 +92,14 @@ impl Stats {
     /// The fields that only ever rise, by name.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         named![self: submitted, succeeded, failed, cancelled, failed_over, retries, stolen,
-            forks_stolen, started]
+            forks_stolen, started, durable_submitted, durable_claimed, durable_succeeded,
+            durable_failed, store_calls, store_errors]
     }
 
     /// The fields that say what the node holds now, by name.
     pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         named![self: unresolved, waiting, in_flight, checkpoint_bytes, queued, running, job_bytes,
-            held_outputs, fetches, shuffle_bytes, spilled_bytes, streams, aggregator_bytes, members]
+            held_outputs, fetches, shuffle_bytes, spilled_bytes, streams, aggregator_bytes,
+            durable_held, durable_requests, members]
     }
 }

@@ -72,12 +72,16 @@ pub struct Options {
 impl Options {
     /// Any node, priority 0, no timeouts and no failover.
     pub fn new(mapping: impl MappingPolicy) -> Self {
+        Self::with_mapping(SharedPolicy::mapping(mapping))
+    }
+
+    pub(crate) fn with_mapping(mapping: SharedPolicy<dyn MappingPolicy>) -> Self {
         Self {
             priority: 0,
             timeout: None,
             attempt_timeout: None,
             filter: Filter::default(),
-            mapping: SharedPolicy::mapping(mapping),
+            mapping,
             failover: None,
             stealable: false,
             tenant: None,
@@ -191,6 +195,11 @@ impl Assignment {
         self.extras.as_ref().is_some_and(|extras| extras.slotless)
     }
 
+    /// As [`Extras::durable_id`].
+    pub fn durable_id(&self) -> Option<&str> {
+        self.extras.as_ref()?.durable_id.as_deref()
+    }
+
     /// As [`Options::tenant`].
     pub fn tenant(&self) -> Option<Tenant> {
         self.extras.as_ref()?.tenant
@@ -274,4 +283,6 @@ pub struct Extras {
     pub tenant: Option<Tenant>,
     /// How old its task was when it was sent.
     pub age: Duration,
+    /// The id of a durable task. Its task, result, error and checkpoints are then JSON.
+    pub durable_id: Option<String>,
 }

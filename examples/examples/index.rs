@@ -9,7 +9,7 @@ use clap::Parser;
 use futures_util::StreamExt;
 use indicatif::ProgressBar;
 use rusqlite::Connection;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::ValueRef;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::collections::BTreeSet;
@@ -50,12 +50,8 @@ impl Shards {
 }
 
 /// Text where it is UTF-8, and otherwise a blob.
-fn bound(bytes: &[u8]) -> ToSqlOutput<'_> {
-    ToSqlOutput::Borrowed(if str::from_utf8(bytes).is_ok() {
-        ValueRef::Text(bytes)
-    } else {
-        ValueRef::Blob(bytes)
-    })
+fn bound(bytes: &[u8]) -> ValueRef<'_> {
+    if str::from_utf8(bytes).is_ok() { ValueRef::Text(bytes) } else { ValueRef::Blob(bytes) }
 }
 
 impl Sink for Shards {

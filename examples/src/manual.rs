@@ -6,6 +6,9 @@ struct Readme;
 #[doc = include_str!("../../docs/guide.md")]
 struct Guide;
 
+#[doc = include_str!("../../docs/durable.md")]
+struct Durable;
+
 #[doc = include_str!("../../docs/mapreduce.md")]
 struct MapReduce;
 

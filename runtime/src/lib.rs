@@ -12,6 +12,7 @@ mod api;
 
 pub mod aggregate;
 mod driver;
+pub mod durable;
 mod fork;
 pub mod mapreduce;
 
@@ -42,6 +43,7 @@ pub use api::policies;
 pub use api::standalone::ContextBuilder;
 pub use api::view::{ViewChange, ViewChanges};
 pub use codec::Json;
+pub use durable::{Durable, DurableError};
 pub use fork::Fork;
 pub use mapreduce::{Emitter, MapReduce};
 pub use state::shared::MissingState;

@@ -47,6 +47,12 @@ pub fn caught_by(bug: Bug) -> Promise {
         Bug::BacklogUnordered => Promise::QueueOrder,
         Bug::RivalNotStopped => Promise::CancelSticks,
         Bug::LossNotFedBack => Promise::FeedbackIsWhole,
+        Bug::AckBeforeStored => Promise::AckIsKept,
+        Bug::ConflictIgnored => Promise::OnePerId,
+        Bug::EpochIgnored => Promise::OneOutcome,
+        Bug::LapseIgnored => Promise::DurableEnds,
+        Bug::TickSkipped => Promise::TickOnce,
+        Bug::LeaveCostsALoss => Promise::RollIsFree,
         bug => panic!("no promise is meant to catch {bug}"),
     }
 }
@@ -54,7 +60,7 @@ pub fn caught_by(bug: Bug) -> Promise {
 /// The one engine that can show a planted bug, if only one can.
 pub fn engine_for(bug: Bug) -> Option<Engine> {
     match bug {
-        Bug::SlotFreedAtCancel | Bug::RedialsPileUp => Some(Engine::Core),
+        Bug::SlotFreedAtCancel | Bug::RedialsPileUp | Bug::EpochIgnored => Some(Engine::Core),
         Bug::ShapeIgnored | Bug::ScatterRenames | Bug::RerunKeepsToken | Bug::ResultsSwapped => {
             Some(Engine::Turmoil)
         }

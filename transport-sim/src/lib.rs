@@ -39,7 +39,7 @@ pub use plan::{Fault, FaultKind, FaultPlan, PlanError, When, Who};
 pub use policies::{Comparison, Policies, Score};
 #[cfg(feature = "processes")]
 #[doc(hidden)]
-pub use processes::{NODE_FLAG, be_node};
+pub use processes::{Database, MakeDatabase, NODE_FLAG, OpenStore, be_node};
 pub use service::{CallError, Clients, Host, WallClock};
 pub use simulator::{Engine, Run, Simulator};
 pub use tasklane_core::Phase;

@@ -1,6 +1,6 @@
 //! Makes a failing plan smaller for as long as it breaks the same promise.
 
-use crate::plan::{AggregatorSpec, JobSpec, NodeSpec, Owner, TaskSpec, TreeSpec};
+use crate::plan::{AggregatorSpec, DurableSpec, JobSpec, NodeSpec, Owner, TaskSpec, TreeSpec};
 use crate::{Failure, FaultPlan, Run, Who};
 use std::ops::Range;
 use std::time::Duration;
@@ -147,6 +147,16 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
                 |job| job.bad_reducer = false,
             ],
         );
+        self.simplify_parts::<DurableSpec>(
+            |spec| &mut spec.durable,
+            &[
+                |it| it.ids = 0,
+                |it| it.delay = Duration::ZERO,
+                |it| it.twice = false,
+                |it| it.retried = false,
+                |it| it.overlaps = false,
+            ],
+        );
         self.simplify_parts::<TreeSpec>(
             |spec| &mut spec.tree,
             &[
@@ -218,8 +228,9 @@ fn remove_node(plan: &mut FaultPlan, node: usize) {
         if let crate::plan::Action::Partition(side) = &mut step.fault {
             side.retain(|who| *who != Who::Node(node));
         }
+        let is_empty = step.fault == crate::plan::Action::Partition(Vec::new());
         let targets = step.fault.targets();
-        let stays = !targets.is_empty() && !targets.iter().any(|who| **who == Who::Node(node));
+        let stays = !is_empty && !targets.iter().any(|who| **who == Who::Node(node));
         for who in targets {
             if let Who::Node(number) = who {
                 *number -= usize::from(*number > node);

@@ -58,6 +58,8 @@ pub struct Simulator {
     pub(crate) policies: Policies,
     #[cfg(feature = "processes")]
     pub(crate) program: Option<std::path::PathBuf>,
+    #[cfg(feature = "processes")]
+    pub(crate) database: Option<(crate::MakeDatabase, crate::OpenStore)>,
 }
 
 tasklane_core::opaque_debug!(Simulator);
@@ -83,6 +85,14 @@ impl Simulator {
     #[doc(hidden)]
     pub fn node_program(self, program: impl Into<std::path::PathBuf>) -> Self {
         Self { program: Some(program.into()), ..self }
+    }
+
+    /// The kind of database that [`Engine::Processes`] makes for a plan whose nodes have a store.
+    #[cfg(feature = "processes")]
+    #[must_use]
+    #[doc(hidden)]
+    pub fn database(self, make: crate::MakeDatabase, open: crate::OpenStore) -> Self {
+        Self { database: Some((make, open)), ..self }
     }
 
     /// Runs `plan` to its end, or to the first broken promise. In simulated time, the same plan

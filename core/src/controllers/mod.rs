@@ -5,6 +5,7 @@
 
 mod aggregator;
 mod children;
+pub(crate) mod durable;
 mod forkjoin;
 mod mapreduce;
 mod scatter;
@@ -22,6 +23,7 @@ use crate::stats::Stats;
 use crate::task::{Assignment, Spread, Submission};
 use aggregator::Aggregators;
 use children::Children;
+use durable::Durable;
 use mapreduce::Jobs;
 use scatter::Scatter;
 use std::collections::VecDeque;
@@ -77,6 +79,7 @@ controllers! {
     JOBS = 1 => jobs: Jobs;
     FORKS = 2 => forks: ForkJoin;
     AGGREGATORS = 3 => aggregators: Aggregators;
+    DURABLE = 4 => durable: Durable;
 }
 
 /// Turns what a driver submits into what the owner takes. `parent` is the assignment of the
@@ -141,18 +144,23 @@ impl Controllers {
     pub fn review(&mut self, cx: &mut Cx) {
         self.forks.review(cx);
         self.aggregators.review(cx);
+        self.durable.review(cx);
     }
 
     pub fn count(&self, stats: &mut Stats) {
         stats.job_bytes = self.jobs.bytes();
         stats.forks_stolen = self.forks.stolen();
+        self.durable.count(stats);
         stats.streams += self.aggregators.streams();
     }
 
     /// Checks that no table has a task that has ended.
     pub fn validate(&self, owner: &Owner) {
         let tasks = self.children.tasks().chain(self.scatter.tasks()).chain(self.jobs.tasks());
-        let mut tasks = tasks.chain(self.forks.tasks()).chain(self.aggregators.tasks());
+        let mut tasks = tasks
+            .chain(self.forks.tasks())
+            .chain(self.aggregators.tasks())
+            .chain(self.durable.tasks());
         assert!(tasks.all(|key| owner.is_live(key)), "a controller has a task that has ended");
     }
 }

@@ -127,7 +127,7 @@ use crate::outcome::Progress;
 use crate::task::DEFAULT_DEPTH;
 use crate::time::Time;
 use crate::value::{self, CodecError, Limits};
-use options::{Aggregators, Forks, Jobs, Slots};
+use options::{Aggregators, Durables, Forks, Jobs, Slots};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -184,6 +184,11 @@ pub trait Driver {
 
     /// Lets the node run, own and write to aggregators.
     fn aggregators(&mut self) -> Option<&mut dyn Aggregators> {
+        None
+    }
+
+    /// Lets the node use a store.
+    fn durables(&mut self) -> Option<&mut dyn Durables> {
         None
     }
 

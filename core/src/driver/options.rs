@@ -5,14 +5,18 @@
 //! `internals`, and change as features are added. Pin this crate's exact version if you use them.
 
 use super::Core;
+use crate::DurableError;
+use crate::controllers::durable::api::{CallId, Reply, RequestId};
 use crate::forks::{Joined, Survey};
 use crate::ids::{AttemptId, RunId, TaskId, TaskKey};
 use crate::io::ReadId;
 use crate::member::Member;
 use crate::payload::Payload;
 use crate::steps::{JobProgress, Segment};
+use crate::store::Op;
 use crate::streams::{Feed, StreamEvent, StreamInput};
 use crate::task::Ready;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -81,4 +85,16 @@ pub trait Aggregators {
 
     /// Apply this to an outbox, and return its answer.
     fn stream(&mut self, aggregator: TaskId, event: StreamEvent) -> Vec<StreamInput>;
+}
+
+/// A store for durable tasks, and the users who ask about those through `Core::ask_durable`.
+pub trait Durables {
+    /// Have the store apply these, and give its answers to `Core::on_stored`.
+    fn call(&mut self, call: CallId, ops: Arc<[Op]>);
+
+    /// No answer to this call is wanted any more.
+    fn abandon(&mut self, call: CallId);
+
+    /// The one answer to a request.
+    fn reply(&mut self, request: RequestId, reply: Result<Reply, DurableError>);
 }

@@ -176,6 +176,12 @@ impl Core {
                 _ = driver.jobs().map(|it| it.job_progress(job, progress))
             }
 
+            Output::CallStore(call, ops) => _ = driver.durables().map(|it| it.call(call, ops)),
+            Output::AbandonCall(call) => _ = driver.durables().map(|it| it.abandon(call)),
+            Output::Reply(request, reply) => {
+                _ = driver.durables().map(|it| it.reply(request, *reply))
+            }
+
             Output::Serving(task, id) => _ = driver.aggregators().map(|it| it.serving(task, id)),
             Output::Feed(run, feed) => _ = driver.aggregators().map(|it| it.feed(run, *feed)),
             Output::Stream(aggregator, event) => {

@@ -1,8 +1,32 @@
 //! Carries events from the owner to the controllers, and their commands back.
 
 use super::Core;
+use crate::controllers::durable::api::{CallId, Request, RequestId};
 use crate::controllers::{Controllers, Cx};
 use crate::link::Io;
+use crate::store::Answers;
+use crate::time::Time;
+
+/// The inputs that go with a store.
+#[doc(hidden)]
+impl Core {
+    /// Takes a user's request. One reply follows, unless the request is forgotten first.
+    pub fn ask_durable(&mut self, now: Time, id: RequestId, request: Request) {
+        self.fx.begin(now);
+        self.control(|it, cx| it.durable.request(id, request, cx));
+    }
+
+    /// Nobody waits for the reply to a request any more.
+    pub fn forget_request(&mut self, id: RequestId) {
+        self.controllers.durable.forget(id);
+    }
+
+    /// A call to the store has ended.
+    pub fn on_stored(&mut self, now: Time, call: CallId, answers: Answers) {
+        self.fx.begin(now);
+        self.control(|it, cx| it.durable.on_answers(call, answers, cx));
+    }
+}
 
 impl Core {
     /// Lends the controllers what they need, and then does all that follows.

@@ -8,6 +8,7 @@ use crate::aggregation::Aggregation;
 use crate::answers::Answers;
 use crate::bug::Bug;
 use crate::census::{Census, census};
+use crate::controllers::durable::{Durable, api::Setup};
 use crate::controllers::{self, Controllers};
 use crate::drain::Drain;
 use crate::effects::Effects;
@@ -54,6 +55,9 @@ pub struct Config {
     /// Whether to give every [`Event`], rather than those worth a log line.
     #[doc(hidden)]
     pub record: bool,
+    /// How it uses its store, if it has one.
+    #[doc(hidden)]
+    pub durable: Option<Setup>,
     /// A bug to switch on. It has no effect without the `planted-bugs` feature.
     #[doc(hidden)]
     pub bug: Option<Bug>,
@@ -63,7 +67,18 @@ impl Config {
     /// A node with default settings, which runs no tasks.
     pub fn new(profile: Profile, queue: Box<dyn QueuePolicy>, seed: u64) -> Self {
         let (settings, kinds, born) = (Settings::default(), Vec::new(), Duration::ZERO);
-        Self { profile, settings, kinds, queue, steal: None, seed, born, record: false, bug: None }
+        Self {
+            profile,
+            settings,
+            kinds,
+            queue,
+            steal: None,
+            seed,
+            born,
+            record: false,
+            durable: None,
+            bug: None,
+        }
     }
 }
 
@@ -102,7 +117,8 @@ impl Core {
     /// # Errors
     /// The first setting that cannot work.
     pub fn new(config: Config, now: Time) -> Result<Self, SettingError> {
-        let Config { mut profile, settings, kinds, queue, steal, seed, born, record, bug } = config;
+        let Config { mut profile, settings, kinds, queue, steal, seed, born, record, durable, bug } =
+            config;
         profile.tasks = kinds.iter().map(|kind| (kind.name.into(), kind.version)).collect();
         let mut rng = Rng::new(seed);
         let introduction = Introduction::new(NodeId(rng.next_u64()), born, profile, &settings);
@@ -128,7 +144,10 @@ impl Core {
             links: Links::default(),
             membership: Membership::new(&fx),
             owner: Owner::new(&*queue),
-            controllers: Controllers::default(),
+            controllers: Controllers {
+                durable: Durable::new(durable, &me),
+                ..Controllers::default()
+            },
             commands: VecDeque::new(),
             worker: Worker::new(kinds, queue),
             objects: Objects::default(),
@@ -290,6 +309,7 @@ impl Core {
         let (links, fx) = (&mut self.links, &mut self.fx);
         self.drain.begin(grace, &mut self.worker, links, fx);
         self.aggregation.producer.drain(&mut Io { links, fx });
+        self.control(|it, cx| it.durable.begin_leaving(cx));
     }
 
     /// The next thing for the driver to do.
@@ -312,6 +332,7 @@ impl Core {
         let work =
             work.min(self.stealing.victim.next_deadline()).min(self.publisher.next_deadline());
         let work = work.min(self.aggregation.producer.next_deadline());
+        let work = work.min(self.controllers.durable.next_deadline());
         self.links.next_deadline().min(dials).min(work).min(self.drain.next_deadline())
     }
 

@@ -91,7 +91,8 @@ impl Core {
             let free_slots = if takes_work { self.worker.free_slots(io.fx) } else { 0 };
             self.stealing.ask(free_slots, !self.drain.is_serving(), io);
             let writes = || !self.aggregation.producer.is_drained();
-            self.drain.advance(&mut self.owner, &mut self.worker, writes, io);
+            let stores = || self.controllers.durable.has_writes();
+            self.drain.advance(&mut self.owner, &mut self.worker, (writes, stores), io);
             if !self.has_events() && !self.owner.is_dirty() {
                 self.worker.end_batch(&mut self.fx);
                 return self.links.flush(&mut self.fx);
@@ -106,6 +107,7 @@ impl Core {
         let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
         self.owner.up(link, member, io);
         self.aggregation.producer.look_for_owners(io);
+        self.lend(|it, cx| it.durable.up(link, cx));
     }
 
     pub(super) fn route_events(&mut self) {
@@ -151,6 +153,7 @@ impl Core {
                     self.objects.down(link, &mut Io { links, fx });
                     self.owner.down(link, &reason, &unsent, &mut Io { links, fx });
                     self.aggregation.down(link, &mut Io { links, fx });
+                    self.controllers.durable.down(link, &member, &reason);
                     self.control(|it, cx| it.aggregators.down(link, cx));
                 }
                 LinkEvent::Healthy(link, is_healthy) => {
@@ -219,6 +222,7 @@ impl Core {
             Message::Announce(announcement) => worker.on_announce(link, announcement)?,
             Message::Clear(ticket) => links.release(link, ticket),
             Message::Facts(facts) => owner.on_facts(link, Facts::from_message(facts)?),
+            Message::Store(news) => self.controllers.durable.on_news(link, news, &payload),
             Message::Draining => owner.on_draining(link, io),
             Message::Digest(digest) => membership.on_digest(link, digest, links),
             Message::Peers(peers) => membership.on_peers(peers, links, fx),

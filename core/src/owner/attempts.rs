@@ -148,6 +148,10 @@ impl RemoteWorker {
         self.load > 0 && self.load + self.others > self.member.slots()
     }
 
+    pub fn slots_left_by_others(&self) -> usize {
+        self.member.slots().saturating_sub(self.others)
+    }
+
     /// The slots that no attempt has or waits for, as far as we know.
     pub fn free_slots(&self) -> usize {
         self.member.slots().saturating_sub(self.load + self.others)

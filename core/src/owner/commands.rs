@@ -13,6 +13,7 @@ use crate::link::Io;
 use crate::member::Member;
 use crate::outcome::{Cause, Failed, Progress};
 use crate::payload::Payload;
+use crate::wire::Message;
 use std::sync::Arc;
 
 /// Something that happened to a task which has ties, or is watched.
@@ -26,6 +27,8 @@ pub(crate) enum Happened {
     /// It was split into these parts, of which it is the first.
     Split(Vec<(TaskKey, Share)>),
     Progress(Progress),
+    /// The attempt with this number has a new checkpoint, and waits for [`Command::ConfirmSaved`].
+    Checkpointed(u32),
     /// An attempt has left an output with this node. The task is held.
     Returned {
         attempt: AttemptId,
@@ -70,6 +73,8 @@ pub(crate) enum Command {
     Blame(TaskKey, Member),
     /// The task's attempt has been asked to stop. When it has, the task is placed again for free.
     ExpectStop(TaskKey),
+    /// Tells the attempt with this number, if it is still live, that its checkpoint is kept.
+    ConfirmSaved(TaskKey, u32),
     /// Has events given for a task that has no ties.
     Watch(TaskKey),
     Cancel(TaskKey),
@@ -85,7 +90,7 @@ impl Command {
         match self {
             Self::Create(..) => None,
             Self::Retarget(key, _) | Self::Charge(key, _) | Self::Fail(key, _) => Some(*key),
-            Self::Blame(key, _) => Some(*key),
+            Self::Blame(key, _) | Self::ConfirmSaved(key, _) => Some(*key),
             Self::Retry(key) | Self::ExpectStop(key) | Self::Watch(key) => Some(*key),
             Self::Cancel(key) | Self::Dismiss(key) | Self::Resolve(key, _) => Some(*key),
         }
@@ -142,6 +147,11 @@ impl Owner {
             Command::ExpectStop(key) => {
                 if let State::InFlight(link, ticket, _) = self.tasks[key].state {
                     self.workers.update(link, |worker| worker.expect_stop(ticket));
+                }
+            }
+            Command::ConfirmSaved(key, number) => {
+                if let Some(live) = self.live_attempt(key).filter(|it| it.id.number == number) {
+                    io.links.tell(live.link, Message::Saved(live.ticket));
                 }
             }
             Command::Watch(key) => _ = self.tasks[key].spec_mut(),

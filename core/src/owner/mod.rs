@@ -108,7 +108,8 @@ impl Owner {
 
     #[inline(always)]
     pub fn create(&mut self, new: NewTask, io: &mut Io) -> TaskKey {
-        let NewTask { kind, payload, options, spec, counts, start, provenance } = new;
+        let NewTask { kind, payload, options, mut spec, counts, start, provenance } = new;
+        let checkpoint = spec.as_mut().and_then(|spec| spec.briefing.checkpoint.take());
         let ids @ (key, id) = self.next_ids(io.fx);
         if let Some(provenance) = provenance {
             let Provenance { spread, parent, step, root } = *provenance;
@@ -137,6 +138,10 @@ impl Owner {
         };
         if counts != RetryCounts::default() {
             task.history_mut().failures.counts = counts;
+        }
+        if let Some(checkpoint) = checkpoint {
+            self.stats.checkpoint_bytes += checkpoint.size();
+            task.history_mut().checkpoint = Some(checkpoint);
         }
         // What a leader's tasks are sent with is judged at each attempt, by the worker's limit.
         let (size, limit) = (task.size(), io.fx.settings.max_payload);

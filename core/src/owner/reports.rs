@@ -109,7 +109,10 @@ impl Owner {
                 self.stats.checkpoint_bytes += checkpoint.size();
                 task.history_mut().checkpoint = Some(checkpoint);
             }
-            io.links.tell(link, Message::Saved(ticket));
+            match task.spec().briefing.durable_id {
+                Some(_) => self.emit(key, Happened::Checkpointed(self.tasks[key].number)),
+                None => io.links.tell(link, Message::Saved(ticket)),
+            }
         }
         Ok(())
     }

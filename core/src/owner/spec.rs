@@ -1,7 +1,7 @@
 //! What a task needs of its owner, as its submitter or its controller has said.
 
 use super::RetryCounts;
-use crate::identity::Identity;
+use crate::identity::{Checkpoint, Identity};
 use crate::ids::{AttemptId, RunId, TaskId, TaskKey};
 use crate::keys::Keys;
 use crate::member::Member;
@@ -83,6 +83,10 @@ pub(crate) struct Briefing {
     pub fork: Option<ForkOf>,
     /// The deadline of the parent or the job that it works for. It orders queues and ends nothing.
     pub inherited_deadline: Time,
+    /// If it has one, its controller stores its checkpoints, and says when it has.
+    pub durable_id: Option<String>,
+    /// Where its first attempt resumes. The owner takes it from here.
+    pub checkpoint: Option<Checkpoint>,
 }
 
 #[derive(Clone, Debug)]
@@ -114,6 +118,8 @@ impl Spec {
             reruns: Vec::new(),
             fork: None,
             inherited_deadline: Time::NEVER,
+            durable_id: None,
+            checkpoint: None,
         },
         role: "",
         held_for: "",
@@ -122,7 +128,8 @@ impl Spec {
     /// Whether its outcome never waits to be read, or is one that the owner has just made room for.
     pub fn is_always_awaited(&self) -> bool {
         let is_offered = matches!(self.target, Target::Offered(_));
-        self.ties.leader.is_some() || self.demand == Demand::Nothing || is_offered
+        let is_durable = self.briefing.durable_id.is_some();
+        is_durable || self.ties.leader.is_some() || self.demand == Demand::Nothing || is_offered
     }
 
     /// That of a task which differs from a plain one only in its controller and its target.

@@ -362,6 +362,7 @@ impl Task {
             tenant: self.options.tenant,
             age: now.since(self.submitted),
             inherited_time: (inherited != Time::NEVER).then(|| inherited.since(now)),
+            durable_id: briefing.durable_id.clone(),
         };
         let payload = match [&self.payload, &briefing.step, &self.keys().0, state, finished] {
             [_, [], [], [], []] => self.payload.clone(),

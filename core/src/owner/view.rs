@@ -6,10 +6,11 @@ use super::route::Route;
 use super::spec::Spec;
 use super::task::{Hold, State};
 use crate::effects::Effects;
-use crate::identity::Identity;
+use crate::identity::{Checkpoint, Identity};
 use crate::ids::{AttemptId, LinkId, NodeId, TaskId, TaskKey};
 use crate::member::Member;
 use crate::payload::Payload;
+use crate::policy::guarded;
 use crate::task::{Kind, Options};
 use crate::time::Time;
 use crate::wire::Ticket;
@@ -60,6 +61,28 @@ impl Owner {
         let task = self.tasks.get(key)?;
         let State::InFlight(link, ticket, _) = task.state else { return None };
         Some(LiveAttempt { link, ticket, id: task.id.attempt(task.number) })
+    }
+
+    pub fn checkpoint_of(&self, key: TaskKey) -> Option<&Checkpoint> {
+        self.tasks.get(key)?.history().checkpoint.as_ref()
+    }
+
+    /// The nodes that do not drain and could take a new task of this type and these options.
+    pub fn open_to(&self, kind: &Kind, options: &Options, fx: &Effects) -> Vec<LinkId> {
+        let is_eligible = |node: &Member| {
+            node.slots() > 0
+                && node.runs(kind.name, kind.version)
+                && guarded(|| options.filter.admits(&fx.me, node)) == Ok(true)
+                && options.mapping.ask(|policy| policy.allows(node)) == Ok(true)
+        };
+        let is_quorate = self.workers.len() >= fx.settings.min_members;
+        let open = self.workers.iter().filter(|it| is_quorate && it.service == Service::Open);
+        open.filter(|worker| is_eligible(&worker.member)).map(|worker| worker.link).collect()
+    }
+
+    /// A node's slots, less the attempts that other owners have there.
+    pub fn slots_left_by_others(&self, link: LinkId) -> usize {
+        self.workers.get(link).map_or(0, RemoteWorker::slots_left_by_others)
     }
 
     pub fn task_count(&self) -> usize {

@@ -72,6 +72,7 @@ fn attempt(ticket: Ticket, rng: &mut Rng) -> Attempt {
         inherited_time: maybe(rng, |rng| Duration::from_nanos(number(rng))),
         tenant: maybe(rng, |_| crate::policy::Tenant::named("tenant")),
         age: duration(rng),
+        durable_id: maybe(rng, |_| "id".into()),
         fork: maybe(rng, |rng| ForkOf {
             root: segment(rng).output,
             place: Place::default(),
@@ -165,7 +166,8 @@ pub fn answer(ticket: Ticket, rng: &mut Rng) -> Message {
 pub fn message(vacant: Ticket, rng: &mut Rng) -> Message {
     let ticket =
         if rng.chance(0.5) { rng.below(vacant as usize) as u32 } else { number(rng) as u32 };
-    match rng.below(133) {
+    match rng.below(134) {
+        133 => Message::Store([wire::StoreNews::HasStore, wire::StoreNews::Ended][rng.below(2)]),
         132 => Message::Facts(vec![("a".repeat(rng.below(70)), number(rng)); rng.below(3)]),
         124 | 125 => Message::Stalled(rng.chance(0.5)),
         126..129 => {

@@ -48,6 +48,7 @@ fn messages_keep_their_bytes() {
         tenant: None,
         age: Duration::new(4, 5),
         inherited_time: None,
+        durable_id: None,
     };
     let (time_left, layout) = (Some(Duration::new(5, 6)), Some(Box::new(layout)));
     let full = Attempt { time_left, layout, ..plain.clone() };
@@ -60,7 +61,7 @@ fn messages_keep_their_bytes() {
         (Message::Attempt(plain), "000102fb2c0104050000"),
         (
             Message::Attempt(full),
-            "000102fb2c010405010506010b06010710010102000102000002080901030a000100040500",
+            "000102fb2c010405010506010b06010710010102000102000002080901030a00010004050000",
         ),
         (Message::Cancel(9), "0109"),
         (Message::Recall(9), "0209"),
@@ -150,6 +151,7 @@ fn messages_keep_their_bytes() {
         (Message::Clear(1), "1f01"),
         (Message::ThiefFailed(1, NodeId(2)), "200102"),
         (Message::Facts(vec![("a".into(), 2)]), "2101016102"),
+        (Message::Store(wire::StoreNews::Ended), "2203"),
     ];
     let kinds: BTreeSet<_> = cases.iter().map(|(_, golden)| &golden[..2]).collect();
     assert_eq!(kinds.len(), Message::COUNT, "a message has no golden bytes");

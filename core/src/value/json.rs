@@ -23,14 +23,34 @@ pub fn serialize_json<S: Serializer>(value: &impl Serialize, to: S) -> Result<S:
     if to.is_human_readable() {
         return value.serialize(to);
     }
+    let (text, has_some_as_null) =
+        write(value).map_err(|error| ser::Error::custom(within_json(&error)))?;
+    let name = if has_some_as_null { WITH_SOME_AS_NULL } else { NAME };
+    to.serialize_newtype_struct(name, &bytes::Bytes::from(text))
+}
+
+/// The text, and whether it has a `Some` as `null`.
+fn write<T: Serialize + ?Sized>(value: &T) -> Result<(Vec<u8>, bool), String> {
     let mut text = Vec::new();
     let mut json = serde_json::Serializer::with_formatter(&mut text, DepthLimit { depth: 0 });
     let guard = Guard { is_json: true, ..Guard::default() };
     let written = guard.wrap(value, usize::MAX).serialize(&mut json);
-    guard.check(usize::MAX).map_err(|error| ser::Error::custom(within_json(&error)))?;
-    written.map_err(|error| ser::Error::custom(within_json(&error)))?;
-    let name = if guard.trace.has_some_as_null.get() { WITH_SOME_AS_NULL } else { NAME };
-    to.serialize_newtype_struct(name, &bytes::Bytes::from(text))
+    guard.check(usize::MAX).map_err(|error| error.to_string())?;
+    written.map_err(|error| error.to_string())?;
+    Ok((text, guard.trace.has_some_as_null.get()))
+}
+
+/// A value as JSON text.
+///
+/// # Errors
+/// If JSON cannot hold it, as with NaN or a `Some(None)`.
+pub fn to_json<T: Serialize + ?Sized>(value: &T) -> Result<String, String> {
+    match write(value)? {
+        (_, true) => {
+            Err("it has a `Some` that JSON writes as `null`, and so reads as `None`".into())
+        }
+        (text, false) => String::from_utf8(text).map_err(|error| error.to_string()),
+    }
 }
 
 /// Reads what [`serialize_json`] wrote.

@@ -35,7 +35,7 @@ use serde::de::DeserializeOwned;
 
 use guard::Guard;
 pub use guard::SPARE_ITEMS;
-pub use json::{MAX_DEPTH as MAX_JSON_DEPTH, deserialize_json, serialize_json};
+pub use json::{MAX_DEPTH as MAX_JSON_DEPTH, deserialize_json, serialize_json, to_json};
 use trace::Trace;
 
 /// The bytes that the checksum of a shape takes up.

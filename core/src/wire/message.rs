@@ -105,6 +105,19 @@ pub(crate) enum Message {
     ThiefFailed(Ticket, NodeId),
     /// All that the sender has published, each value as the bits of an `f64`.
     Facts(Vec<(String, u64)>),
+    /// Between nodes that have a store. It only spares the receiver a wait for its next poll.
+    Store(StoreNews),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum StoreNews {
+    HasStore,
+    /// Some rows have begun to wait.
+    Waiting,
+    /// A row has been cancelled.
+    Cancelled,
+    /// The payload has a hash of the id of each row that has ended, in eight bytes.
+    Ended,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,6 +166,7 @@ pub(crate) struct Layout {
     pub age: Duration,
     /// What is left of the time of the tasks that it works for.
     pub inherited_time: Option<Duration>,
+    pub durable_id: Option<String>,
 }
 
 /// What the owner of a tree's root says to all its forks.

@@ -14,7 +14,7 @@ pub(crate) use entry::{put_entry, take_entry};
 pub(crate) use frame::{Deframer, Frame, Heartbeat, Lane, MAX_CHUNK, PROTOCOL, Signal, TLS};
 pub(crate) use frame::{put_chunk, put_signal};
 pub use message::Question;
-pub(crate) use message::{Announcement, Attempt, Ending, Layout, Message, Ticket, Tree};
+pub(crate) use message::{Announcement, Attempt, Ending, Layout, Message, StoreNews, Ticket, Tree};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

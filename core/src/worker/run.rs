@@ -123,6 +123,7 @@ pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> 
             slotless: layout.slotless,
             tenant: layout.tenant,
             age: layout.age,
+            durable_id: layout.durable_id,
         }));
         payload = payload.slice(0..task_end);
     }

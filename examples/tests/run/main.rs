@@ -4,6 +4,7 @@
 
 mod checksum;
 mod index;
+mod jobs;
 mod queens;
 mod service;
 mod short;

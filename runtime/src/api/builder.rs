@@ -1,7 +1,7 @@
 //! A node's description, and its start.
 
 use super::node::Node;
-use super::policies::{Collocate, Priority, QueuePolicy, StealHalf, StealPolicy};
+use super::policies::{Collocate, MappingPolicy, Priority, QueuePolicy, StealHalf, StealPolicy};
 use crate::aggregate::Sink;
 use crate::driver;
 use crate::mapreduce::{self, MapReduce};
@@ -12,14 +12,21 @@ use crate::task::Task;
 use crate::task::error::StartError;
 use crate::transport::Transport;
 use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use tasklane_core::internals::SharedPolicy;
+use tasklane_core::internals::durable::{DEFAULT_RETENTION, Setup};
 use tasklane_core::internals::{Config, Core, DEFAULT_DEPTH, Options, Profile, Settings};
+use tasklane_core::store::Store;
 use tasklane_core::{SettingError, Time};
 
 /// Deeper values could overflow a slot's stack while they are decoded.
 pub(crate) const MAX_DEPTH: usize = 512;
+
+/// Any less, and a result could be gone before those who wait for it have read it.
+const MIN_RETENTION: Duration = Duration::from_secs(1);
 
 /// Describes a node. Settings that cannot work are refused by [`start`](Self::start).
 #[must_use = "a builder does nothing until it is started"]
@@ -37,6 +44,10 @@ pub struct NodeBuilder {
     steal: Box<dyn StealPolicy>,
     /// Those of its default executor.
     options: Options,
+    /// With whether it is passive.
+    store: Option<(Arc<dyn Store>, bool)>,
+    retention: [Duration; 2],
+    durable_mappings: BTreeMap<&'static str, SharedPolicy<dyn MappingPolicy>>,
 }
 
 tasklane_core::opaque_debug!(NodeBuilder);
@@ -67,6 +78,9 @@ impl NodeBuilder {
             queue: Box::new(Priority::new()),
             steal: Box::new(StealHalf),
             options: Options::new(Collocate::new()),
+            store: None,
+            retention: DEFAULT_RETENTION,
+            durable_mappings: BTreeMap::new(),
         }
     }
 
@@ -133,6 +147,26 @@ impl NodeBuilder {
         /// Orders the attempts that wait on this node and, if it has a
         /// [`backlog_order`](QueuePolicy::backlog_order), the tasks that this node owns. The default is [`Priority`].
         queue(policy: impl QueuePolicy) => |it| it.queue = Box::new(policy);
+        /// The database for [durable tasks](crate::Durable). The node submits to it, makes the tasks of
+        /// its schedules, and claims what any node in view can run. Workers need none.
+        store(store: impl Store) => |it| it.store = Some((Arc::new(store), false));
+        /// As [`store`](Self::store), for a tool that comes and goes: the node submits and asks, and
+        /// claims nothing. It has no [`slots`](Self::slots) unless it is given some.
+        passive_store(store: impl Store) => |it| {
+            it.slots.get_or_insert(0);
+            it.store = Some((Arc::new(store), true));
+        };
+        /// How long a durable task is kept after it has succeeded or was cancelled. The default is a day.
+        /// Of several nodes' settings, the shortest holds.
+        retention(time: Duration) => |it| it.retention[0] = time;
+        /// The same for one that has failed. The default is 14 days.
+        failed_retention(time: Duration) => |it| it.retention[1] = time;
+    }
+
+    /// Chooses the workers of the durable tasks with `T`'s name that this node claims.
+    pub fn durable_mapping<T: Task>(mut self, policy: impl MappingPolicy) -> Self {
+        self.durable_mappings.insert(T::NAME, SharedPolicy::mapping(policy));
+        self
     }
 
     /// A fact about this node, for filters and policies.
@@ -214,6 +248,9 @@ impl NodeBuilder {
             queue,
             steal,
             options,
+            store,
+            retention,
+            durable_mappings,
         } = self;
         if !(1..=MAX_DEPTH).contains(&max_value_depth) {
             Err(SettingError::new(
@@ -223,6 +260,9 @@ impl NodeBuilder {
         }
         if budget.memory < 1 << 10 {
             Err(SettingError::new("shuffle_memory", "is below 1 KiB"))?;
+        }
+        if retention.iter().any(|time| *time < MIN_RETENTION) {
+            Err(SettingError::new("retention", "or `failed_retention` is below a second"))?;
         }
         transport.preflight()?;
         let host = transport.host()?;
@@ -244,6 +284,13 @@ impl NodeBuilder {
         config.kinds = tasks.iter().map(|task| task.kind).collect();
         (config.born, config.record, config.bug) =
             (facts.wall_clock, host.is_recording(), facts.bug);
+        config.durable = store.as_ref().map(|(store, is_passive)| Setup {
+            calendar: store.calendar(),
+            is_passive: *is_passive,
+            retention,
+            mappings: durable_mappings,
+            default_mapping: options.mapping.clone(),
+        });
         let core = Core::new(config, Time::ZERO + host.now())?;
         let checked = settings.peers.iter().try_for_each(|peer| transport.check(peer));
         checked.map_err(|error| SettingError::new("peers", format!("cannot be used: {error}")))?;
@@ -261,7 +308,7 @@ impl NodeBuilder {
             tasks,
             states,
         );
-        shared.bug = facts.bug;
+        (shared.bug, shared.store) = (facts.bug, store.map(|(store, _)| store));
         let defaults = Arc::make_mut(&mut shared.options);
         (defaults.mapping, defaults.failover) = (options.mapping, options.failover);
         let keep_alive = KeepAlive(Arc::new(shared));

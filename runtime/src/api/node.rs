@@ -5,6 +5,7 @@ use super::executor::{Broadcast, Executor};
 use super::handle::TaskHandle;
 use super::view::ViewChanges;
 use crate::aggregate::{AggregatorId, Sink, Writer};
+use crate::durable::Durable;
 use crate::state::mailbox::Origin;
 use crate::state::shared::{Command, KeepAlive, MissingState, Shared};
 use crate::task::Task;
@@ -55,6 +56,12 @@ impl Node {
     /// An executor with the default settings: any node, priority 0, no timeout, no failover.
     pub fn executor(&self) -> Executor {
         self.0.clone()
+    }
+
+    /// Durable tasks and schedules, with the default settings. The node needs a
+    /// [`store`](NodeBuilder::store).
+    pub fn durable(&self) -> Durable {
+        Durable::new(self.shared().clone(), self.0.submitter.origin.keep_alive())
     }
 
     /// Runs tasks on every node.

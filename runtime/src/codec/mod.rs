@@ -5,6 +5,7 @@ mod json;
 pub(crate) mod record;
 #[cfg(test)]
 mod shape_tests;
+pub(crate) mod stored;
 #[cfg(test)]
 mod tests;
 

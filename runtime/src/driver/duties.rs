@@ -2,6 +2,7 @@
 
 use super::meters::Meters;
 use super::sockets::Sockets;
+use super::store::StoreCalls;
 use super::waiters::Waiters;
 use super::{events, outputs};
 use crate::slots;
@@ -9,7 +10,7 @@ use crate::state::shared::Shared;
 use crate::transport::Transport;
 use std::sync::Arc;
 use std::task::Poll;
-use tasklane_core::driver::options::{Aggregators, Forks, Jobs, Slots};
+use tasklane_core::driver::options::{Aggregators, Durables, Forks, Jobs, Slots};
 use tasklane_core::driver::{Attempt, ConnId, Driver, Payload, Resolution, RunId, TaskKey};
 use tasklane_core::internals::{
     Event, Feed, ReadId, Ready, Segment, StreamEvent, StreamInput, mix,
@@ -22,6 +23,7 @@ pub(super) struct Duties<T: Transport> {
     pub sockets: Sockets<T>,
     pub waiters: Waiters,
     pub meters: Meters,
+    pub store: StoreCalls,
     /// The time of the present turn.
     pub now: Time,
     /// This turn's offers, which go to the slots under one hold of their lock.
@@ -39,6 +41,7 @@ impl<T: Transport> Duties<T> {
         let waiters = Waiters::new(shared.clone(), meters.task_seconds.clone());
         let (now, offers, took_back, lent, overdrawn, has_more_slots) = Default::default();
         Self {
+            store: StoreCalls::new(shared.store.clone()),
             shared,
             sockets,
             waiters,
@@ -126,6 +129,10 @@ impl<T: Transport> Driver for Duties<T> {
 
     fn aggregators(&mut self) -> Option<&mut dyn Aggregators> {
         Some(self)
+    }
+
+    fn durables(&mut self) -> Option<&mut dyn Durables> {
+        Some(&mut self.store)
     }
 }
 

@@ -58,6 +58,9 @@ pub(super) fn note(shared: &Shared, meters: &Meters, event: Event) {
             tracing::warn!(node, %peer, "a worker starts no tasks; its runtime may be blocked");
         }
         Event::Stalled(peer, false) => tracing::info!(node, %peer, "a worker starts tasks again"),
+        Event::StoreFailed(problem) => tracing::warn!(node, problem, "the store fails"),
+        Event::StoreBack => tracing::info!(node, "the store answers again"),
+        Event::BadSchedule(problem) => tracing::error!(node, problem, "a schedule cannot be used"),
         Event::StealingOff(problem) => tracing::error!(node, %problem, "stealing is off"),
         Event::PolicyIgnored(problem) => {
             tracing::error!(node, %problem, "a part of a policy is off")

@@ -11,6 +11,7 @@ mod meters;
 mod outputs;
 mod sockets;
 mod spin;
+mod store;
 mod waiters;
 
 use crate::state::alarm::Alarm;
@@ -90,6 +91,7 @@ impl<T: Transport> Loop<T> {
             return Poll::Ready(());
         }
         self.take_reports(now);
+        self.duties.store.poll(cx, now, &mut self.core);
         let turn = self.core.turn(now, &mut self.duties);
         self.duties.end_turn();
         let stats = self.stats();
@@ -99,10 +101,12 @@ impl<T: Transport> Loop<T> {
             self.set_congestion(congestion, now);
             cx.waker().wake_by_ref();
         }
+        let has_called = self.duties.store.end_turn();
         let NextTurn::Until(deadline) = turn else { return Poll::Ready(()) };
         let awaited = self.spinner.awaited(stats);
         self.shared.slots.lock().expect_driver(deadline);
-        if self.alarm.poll(deadline, &self.shared, cx).is_ready() || !self.commands.is_empty() {
+        let is_due = self.alarm.poll(deadline, &self.shared, cx).is_ready();
+        if is_due || has_called || !self.commands.is_empty() {
             cx.waker().wake_by_ref();
         } else if let Some(backoff) = awaited {
             let Shared { host, driver, .. } = &*self.shared;
@@ -163,6 +167,8 @@ impl<T: Transport> Loop<T> {
                     let live = mailbox.lock().live_tasks();
                     live.into_iter().for_each(|task| core.close_aggregator(now, task));
                 }
+                Command::Durable(asked) => self.duties.store.ask(*asked, now, core),
+                Command::ForgetRequest(id) => self.duties.store.forget(id, core),
                 Command::Leave(grace) => core.leave(now, grace),
                 Command::HeedDrain => core.heed_drain(now),
                 Command::Publish => {

@@ -11,19 +11,30 @@ use super::waker::DriverWaker;
 use crate::codec::Limits;
 use crate::host::Host;
 use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicU64, AtomicUsize};
+use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
+use tasklane_core::internals::durable::{Reply, Request, RequestId};
 use tasklane_core::internals::{Bug, SlotPool, TaskKey};
 use tasklane_core::internals::{Event, Options, Payload, Quota, ReadId, Settings, Submission};
-use tasklane_core::{Facts, Member, Stats, Time};
-use tokio::sync::Notify;
+use tasklane_core::store::Store;
+use tasklane_core::{DurableError, Facts, Member, Stats, Time};
+use tokio::sync::{Notify, oneshot};
 
 /// The values that tasks can ask their node for, one of each type.
 pub(crate) type States = BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>;
+
+pub(crate) type ReplyTo = oneshot::Sender<Result<Reply, DurableError>>;
+
+/// A request about durable tasks.
+pub(crate) struct Asked {
+    pub id: RequestId,
+    pub request: Request,
+    pub reply_to: ReplyTo,
+}
 
 pub(crate) enum Command {
     /// Tasks that differ only in their payloads and branches.
@@ -49,6 +60,8 @@ pub(crate) enum Command {
     ProducerBuffer(Arc<ProducerBuffer>),
     /// Close the aggregator of this mailbox.
     Close(Arc<Mailbox>),
+    Durable(Box<Asked>),
+    ForgetRequest(RequestId),
     Leave(Duration),
     HeedDrain,
     /// The node's facts have changed.
@@ -92,6 +105,8 @@ pub(crate) struct Shared {
     pub tasks: Vec<Registration>,
     pub states: States,
     pub options: Arc<Options>,
+    pub store: Option<Arc<dyn Store>>,
+    durable_serial: AtomicU64,
     pub inbox: Mutex<Inbox>,
     /// Only the driver changes these: the quota's congestion as the core has been told it, and the
     /// slots of all the nodes in view.
@@ -129,6 +144,8 @@ impl Shared {
             tasks,
             states,
             options: Arc::new(options),
+            store: None,
+            durable_serial: AtomicU64::new(0),
             inbox: Mutex::new(Inbox {
                 commands: Vec::new(),
                 quota: Quota::new(settings),
@@ -164,6 +181,11 @@ impl Shared {
             ("Shared::slots", &|| is_idle(&self.slots.lock())),
         ];
         tables.into_iter().find(|(_, is_empty)| !is_empty()).map(|(name, _)| name)
+    }
+
+    /// For requests, and for the ids that are made up.
+    pub fn next_durable_serial(&self) -> u64 {
+        self.durable_serial.fetch_add(1, Ordering::Relaxed)
     }
 
     pub fn now(&self) -> Time {

@@ -1,7 +1,7 @@
 //! What a running task is given.
 
-use crate::codec::Limits;
 use crate::codec::encoding::{Decoder, TaskCheckpoint};
+use crate::codec::{Limits, stored};
 use crate::state::attempt::Attempt;
 use crate::state::mailbox::{Origin, Within};
 use crate::state::shared::{MissingState, Shared};
@@ -74,7 +74,7 @@ impl Context {
     }
 
     /// Only a tree's root speaks to the task's owner.
-    fn is_root(&self) -> bool {
+    pub(crate) fn is_root(&self) -> bool {
         self.place.depth() == 0
     }
 
@@ -214,7 +214,7 @@ impl Context {
     }
 
     /// Has the owner keep `state` for the next attempt, and waits until it does. In a fork, a
-    /// job's mapper or a sink, nothing is kept.
+    /// job's mapper or a sink, nothing is kept. A durable task's is in its store by then, as JSON.
     ///
     /// # Errors
     /// If `state` cannot be encoded or is above `max_payload`; [`Cause::Cancelled`] if the attempt
@@ -228,7 +228,10 @@ impl Context {
     ) -> impl Future<Output = Result<(), Cause>> + Send + use<S> {
         let (attempt, is_kept) = (self.attempt.clone(), self.has_checkpoints());
         let forks = attempt.forks.load(Ordering::Relaxed);
-        let encoded = TaskCheckpoint::encode(state, forks, self.limits());
+        let encoded = match attempt.assignment.durable_id() {
+            Some(_) => stored::encode_checkpoint(state, forks, self.limits()),
+            None => TaskCheckpoint::encode(state, forks, self.limits()),
+        };
         let finished = attempt.child_names(|names| names.finished());
         async move {
             if !is_kept {
@@ -257,9 +260,15 @@ impl Context {
         };
         let Some(bytes) = &extras.checkpoint else { return Ok(None) };
         let damaged = || Cause::Undecodable("the checkpoint: it is cut short".into());
-        let TaskCheckpoint { state, forks } = TaskCheckpoint::parse(bytes).ok_or_else(damaged)?;
-        let state =
-            self.decoder().described("the checkpoint", state).map_err(Cause::Undecodable)?;
+        let (state, forks) = if extras.durable_id.is_some() {
+            let (state, forks) = stored::parse_checkpoint(bytes).ok_or_else(damaged)?;
+            (stored::decode("the checkpoint", self.decoder().kind, state), forks)
+        } else {
+            let TaskCheckpoint { state, forks } =
+                TaskCheckpoint::parse(bytes).ok_or_else(damaged)?;
+            (self.decoder().described("the checkpoint", state), forks)
+        };
+        let state = state.map_err(Cause::Undecodable)?;
         self.attempt.forks.fetch_max(forks, Ordering::Relaxed);
         self.attempt.child_names(|names| names.resume(&extras.finished));
         Ok(Some(state))

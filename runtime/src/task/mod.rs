@@ -5,7 +5,7 @@ pub(crate) mod error;
 pub(crate) mod submitter;
 
 use crate::codec::encoding::{Decoder, encode, encode_error};
-use crate::codec::{CHECKSUM, Limits};
+use crate::codec::{CHECKSUM, Limits, stored};
 use crate::state::attempt::Attempt;
 use crate::state::registration::{Body, Registration};
 use context::Context;
@@ -144,7 +144,10 @@ fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> 
         return Err(Fault::Undecodable(format!("the job or sink: {:?} is a task here", T::NAME)));
     }
     let decoder = Decoder { kind: kind::<T>(), depth: limits.depth };
-    let task = if Bug::ShapeIgnored.is(cx.attempt.shared.bug) {
+    let is_durable = cx.attempt.assignment.durable_id().is_some();
+    let task = if is_durable {
+        stored::decode("the task", kind::<T>(), bytes)
+    } else if Bug::ShapeIgnored.is(cx.attempt.shared.bug) {
         decoder.described("the task", Key { bytes: &bytes[..bytes.len() - CHECKSUM], shape: &[] })
     } else {
         decoder.decode("the task", bytes)
@@ -152,9 +155,21 @@ fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> 
     let task: T = task.map_err(Fault::Undecodable)?;
     Ok(Box::pin(async move {
         let exit = match task.run(cx).await {
+            outcome if is_durable => durable_exit::<T>(outcome, limits),
             Ok(value) => encode("the result", &value, limits).map(Exit::Value),
             Err(error) => encode_error(&error, limits).map(Exit::Error),
         };
         exit.unwrap_or_else(|fault| Exit::Fault(Box::new(fault)))
     }))
+}
+
+#[inline(never)]
+fn durable_exit<T: Task>(
+    outcome: Result<T::Output, T::Error>,
+    limits: Limits,
+) -> Result<Exit, Fault> {
+    Ok(match outcome {
+        Ok(value) => Exit::Value(stored::encode("the result", &value, limits)?.into_bytes().into()),
+        Err(error) => Exit::Error(stored::encode("the error", &error, limits)?.into_bytes().into()),
+    })
 }

@@ -110,7 +110,7 @@ impl Task for Pages {
 /// Waits until the owner is congested and nothing runs, and returns how many pages were made.
 async fn made_until_congested(node: &Node, running: usize) -> usize {
     let made = || node.state::<AtomicUsize>().unwrap().load(SeqCst);
-    until(|| made() * PAGE > BUDGET / 2 && node.stats().in_flight <= running).await;
+    until(|| made() * PAGE >= BUDGET / 2 && node.stats().in_flight <= running).await;
     // Whatever could still start would do so before this does.
     node.executor().priority(-1).submit(Where).soon().await.unwrap();
     made()

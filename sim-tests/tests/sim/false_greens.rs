@@ -145,7 +145,10 @@ fn a_planned_fault_that_never_struck_fails_a_test_unless_that_is_allowed() {
         sim().allow_missed_faults().run(count);
     }
     let waiting = first.on(When::at(ms(220)), Fault::failing(Who::Node(2)));
-    cluster().faults(waiting.on(When::at(ms(300)), Fault::restart(Who::Node(2)))).run(count);
+    cluster().faults(waiting.on(When::at(ms(300)), Fault::restart(Who::Node(2)))).run(|_| async {
+        tokio::time::sleep(ms(500)).await;
+        Ok(())
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod aggregators;
 mod chaos;
 mod contracts;
 mod determinism;
+mod durable;
 mod false_greens;
 mod kit;
 mod lifecycle;

@@ -4,13 +4,16 @@ use super::Outside;
 use super::machine::Machine;
 use super::slots::Body;
 use crate::Who;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
-use tasklane_core::driver::options::{Aggregators, Forks, Jobs, Slots};
+use tasklane_core::driver::options::{Aggregators, Durables, Forks, Jobs, Slots};
 use tasklane_core::driver::{Attempt, ConnId, Core, Driver, Payload, Resolution, RunId, TaskKey};
+use tasklane_core::internals::durable::{CallId, Reply, RequestId};
 use tasklane_core::internals::{Event, Feed, Joined, ReadId, Ready, Segment, Survey};
 use tasklane_core::internals::{StreamEvent, StreamInput};
-use tasklane_core::{AttemptId, JobProgress, Member, TaskId};
+use tasklane_core::store::Op;
+use tasklane_core::{AttemptId, DurableError, JobProgress, Member, TaskId};
 
 pub(super) struct Duties<'a, 'b>(pub &'a mut Machine, pub &'a mut Outside<'b>);
 
@@ -71,6 +74,23 @@ impl Driver for Duties<'_, '_> {
 
     fn aggregators(&mut self) -> Option<&mut dyn Aggregators> {
         Some(self)
+    }
+
+    fn durables(&mut self) -> Option<&mut dyn Durables> {
+        Some(self)
+    }
+}
+
+impl Durables for Duties<'_, '_> {
+    fn call(&mut self, call: CallId, ops: Arc<[Op]>) {
+        self.0.call_store(call, ops, self.1);
+    }
+
+    /// Its answers may come even so, as from a driver that had them already.
+    fn abandon(&mut self, _: CallId) {}
+
+    fn reply(&mut self, request: RequestId, reply: Result<Reply, DurableError>) {
+        self.0.hear_reply(request, reply, self.1);
     }
 }
 

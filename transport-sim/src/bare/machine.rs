@@ -2,6 +2,7 @@
 
 use super::Outside;
 use super::caller::Caller;
+use super::durable::{self, Askers, ERRAND};
 use super::duties::Duties;
 use super::net::{EndId, Segment};
 use super::producers::Producers;
@@ -35,6 +36,7 @@ pub(super) struct Machine {
     pub me: Member,
     pub settings: Settings,
     pub caller: Caller,
+    pub askers: Askers,
     pub slots: Slots,
     pub outputs: Outputs,
     pub producers: Producers,
@@ -78,7 +80,7 @@ impl Machine {
             Build::NextVersion => &[&NEXT],
             Build::BothVersions => &[&KIND, &NEXT],
         };
-        let kinds = versions.iter().copied().chain([&JOB, &TREE, &SINK]);
+        let kinds = versions.iter().copied().chain([&JOB, &TREE, &SINK, &ERRAND]);
         config.kinds.extend(kinds.filter(|_| !spec.unregistered));
         config.steal =
             Some(out.simulator.policies.steal.as_ref().map_or_else(|| spec.steal(), |make| make()));
@@ -97,6 +99,7 @@ impl Machine {
         if spec.worker_memory > 0 {
             config.settings.worker_memory = spec.worker_memory as usize;
         }
+        config.durable = spec.store.then(durable::setup);
         let slots = Slots::new(spec);
         config.settings.peers = out.harness.peers_of(node);
         config.settings.failure_timeout = plan.failure_timeout;
@@ -113,6 +116,7 @@ impl Machine {
             boot,
             me: core.me().clone(),
             caller: Caller::new(&settings),
+            askers: Askers::default(),
             settings,
             slots,
             outputs: Outputs::default(),
@@ -178,6 +182,12 @@ impl Machine {
                 let conn = core.accept(now, "an operator".into());
                 core.on_connection(now, conn, ConnEvent::Received(&question));
             }
+            Job::Stored(id, call) => core.on_stored(now, id, out.harness.take_answers(call)),
+            Job::Order(order @ (Order::Submit { group, nth } | Order::Cancel { group, nth }))
+                if out.harness.plan.tasks[group].durable.is_some() =>
+            {
+                self.act(group, nth, matches!(order, Order::Cancel { .. }), out)
+            }
             Job::Order(Order::Submit { group, nth }) => self.submit_planned(group, nth, core, out),
             Job::Order(Order::Cancel { group, nth }) => self.cancel(group, nth, core, out),
             Job::Order(order) => unreachable!("{order:?} is not for one node"),
@@ -221,7 +231,7 @@ impl Machine {
         self.slots.pool.swap_reports(&mut reports);
         let has_any = self.submit_waiting(core, out) || !keyed.is_empty() || !reports.is_empty();
         keyed.into_iter().for_each(|fork| self.promote(fork, None, core, out));
-        let has_any = self.tell_congestion(core, out) || has_any;
+        let has_any = self.tell_congestion(core, out) | self.ask_durable(core, out) || has_any;
         reports.into_iter().for_each(|(run, report)| core.report(now, run, report));
         has_any
     }
@@ -247,7 +257,7 @@ impl Machine {
             (out.harness.plan.nodes.len() / 32).pow(3)
         });
         out.harness.counts.handles[self.boot.0] =
-            self.caller.open() + self.producers.unacknowledged();
+            self.caller.open() + self.askers.open() + self.producers.unacknowledged();
         if deadline != Time::NEVER {
             // Like a real timer it never fires within the same instant.
             let at =

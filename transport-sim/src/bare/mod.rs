@@ -2,6 +2,7 @@
 
 mod aggregators;
 mod caller;
+mod durable;
 mod duties;
 mod machine;
 mod net;
@@ -41,6 +42,7 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> Run {
     let (net, time) = (Net::new(plan.latency, plan.seed % 2 == 1), Timeline::new(plan.seed));
     let mut harness = Harness::new(plan, nodes, rules, None);
     harness.time_limit += simulator.policies.time_limit();
+    harness.store.bug = simulator.bug;
     let outside = Outside { simulator, harness, net, time };
     let mut engine = Engine { machines: (0..nodes).map(|_| None).collect(), boots: 0, outside };
     if let Err(panic) = crate::panics::catch(|| engine.run()) {

@@ -2,6 +2,7 @@
 
 use super::Outside;
 use super::aggregators::AggregatorBody;
+use super::durable::Claim;
 use super::machine::Machine;
 use super::steps::StepBody;
 use super::timeline::{Due, Job};
@@ -39,6 +40,7 @@ pub(super) struct Body {
     pub step: Option<StepBody>,
     pub tree: Option<Box<TreeBody>>,
     pub aggregator: Option<Box<AggregatorBody>>,
+    claim: Option<Claim>,
     failures: u32,
     doing: Doing,
     waits: Waits,
@@ -159,12 +161,17 @@ impl Machine {
             let fault = Fault::Undecodable("a fork that this node does not have".into());
             return self.end(run, attempt, Exit::Fault(Box::new(fault)), out);
         };
-        let role = Role::of(&task).expect("the core delivers what was submitted");
+        let claim = Claim::of(&assignment);
+        let role = claim
+            .as_ref()
+            .map(|it| Role { group: it.group, child: false })
+            .or_else(|| Role::of(&task));
+        let role = role.expect("the core delivers what was submitted");
         let mut spec = role.spec(&out.harness.plan);
         let step = assignment.extras.as_deref().and_then(|extras| StepBody::new(extras, &mut spec));
         let tree = spec.tree.is_some().then(|| TreeBody::new(&task, &assignment));
         let aggregator = AggregatorBody::new(&assignment, &spec);
-        let is_script = step.is_none() && tree.is_none() && aggregator.is_none();
+        let is_script = step.is_none() && tree.is_none() && aggregator.is_none() && claim.is_none();
         let registered = self.me.tasks().nth(assignment.kind as usize).filter(|_| is_script);
         if let Some(Err(problem)) = registered.map(|it| script::verify(&assignment.payload, it.1)) {
             out.harness.observe(Observation::Untrue(problem));
@@ -189,6 +196,7 @@ impl Machine {
                 step,
                 tree,
                 aggregator,
+                claim,
                 failures,
                 doing,
                 waits: Waits::default(),
@@ -234,6 +242,7 @@ impl Machine {
 
     fn begin(&mut self, run: RunId, out: &mut Outside) {
         let doing = self.body(run).doing;
+        self.body(run).claim.iter().for_each(|claim| out.harness.observe(claim.began()));
         if self.body(run).aggregator.is_some() {
             self.run_batcher(run, out);
         } else if self.body(run).tree.is_some() {
@@ -264,14 +273,20 @@ impl Machine {
             self.climb(run, out);
             return self.pull(out);
         }
-        let value =
-            || script::encode(&(body.attempt.number(), script::padding(body.spec.result_size)));
+        let value = || match &body.claim {
+            Some(claim) => claim.value(),
+            None => {
+                script::encode(&(body.attempt.number(), script::padding(body.spec.result_size)))
+            }
+        };
         let exit = match (body.doing, body.spec.ending(body.failures)) {
             _ if body.stopped => Exit::Stopped,
             (Doing::FirstHalf, _) if body.spec.checkpoint => {
                 let reports = [
                     Report::Progress(Progress::new(1, 2)),
-                    Report::Checkpoint(Box::new(value().into())),
+                    Report::Checkpoint(Box::new(
+                        body.claim.as_ref().map_or_else(|| value().into(), Claim::checkpoint),
+                    )),
                 ];
                 body.doing = Doing::Saving;
                 return reports.into_iter().for_each(|it| self.slots.pool.report(run, it));
@@ -279,6 +294,7 @@ impl Machine {
             (Doing::FirstHalf, _) => return self.fork(run, out),
             (_, Ending::Value) if body.step.is_some() => self.finish_step(run, out),
             (_, Ending::Value | Ending::Undecodable) => Exit::Value(value()),
+            (_, Ending::Error) if body.claim.is_some() => Exit::Error(b"\"as planned\""[..].into()),
             (_, Ending::Error) => Exit::Error(script::encode(&"as planned")),
             (_, Ending::Panic) => Exit::Fault(Box::new(Fault::Panicked("as planned".into()))),
             (_, ending @ (Ending::Hang | Ending::Crash)) => {
@@ -296,6 +312,7 @@ impl Machine {
 
     pub fn saved(&mut self, run: RunId, out: &mut Outside) {
         if self.slots.bodies.get(&run).is_some_and(|body| body.doing == Doing::Saving) {
+            self.body(run).claim.iter().for_each(|claim| out.harness.observe(claim.saved()));
             self.fork(run, out);
         }
         self.committed(run, out);

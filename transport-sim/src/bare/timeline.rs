@@ -2,11 +2,12 @@
 
 use super::net::EndId;
 use super::producers::Production;
-use crate::harness::Order;
+use crate::harness::{Call, Order};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 use tasklane_core::Rng;
+use tasklane_core::internals::durable::CallId;
 use tasklane_core::internals::{RunId, TaskKey};
 
 /// One life of a node: its number, and how many nodes had been started before.
@@ -32,6 +33,8 @@ pub(super) enum Job {
     Written(RunId, u32),
     Produce(Production),
     Close(TaskKey),
+    /// The store has answered a call.
+    Stored(CallId, Call),
     Read(EndId),
     Order(Order),
 }

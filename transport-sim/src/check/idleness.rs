@@ -9,7 +9,9 @@ use tasklane_core::internals::{Event, Spread};
 
 /// Whether a task may go to any eligible node, as far as its submitter and its policies go.
 pub(super) fn is_free(task: &TaskRecord, rules: &Rules) -> bool {
-    let is_plain = task.spread == Spread::One && task.root.is_none();
+    // A claim of a durable task brings failures and losses that its own attempts do not show.
+    let is_fresh = task.durable_id.is_none() || task.is_first_claim;
+    let is_plain = task.spread == Spread::One && task.root.is_none() && is_fresh;
     let has_stock_failover = task.failures == 0 || (rules.retries)(task).is_some();
     is_plain && has_stock_failover && (rules.has_stock_mapping)(task)
 }

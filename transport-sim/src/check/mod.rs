@@ -75,6 +75,18 @@ pub enum Promise {
     MemoryIsBounded,
     /// A policy is told once of each attempt's placement and once of its end, and only true facts.
     FeedbackIsWhole,
+    /// A durable task that was acknowledged is known, and so is a checkpoint of it that returned.
+    AckIsKept,
+    /// An id names one durable task: the same again is a success, and another is a conflict.
+    OnePerId,
+    /// A durable task has one outcome on every node, which came from its current claim.
+    OneOutcome,
+    /// A durable task ends while some node reaches the store and a worker, and never starts early.
+    DurableEnds,
+    /// Each instant of a schedule makes one task, unless it was missed or the last one still ran.
+    TickOnce,
+    /// Replacing nodes by `leave` costs a durable task no retry, and no rerun if it has time to end.
+    RollIsFree,
 }
 
 impl Promise {
@@ -103,6 +115,12 @@ impl Promise {
         Self::NestingIsSafe,
         Self::MemoryIsBounded,
         Self::FeedbackIsWhole,
+        Self::AckIsKept,
+        Self::OnePerId,
+        Self::OneOutcome,
+        Self::DurableEnds,
+        Self::TickOnce,
+        Self::RollIsFree,
     ];
 
     /// Its name, such as `resolves-once`.
@@ -159,6 +177,8 @@ pub(crate) struct Rules {
     pub locks: OfTask<bool>,
     /// Payloads may take long to arrive, though there is no fault.
     pub has_slow_links: bool,
+    /// Which nodes claim durable tasks.
+    pub has_stores: Vec<bool>,
     /// The event came from a slot's thread while its node's driver was in the middle of a turn.
     pub races_driver: bool,
     /// What each node's queue policy has said, where its order is not known.
@@ -179,6 +199,7 @@ impl Rules {
             read_after: Box::new(|_| None),
             locks: Box::new(|_| false),
             has_slow_links: false,
+            has_stores: Vec::new(),
             races_driver: false,
             queues: BTreeMap::new(),
         }

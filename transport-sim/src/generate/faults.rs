@@ -1,10 +1,11 @@
 //! Random faults.
 
 use super::Dice;
-use crate::plan::{Action, Cue, Step};
+use crate::plan::{Action, Cue, Step, Trouble};
 use crate::{FaultKind, Who};
 use std::ops::RangeInclusive;
 use std::time::Duration;
+use strum::VariantArray;
 use tasklane::mapreduce::Phase;
 
 /// The faults that seeds may draw. Each seed uses some of the kinds.
@@ -25,11 +26,13 @@ pub(crate) struct Targets {
     pub steps: usize,
     /// Something may read the wall clock.
     pub has_wall_clock: bool,
+    pub has_store: bool,
 }
 
 impl Faults {
     /// Every kind but the [`sick`](Self::sick) ones, one to eight in a run. Wall clocks are skewed
-    /// only where there is a service, or a task reads the [`WallClock`](crate::WallClock).
+    /// only where there is a service, or a task reads the [`WallClock`](crate::WallClock), and a
+    /// [store](crate::Sim::store) fails only where there is one.
     pub fn all() -> Self {
         Self::only(FaultKind::ALL.iter().copied().filter(|kind| !kind.is_sickness()))
     }
@@ -86,6 +89,7 @@ impl Faults {
         able.retain(|kind| match kind {
             FaultKind::FullDisk | FaultKind::Damage => targets.steps > 0,
             FaultKind::Skew => targets.has_wall_clock,
+            FaultKind::Store => targets.has_store,
             _ => true,
         });
         let mut kinds = able.clone();
@@ -100,9 +104,9 @@ impl Faults {
                 let (kind, on_cue) = (dice.pick(&kinds), dice.chance(cued));
                 let can_wait = kind != FaultKind::Join && targets.attempts > 0;
                 let mut step = step(dice, targets, kind, on_cue && can_wait);
-                use FaultKind::{Blip, Hanging, Slow, Sluggish, Wedged};
+                use FaultKind::{Blip, Hanging, Slow, Sluggish, Store, Wedged};
                 let may_stay = step.lasting.is_some()
-                    && !matches!(kind, Blip | Slow | Hanging | Sluggish | Wedged);
+                    && !matches!(kind, Blip | Slow | Hanging | Sluggish | Wedged | Store);
                 let spares_first = kind != FaultKind::Pause || step.on.is_none();
                 if may_stay && spares_first && permanent > 0 && dice.chance(0.25) {
                     (step.lasting, permanent) = (None, permanent - 1);
@@ -187,6 +191,17 @@ fn step(dice: &mut Dice, targets: &Targets, kind: FaultKind, on_cue: bool) -> St
             let (by, zero) = (dice.time(most, 0.1, 1.0), Duration::ZERO);
             let (ahead, behind) = dice.pick(&[(by, zero), (zero, by)]);
             Action::Skew { node: a, ahead, behind }
+        }
+        FaultKind::Store => {
+            let trouble = dice.pick(Trouble::VARIANTS);
+            let (node, most) = match trouble {
+                Trouble::ClockAhead | Trouble::ClockBehind => {
+                    (None, Duration::from_secs(dice.pick(&[1, 10])))
+                }
+                Trouble::Slow => (dice.chance(0.5).then_some(a), timeout),
+                _ => (dice.chance(0.5).then_some(a), Duration::ZERO),
+            };
+            Action::Store { trouble, node, by: dice.time(most, 0.1, 1.0) }
         }
         FaultKind::Slow => {
             // Any slower and a heartbeat would wait out the timeout behind one window of bulk.

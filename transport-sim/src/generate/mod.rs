@@ -4,6 +4,7 @@
 //! faults mask each other: frequent crashes never let a queue fill.
 
 mod deploy;
+mod durable;
 mod faults;
 mod jobs;
 mod ordinary;

@@ -1,6 +1,6 @@
 //! Random clusters and tasks.
 
-use super::{Dice, Faults, Targets, deploy, jobs, ordinary, policies, rack, solo};
+use super::{Dice, Faults, Targets, deploy, durable, jobs, ordinary, policies, rack, solo};
 use crate::plan::{Ending, Failover, Mapping, NodeSpec, Owner, Queue, TaskSpec, Where};
 use crate::{FaultKind, FaultPlan};
 use std::time::Duration;
@@ -44,6 +44,8 @@ pub enum Workload {
     Ordinary,
     /// Queues by deadline, age and tenant, mappings that learn or wait, and second attempts.
     Policies,
+    /// Durable tasks and schedules, while the store fails and all nodes die at once or are replaced.
+    Durable,
 }
 
 /// Turns some groups of plain tasks into `map`s, and gives some nodes small quotas and payloads.
@@ -91,6 +93,7 @@ impl Workload {
         Self::Deploy,
         Self::Ordinary,
         Self::Policies,
+        Self::Durable,
     ];
 
     /// The plan for `seed`, with as many nodes as that picks.
@@ -111,6 +114,10 @@ impl Workload {
             Self::Mixed if nodes.is_none() && Dice::new(seed.reverse_bits()).chance(0.3) => {
                 return solo::plan(plan, dice);
             }
+            Self::Durable => return durable::plan(plan, dice, nodes),
+            Self::Mixed if nodes.is_none() && Dice::new(seed.rotate_left(32)).chance(0.15) => {
+                return durable::plan(plan, dice, nodes);
+            }
             Self::Steady => (steady(&mut plan, nodes.unwrap_or(5)), Faults::all().count(3..=3)),
             _ => (self.swarm(&mut plan, dice, nodes), self.faults()),
         };
@@ -118,8 +125,9 @@ impl Workload {
         let steps = jobs.map(|job| usize::from(job.splits + job.partitions.max(4))).sum();
         let trees = plan.tasks.iter().filter(|spec| spec.tree.is_some()).count();
         let (nodes, attempts) = (plan.nodes.len(), plan.task_count() + steps + 8 * trees);
-        let (failure_timeout, has_wall_clock) = (plan.failure_timeout, false);
-        let targets = Targets { nodes, span, attempts, steps, failure_timeout, has_wall_clock };
+        let (failure_timeout, has_wall_clock, has_store) = (plan.failure_timeout, false, false);
+        let targets =
+            Targets { nodes, span, attempts, steps, failure_timeout, has_wall_clock, has_store };
         plan.faults = faults.draw(dice, &targets);
         for parent in plan.tasks.iter_mut().filter(|spec| spec.children > 0) {
             parent.resumes = dice.chance(0.5);

@@ -3,7 +3,7 @@
 use super::{Harness, Item, Order, Power};
 use crate::history::Miss;
 use crate::plan::{Action, Cue};
-use crate::{Fault, Who};
+use crate::{Fault, FaultKind, Who};
 use std::time::Duration;
 use tasklane::AttemptId;
 
@@ -95,7 +95,8 @@ impl Harness {
         orders: &mut Vec<Order>,
     ) {
         let first = fault.action.targets().first().map(|who| number(**who));
-        let Some(node) = first else {
+        // A fault of the whole store names no node, and nothing below looks at this one for it.
+        let Some(node) = first.or((fault.kind() == FaultKind::Store).then_some(0)) else {
             return step.into_iter().for_each(|step| self.note_strike(step, Some(Miss::NoTarget)));
         };
         let running = self.conditions.power[node] == Power::Running;
@@ -180,11 +181,13 @@ impl Harness {
         match record.fault.action {
             _ if record.ended.is_some() => return,
             Action::Crash(who) | Action::PowerLoss(who) | Action::Leave { node: who, .. } => {
-                let node = number(who);
+                let (node, is_leave) = (number(who), record.fault.kind() == FaultKind::Leave);
                 let is_leaving = self.lives[node]
                     .is_some_and(|life| self.history.lives[life].leave_by.is_some());
                 if self.stopping.contains(&node) {
                     return self.schedule(self.timeout_of(node) / 20, Item::Heal(place));
+                } else if let (true, Some(wait)) = (is_leave, self.leave_is_held_up(node)) {
+                    return self.schedule(wait, Item::Heal(place));
                 } else if is_leaving && self.conditions.is_awake(node) {
                     return self.restart_once_left(node, place);
                 } else if self.conditions.power[node] != Power::Running {
@@ -195,6 +198,16 @@ impl Harness {
         }
         self.history.heal(place);
         orders.push(Order::ConditionsChanged);
+    }
+
+    /// How long a node that is paused or starting may yet take to hear that it is to leave.
+    fn leave_is_held_up(&self, node: usize) -> Option<Duration> {
+        let pauses =
+            self.conditions.active.iter().filter(|it| it.1 == Action::Pause(Who::Node(node)));
+        let records = pauses.map(|(place, _)| &self.history.faults[*place]);
+        let ends: Option<Vec<_>> = records.map(|it| Some(it.began + it.fault.lasting?)).collect();
+        let end = ends?.into_iter().max().or(self.is_starting(node).then_some(self.history.now))?;
+        Some(end.saturating_sub(self.history.now) + self.timeout_of(node) / 20)
     }
 
     /// Looks again soon, but not for ever: the review must get to judge a leave that hangs.

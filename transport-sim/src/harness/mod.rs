@@ -2,12 +2,14 @@
 
 mod clock;
 mod conditions;
+mod durable;
 mod faults;
 mod ids;
 mod observation;
 mod oracle;
 mod review;
 mod runs;
+mod store;
 
 pub(crate) use clock::Clock;
 pub(crate) use conditions::{Conditions, Power, SICK, SICK_POLL, Sickness, wait_while};
@@ -15,6 +17,9 @@ pub(crate) use ids::Work;
 pub(crate) use observation::Observation;
 pub(crate) use oracle::{Oracle, partition};
 pub(crate) use runs::Share;
+pub(crate) use store::{Call, EPOCH};
+#[cfg(feature = "processes")]
+pub(crate) use store::{Course, Probe};
 
 use crate::check::{self, Rules};
 use crate::plan::Cue;
@@ -81,6 +86,8 @@ pub(crate) struct Harness {
     pub conditions: Conditions,
     pub counts: Counts,
     pub oracle: Oracle,
+    pub store: store::Store,
+    books: durable::Books,
     ids: ids::Ids,
     runs: runs::Runs,
     pub violation: Option<Violation>,
@@ -134,6 +141,8 @@ impl Harness {
                 ..Counts::default()
             },
             oracle: Oracle::default(),
+            store: store::Store::default(),
+            books: durable::Books::default(),
             ids: ids::Ids::default(),
             runs: runs::Runs::default(),
             violation: None,
@@ -233,6 +242,7 @@ impl Harness {
 
     pub fn set_time(&mut self, now: Duration) {
         self.now = now;
+        self.commit_until(now);
         self.history.now = self.origin.map_or(Duration::ZERO, |origin| now.saturating_sub(origin));
     }
 

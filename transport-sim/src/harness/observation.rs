@@ -2,6 +2,7 @@
 
 use super::{Harness, Share, Work};
 use crate::Promise;
+use crate::script::durable::Sighting;
 use serde::{Deserialize, Serialize};
 use tasklane::{FencingToken, NodeId, TaskId};
 
@@ -45,11 +46,14 @@ pub(crate) enum Observation {
     /// The future of a body exists on this node, or does no more.
     BodyMade(NodeId),
     BodyDropped(NodeId),
+    /// Something about the durable task, or the schedule, with this id.
+    Durable(String, Sighting),
 }
 
 impl Harness {
     pub fn observe(&mut self, observation: Observation) {
         match observation {
+            Observation::Durable(id, sighting) => self.note_sighting(id, sighting),
             Observation::Untrue(problem) => self.violate(Promise::ValueIsTrue, problem, None),
             Observation::Named(work, key, id) => self.note_id(work, key, id),
             Observation::Began(id, key, token) => self.note_token(id, key, token),

@@ -21,7 +21,7 @@ pub(super) enum Phase {
 }
 
 /// A promise that is not kept yet, what is missing, and the task concerned.
-type Pending = (Promise, String, Option<TaskId>);
+pub(super) type Pending = (Promise, String, Option<TaskId>);
 
 impl Harness {
     /// Something has happened, or will within `ahead`, that the cluster needs time to get over.
@@ -32,7 +32,7 @@ impl Harness {
         }
     }
 
-    fn awake(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
+    pub(super) fn awake(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
         let lives = self.lives.iter().enumerate().filter_map(|(node, life)| Some((node, (*life)?)));
         lives.filter(|(node, _)| self.conditions.is_awake(*node))
     }
@@ -49,11 +49,20 @@ impl Harness {
         if self.violation.is_none() && self.has_begun() {
             self.violation = crate::check::check_waits(&self.history, &self.rules).err();
         }
+        let is_due =
+            self.agenda.is_empty() && matches!(self.phase, Phase::Working | Phase::Settling(_));
+        let stored = is_due.then(|| self.review_store()).flatten();
+        if stored.is_some() {
+            self.phase = Phase::Working;
+        }
         let (pending, deadline) = match self.phase {
             _ if !self.agenda.is_empty() => return,
             Phase::Done => return,
             Phase::Forming => (self.missing_link(), SETTLING * timeout),
-            Phase::Working => (self.open_work(stats), self.calm.0 + self.time_limit + 3 * timeout),
+            Phase::Working => (
+                stored.or_else(|| self.open_work(stats)),
+                self.calm.0 + self.time_limit + 3 * timeout,
+            ),
             Phase::Settling(since) => {
                 let longest = self.plan.tasks.iter().map(|spec| 2 * (spec.work + spec.cpu)).max();
                 let pending = self

@@ -46,6 +46,7 @@ pub struct History {
     marks: BTreeMap<Mark, u64>,
     pub(crate) now: Duration,
     pub(crate) acks: u64,
+    pub(crate) durable_tasks: Vec<tasklane::durable::Status>,
     /// The calls that clients had answered.
     pub(crate) answers: usize,
     /// When the first service that outstayed its last shutdown signal was stopped, and its node.
@@ -79,6 +80,16 @@ impl History {
     /// latest that ran under that id.
     pub fn task(&self, id: TaskId) -> Option<&TaskRecord> {
         Some(&self.tasks[self.place_of(id)?])
+    }
+
+    /// What the [store](crate::Sim::store) held when the run ended, by id.
+    pub fn durable_tasks(&self) -> &[tasklane::durable::Status] {
+        &self.durable_tasks
+    }
+
+    /// The task that a node made of each claim of a durable task.
+    pub fn claims_of<'a>(&'a self, durable_id: &'a str) -> impl Iterator<Item = &'a TaskRecord> {
+        self.tasks.iter().filter(move |task| task.durable_id.as_deref() == Some(durable_id))
     }
 
     /// Every incarnation of every node, in order of their starts.
@@ -345,6 +356,8 @@ impl History {
                     parent: *parent,
                     step: *step,
                     root: *root,
+                    durable_id: None,
+                    is_first_claim: false,
                     steals: 0,
                     rescues: 0,
                     lost_thieves: Vec::new(),
@@ -399,6 +412,9 @@ impl History {
                 };
                 self.change_task(id.task(), |task| task.attempts.push(attempt));
             }
+            Event::Claimed(task, id, epoch) => self.change_task(*task, |it| {
+                (it.durable_id, it.is_first_claim) = (Some(id.clone()), *epoch == 1)
+            }),
             Event::Shown(task, shown) => _ = self.by_shown_id.insert(*shown, *task),
             Event::Withdrawn(id) | Event::HandedBack(id) => {
                 self.change(*id, |it| (it.handed_back, it.settled) = (true, Some(now)))

@@ -130,6 +130,9 @@ pub struct TaskRecord {
     pub step: Option<(TaskId, Phase)>,
     /// The root of the tree that it is a promoted fork of.
     pub root: Option<TaskId>,
+    /// The durable task that it is one claim of.
+    pub durable_id: Option<String>,
+    pub(crate) is_first_claim: bool,
     /// How often it was moved to an idle node.
     pub steals: u32,
     /// How many of those moves its owner made unasked.

@@ -22,6 +22,7 @@ pub(crate) fn subject(event: &Event) -> Option<TaskId> {
         Submitted { task, .. } | Split { part: task, .. } | Resolved(task, _) => Some(*task),
         RetryGranted(task) | GaveUp(task) | CancelAsked(task) => Some(*task),
         Stolen(task, _) | CameHome(task) | ThiefLost(task, _) | Forgiven(task, _) => Some(*task),
+        Claimed(task, ..) => Some(*task),
         Rescued(task, _) | ThiefFailed(task, _) | SecondAttempt(task) => Some(*task),
         Placed(id, _) | AttemptFailed(id, _) | Queued(id, ..) | Exited(id, _) => Some(id.task()),
         Withdrawn(id) | StopSent(id) | StartHeard(id) | HandedBack(id) => Some(id.task()),
@@ -71,6 +72,11 @@ impl History {
                 format!("finds twins: {}", twins.iter().map(node).collect::<Vec<_>>().join(", "))
             }
             Event::Shown(id, shown) => format!("has {} run as {shown}", task(id)),
+            Event::Claimed(id, row, epoch) => {
+                format!("has {} for its claim {epoch} of {row:?}", task(id))
+            }
+            Event::StoreFailed(problem) => format!("finds that the store fails: {problem}"),
+            Event::StoreBack => "reaches the store again".into(),
             Event::LinkUp(peer) => format!("links to {}", node(peer)),
             Event::LinkDown(peer, reason) => format!("ends its link to {}: {reason}", node(peer)),
             Event::Draining(peer) => format!("hears that {} drains", node(peer)),
@@ -186,8 +192,12 @@ impl History {
     fn entries_about(&self, task: Option<TaskId>) -> Vec<&(Duration, Entry)> {
         let record = task.and_then(|task| self.task(task));
         let steps = task.into_iter().flat_map(|job| self.steps_of(job));
+        let claims = record
+            .and_then(|it| it.durable_id.as_deref())
+            .into_iter()
+            .flat_map(|id| self.claims_of(id));
         let family: BTreeMap<_, _> =
-            record.into_iter().chain(steps).map(|it| (it.id, it)).collect();
+            record.into_iter().chain(steps).chain(claims).map(|it| (it.id, it)).collect();
         let involved = |life: usize| {
             let has_part =
                 |it: &&TaskRecord| it.owner == life || it.attempts.iter().any(|it| it.life == life);
@@ -195,7 +205,13 @@ impl History {
         };
         // A job's story has only the turning points of its steps.
         let is_turn = |event: &Event| {
-            matches!(event, Event::Entered(_) | Event::Exited(..) | Event::AttemptFailed(..))
+            matches!(
+                event,
+                Event::Entered(_)
+                    | Event::Exited(..)
+                    | Event::AttemptFailed(..)
+                    | Event::Claimed(..)
+            )
         };
         let names: BTreeSet<_> = family.keys().map(TaskId::to_string).collect();
         let keep = |entry: &Entry| match entry {
@@ -205,7 +221,10 @@ impl History {
             Entry::Event(life, Event::LinkDown(peer, _)) => {
                 involved(*life) && self.life_of(peer.id()).is_some_and(involved)
             }
-            Entry::Event(life, Event::GraceEnded | Event::Left) => involved(*life),
+            Entry::Event(
+                life,
+                Event::GraceEnded | Event::Left | Event::StoreFailed(_) | Event::StoreBack,
+            ) => involved(*life),
             Entry::Event(_, event) => subject(event)
                 .is_some_and(|id| Some(id) == task || (is_turn(event) && family.contains_key(&id))),
             Entry::Struck(_) | Entry::Healed(_) => true,

@@ -3,17 +3,18 @@
 mod disk;
 mod node_state;
 mod planned;
+mod store;
 mod transport;
 
 pub(crate) use node_state::NodeState;
 pub(crate) use planned::run as run_plan;
 
-use crate::harness::{Harness, Order, Power};
+use crate::harness::{EPOCH, Harness, Order, Power};
 use crate::script::user::ask_to_drain;
 use crate::watchdog::Overdue;
 use crate::{Promise, Run, Who, logs};
 use futures_util::future::LocalBoxFuture;
-use node_state::{EPOCH, World};
+use node_state::World;
 use parking_lot::{Mutex, MutexGuard};
 use std::cell::RefCell;
 use std::future::{pending, poll_fn};

@@ -1,7 +1,7 @@
 //! What the nodes of a turmoil run share with the engine that steps them.
 
 use super::disk::Disk;
-use crate::harness::{Clock, Harness, Observation, wait_while};
+use crate::harness::{Clock, EPOCH, Harness, Observation, wait_while};
 use crate::script::Hooks;
 use crate::service::Port;
 use crate::watchdog::{Overdue, REAL_TIME};
@@ -25,8 +25,6 @@ use tokio::time::Instant;
 /// How long blocking code takes, at most.
 const BLOCKING: Duration = Duration::from_millis(20);
 const CORES: usize = 2;
-/// What wall clocks show when a run begins, since the Unix epoch.
-pub(super) const EPOCH: Duration = Duration::from_secs(1_700_000_000);
 
 pub(crate) struct World {
     pub harness: Harness,
@@ -54,7 +52,8 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub fn new(harness: Harness, bug: Option<Bug>, overdue: Overdue) -> Self {
+    pub fn new(mut harness: Harness, bug: Option<Bug>, overdue: Overdue) -> Self {
+        harness.store.bug = bug;
         let (rng, boots) = (Rng::new(harness.plan.seed), vec![0; harness.conditions.power.len()]);
         let (dark, resets, readers, sleepers, frozen, blocking_takes, disks) = Default::default();
         Self {

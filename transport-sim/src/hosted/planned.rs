@@ -2,8 +2,8 @@
 
 use super::{NodeState, Scenario, TICK, World};
 use crate::harness::{Harness, Order};
-use crate::script;
 use crate::script::user::{Outcome, aggregate, describe, submit};
+use crate::script::{self, durable};
 use crate::{FaultPlan, Run, Simulator};
 use futures_util::future::{Either, LocalBoxFuture, select};
 use futures_util::{FutureExt, StreamExt};
@@ -52,6 +52,8 @@ impl Scenario for Planned {
         builder: NodeBuilder,
         node_state: &NodeState,
     ) -> (NodeBuilder, bool) {
+        let builder =
+            if self.plan.nodes[node].store { builder.store(node_state.clone()) } else { builder };
         (describe(node, builder, Arc::new(node_state.clone())), !self.plan.nodes[node].dial_only)
     }
 
@@ -59,6 +61,20 @@ impl Scenario for Planned {
         let mut held = self.held.borrow_mut();
         match order {
             Order::Start(node) | Order::Kill(node) => drop(held.remove(&node)),
+            Order::Submit { group, nth } | Order::Cancel { group, nth }
+                if self.plan.tasks[group].durable.is_some() =>
+            {
+                let (owner, cancels) =
+                    (self.plan.tasks[group].owner.0, matches!(order, Order::Cancel { .. }));
+                let Some(node) = nodes[owner].clone() else { return };
+                let done = self
+                    .on_node(owner, durable::act(node, group, nth, cancels).map(Ok).boxed_local());
+                // The cancel has a handle of its own.
+                held.entry(owner)
+                    .or_default()
+                    .handles
+                    .insert((group, if cancels { !nth } else { nth }), done);
+            }
             Order::Submit { group, nth } => {
                 let spec = &self.plan.tasks[group];
                 let Some(node) = &nodes[spec.owner.0] else { return };

@@ -109,6 +109,7 @@ pub struct Sim {
     worlds: Vec<Box<dyn Fn() -> World>>,
     groups: Vec<Group>,
     client: Describe,
+    has_store: bool,
     faults: FaultSource,
     checks: Vec<Reading<()>>,
     marks: Vec<Reading<bool>>,
@@ -138,6 +139,7 @@ impl Sim {
             worlds: Vec::new(),
             groups: Vec::new(),
             client: Box::new(|builder| builder),
+            has_store: false,
             faults: Faults::none().into(),
             checks: Vec::new(),
             marks: Vec::new(),
@@ -219,6 +221,15 @@ impl Sim {
     /// Changes `n0`, which is otherwise like the first of the nodes but without slots.
     pub fn client(self, describe: impl Fn(NodeBuilder) -> NodeBuilder + 'static) -> Self {
         Self { client: Box::new(describe), ..self }
+    }
+
+    /// Gives every node one store for [durable tasks](tasklane::Durable), which outlives them all. `n0`'s
+    /// is passive: it submits and asks, and the other nodes claim.
+    ///
+    /// Once the test has ended, schedules are paused, and the run goes on until each task that is due
+    /// and has a node to run on has ended. [`History::durable_tasks`] has the store's rows then.
+    pub fn store(self) -> Self {
+        Self { has_store: true, ..self }
     }
 
     /// The faults. Drawn ones are aimed at the span of the test, which one more run measures first,

@@ -64,6 +64,7 @@ impl Runner {
             attempts: tasks.iter().map(|task| task.attempts.len()).sum(),
             steps: tasks.iter().filter(|task| task.step.is_some()).count(),
             has_wall_clock: has_services || has_read_wall_clock,
+            has_store: self.sim.has_store,
             failure_timeout: timeouts.min().unwrap_or(MIN_TIMEOUT),
         }
     }
@@ -92,7 +93,8 @@ impl Runner {
         let worlds = sim.worlds.iter().map(|make| make()).collect();
         let scenario =
             Users { sim, test, worlds, supervisors: RefCell::new(supervisors.collect()) };
-        let rules = Rules::new(2 * TICK);
+        let has_stores = (0..sim.count()).map(|node| sim.has_store && node > 0).collect();
+        let rules = Rules { has_stores, ..Rules::new(2 * TICK) };
         let harness =
             Harness::new(Arc::new(plan.clone()), sim.count(), rules, Some(sim.time_limit));
         let Run { mut history, violation } =
@@ -143,6 +145,11 @@ impl Scenario for Users<'_> {
         let builder = (self.sim.group_of(node.max(1)).describe)(builder);
         let builder =
             if node == 0 { (self.sim.client)(builder.name("n0").slots(0)) } else { builder };
+        let builder = match (self.sim.has_store, node) {
+            (false, _) => builder,
+            (true, 0) => builder.passive_store(state.clone()),
+            (true, _) => builder.store(state.clone()),
+        };
         (self.sim.policies.apply(builder), true)
     }
 

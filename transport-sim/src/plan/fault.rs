@@ -50,6 +50,7 @@ impl TryFrom<String> for Who {
     }
 }
 
+// One that stays in force is sent to real processes in a binary format, so it may skip no field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumDiscriminants)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[strum_discriminants(
@@ -116,11 +117,35 @@ pub(crate) enum Action {
     /// [`Fault::clock_ahead`] and [`Fault::clock_behind`].
     Skew {
         node: Who,
-        #[serde(default, skip_serializing_if = "super::is_default", with = "humantime_serde")]
+        #[serde(default, with = "humantime_serde")]
         ahead: Duration,
-        #[serde(default, skip_serializing_if = "super::is_default", with = "humantime_serde")]
+        #[serde(default, with = "humantime_serde")]
         behind: Duration,
     },
+    /// [`Fault::store_outage`], and the others whose names begin with `store`.
+    Store {
+        trouble: Trouble,
+        /// Only this node's calls have it.
+        #[serde(default)]
+        node: Option<Who>,
+        #[serde(default, with = "humantime_serde")]
+        by: Duration,
+    },
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum Trouble {
+    Down,
+    Silent,
+    Slow,
+    Refusing,
+    LosingAnswers,
+    ClockAhead,
+    ClockBehind,
 }
 
 impl FaultKind {
@@ -147,6 +172,7 @@ impl FaultKind {
         Self::Wedged,
         Self::OtherBuild,
         Self::Skew,
+        Self::Store,
     ];
 
     /// Whether it strikes a node's tasks, and leaves the node and its links as they are.
@@ -167,6 +193,7 @@ impl Action {
             Self::Partition(side) => side.iter_mut().collect(),
             Self::Sever(a, b) | Self::Reset(a, b) | Self::Cut { from: a, to: b } => vec![a, b],
             Self::Slow { between: (a, b), .. } => vec![a, b],
+            Self::Store { node, .. } => node.iter_mut().collect(),
         }
     }
 
@@ -212,6 +239,11 @@ impl fmt::Display for Action {
         write!(f, "{}", FaultKind::from(self))?;
         match self {
             Self::Cut { from, to } => return write!(f, " {from} -> {to}"),
+            Self::Store { trouble, node, by } => {
+                write!(f, " {trouble}")?;
+                node.iter().try_for_each(|node| write!(f, " for {node}"))?;
+                return if by.is_zero() { Ok(()) } else { write!(f, " by {by:?}") };
+            }
             _ => self.clone().targets().iter().try_for_each(|who| write!(f, " {who}"))?,
         }
         match self {
@@ -360,6 +392,45 @@ impl Fault {
     /// It cannot decode any task, as a build whose types have changed without a new version.
     pub fn other_build(node: Who) -> Self {
         Self::of(Action::OtherBuild(node))
+    }
+
+    fn of_store(trouble: Trouble, node: Option<Who>, by: Duration) -> Self {
+        Self { action: Action::Store { trouble, node, by }, lasting: None }
+    }
+
+    /// Every call to the [store](crate::Sim::store) fails, as while its server restarts.
+    pub fn store_outage() -> Self {
+        Self::of_store(Trouble::Down, None, Duration::ZERO)
+    }
+
+    /// One node's calls to the store get no answer. Some of them commit even so.
+    pub fn store_cut(node: Who) -> Self {
+        Self::of_store(Trouble::Silent, Some(node), Duration::ZERO)
+    }
+
+    /// Each call to the store takes up to this much longer.
+    pub fn store_slow(by: Duration) -> Self {
+        Self::of_store(Trouble::Slow, None, by)
+    }
+
+    /// The store refuses half of its calls, as with a disk that is all but full.
+    pub fn store_refusing() -> Self {
+        Self::of_store(Trouble::Refusing, None, Duration::ZERO)
+    }
+
+    /// Half of the store's calls seem to fail, and commit then or seconds later.
+    pub fn store_losing_answers() -> Self {
+        Self::of_store(Trouble::LosingAnswers, None, Duration::ZERO)
+    }
+
+    /// The store's clock steps forward, and back again when the fault ends.
+    pub fn store_clock_ahead(by: Duration) -> Self {
+        Self::of_store(Trouble::ClockAhead, None, by)
+    }
+
+    /// The store's clock steps back, and forward again when the fault ends.
+    pub fn store_clock_behind(by: Duration) -> Self {
+        Self::of_store(Trouble::ClockBehind, None, by)
     }
 
     /// Ends the fault after this long. A node that died or left starts again.

@@ -109,6 +109,7 @@ impl Step {
                 require(bytes_per_second > 0, "`bytes_per_second` is zero")
             }
             Action::Leave { grace, .. } => within_a_day([("grace", Some(grace))]),
+            Action::Store { by, .. } => within_a_day([("by", Some(by))]),
             Action::Skew { ahead, behind, .. } => {
                 within_a_day([("ahead", Some(ahead)), ("behind", Some(behind))])
             }
@@ -161,6 +162,25 @@ impl TaskSpec {
                 self.keys == 0 && !self.broadcast,
                 "`tree` does not go with `keys` or `broadcast`",
             )?;
+        }
+        if let Some(durable) = &self.durable {
+            let is_plain = (&self.job, &self.tree, &self.aggregator) == (&None, &None, &None)
+                && (self.children, self.keys, self.map, self.broadcast, self.timeout)
+                    == (0, 0, 0, false, None);
+            require(
+                is_plain,
+                "`durable` does not go with `job`, `tree`, `aggregator`, `children`, `keys`, `map`, `broadcast` or `timeout`",
+            )?;
+            let ends = self.ends != Ending::Undecodable
+                && (self.ends != Ending::Hang || self.attempt_timeout.is_some());
+            require(ends, "a `durable` task would never end so; `hang` needs `attempt_timeout`")?;
+            let is_whole =
+                |it: Duration| !it.is_zero() && it.subsec_nanos().is_multiple_of(1_000_000);
+            require(
+                durable.schedule.is_none_or(is_whole),
+                "`schedule` must be a whole number of milliseconds",
+            )?;
+            within_a_day([("delay", Some(durable.delay)), ("schedule", durable.schedule)])?;
         }
         let limits = [self.timeout, self.attempt_timeout, self.cancel_after];
         require(
@@ -251,6 +271,14 @@ impl FromStr for FaultPlan {
         }
         for task in file.tasks {
             at(task.span(), task.get_ref().check(plan.nodes.len()))?;
+            let TaskSpec { durable, owner, .. } = task.get_ref();
+            at(
+                task.span(),
+                require(
+                    durable.is_none() || plan.nodes[owner.0].store,
+                    "`durable` needs an `owner` with a `store`",
+                ),
+            )?;
             plan.tasks.push(task.into_inner());
         }
         for step in file.faults {

@@ -5,7 +5,7 @@ mod file;
 mod spec;
 mod time_limit;
 
-pub(crate) use fault::{Action, Cue};
+pub(crate) use fault::{Action, Cue, Trouble};
 pub use fault::{Fault, FaultKind, When, Who};
 pub use file::PlanError;
 pub(crate) use spec::*;

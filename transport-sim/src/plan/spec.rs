@@ -59,6 +59,8 @@ spec! {
         reused: bool,
         /// It has that node's config, and so its name and advertised address.
         twin_of: Option<Owner>,
+        /// It has the run's store.
+        store: bool,
     }
 }
 
@@ -131,6 +133,26 @@ spec! {
         job: Option<JobSpec>,
         tree: Option<TreeSpec>,
         aggregator: Option<AggregatorSpec>,
+        durable: Option<DurableSpec>,
+    }
+}
+
+spec! {
+    /// Makes each task of a group a durable one, whose submitter awaits its result. `failover` then
+    /// gives the number of its retries.
+    DurableSpec {} optional {
+        /// If not 0, the groups with this number use the same ids.
+        ids: u8,
+        #[serde(with = "humantime_serde")]
+        delay: Duration,
+        /// It is submitted again once that has been answered.
+        twice: bool,
+        /// It is retried by hand once it has ended.
+        retried: bool,
+        /// Each submission declares the group's schedule, with this interval.
+        #[serde(with = "humantime_serde")]
+        schedule: Option<Duration>,
+        overlaps: bool,
     }
 }
 

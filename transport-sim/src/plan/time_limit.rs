@@ -30,6 +30,11 @@ impl FaultPlan {
                 let splits = u32::from(job.splits);
                 1 + splits + (splits * tries + 1) * u32::from(job.keys.max(job.partitions))
             }
+            _ if let Some(durable) = &spec.durable => durable.schedule.map_or(2, |interval| {
+                let planned = self.tasks.iter().map(|it| it.at + it.every * it.count);
+                let struck = self.faults.iter().map(|it| it.after + it.lasting.unwrap_or_default());
+                2 + planned.chain(struck).sum::<Duration>().div_duration_f64(interval) as u32
+            }),
             (_, Some(tree)) => tree.leaves.saturating_mul(tries),
             _ if spec.broadcast => self.nodes.len() as u32,
             _ => u32::from(spec.keys.max(spec.map).max(1)) + 2 * spec.records(),
@@ -72,5 +77,12 @@ impl FaultPlan {
         let has_parts = spec.job.is_some() || spec.tree.is_some() || spec.aggregator.is_some();
         each * tries * if has_parts || spec.children > 0 { tries + 1 } else { 1 }
             + spec.read_after.unwrap_or_default()
+            + spec.durable.as_ref().map_or(Duration::ZERO, |it| it.delay + self.durable_waits(spec))
+    }
+
+    /// A call that hangs is given up after three leases, and a session lapses after one and a few polls.
+    fn durable_waits(&self, spec: &TaskSpec) -> Duration {
+        let lease = (2 * self.failure_timeout).max(Duration::from_secs(6));
+        5 * lease + spec.backoff.unwrap_or_default().saturating_mul(2 << spec.tries().min(12))
     }
 }

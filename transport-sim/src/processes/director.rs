@@ -2,8 +2,10 @@
 
 use super::footprint;
 use super::process::Process;
+use super::store::{self, Database};
 use super::talk::{ChildMessage, Datagram, Direction, Setup, Status, machine_time};
 use crate::harness::{Harness, Order, Power};
+use crate::script::durable::Errand;
 use crate::script::sink::Produce;
 use crate::script::{self, Role};
 use crate::{FaultPlan, Footprint, Promise, Run, Simulator};
@@ -28,6 +30,7 @@ struct Director<'a> {
     program: &'a Path,
     setup: Setup,
     processes: Vec<Option<Process>>,
+    database: Option<Box<dyn Database>>,
     /// By boot.
     lives: Vec<Option<usize>>,
     incoming: UnixDatagram,
@@ -48,13 +51,22 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> io::Result<Run> {
     let unnamed = || io::Error::other("`Simulator::node_program` was not called");
     let program = simulator.program.as_deref().ok_or_else(unnamed)?;
     let (plan, count) = (Arc::new(plan.clone()), plan.nodes.len());
-    let harness =
+    let mut harness =
         Harness::new(plan.clone(), count, script::rules(plan.clone(), GRAIN, (true, true)), None);
     let ports = (0..count).map(|_| reserve_port()).collect::<io::Result<Vec<_>>>()?;
     let folder = tempfile::tempdir()?;
     let keys = (plan.seed % 2 == 1).then(|| folder.path().join("keys"));
     keys.iter().try_for_each(Tls::generate)?;
+    let mut database = None;
+    if plan.nodes.iter().any(|node| node.store) {
+        let (make, open) = simulator
+            .database
+            .ok_or_else(|| io::Error::other("`Simulator::database` was not called"))?;
+        harness.store.real =
+            Some(store::probe(open, database.insert(make(folder.path())?).address())?);
+    }
     let setup = Setup {
+        store: database.as_ref().map(|it| it.address()),
         node: 0,
         boot: 0,
         plan: plan.to_string(),
@@ -70,6 +82,7 @@ pub(crate) fn run(simulator: &Simulator, plan: &FaultPlan) -> io::Result<Run> {
         program,
         setup,
         processes: (0..count).map(|_| None).collect(),
+        database,
         lives: Vec::new(),
         incoming,
         outgoing,
@@ -162,7 +175,7 @@ impl Director<'_> {
             process
                 .set_stopped(conditions.power[node] == Power::Off || conditions.is_paused(node))?;
         }
-        Ok(())
+        self.database.iter_mut().try_for_each(|it| it.set_down(conditions.is_store_down()))
     }
 
     /// Its last words are heard before anything else is done.
@@ -245,8 +258,12 @@ impl Director<'_> {
 
 /// Puts back the filter and the veto that the plan gave a task, which could not travel.
 fn restore_options(event: &mut Event, plan: &FaultPlan) {
+    let errand = |task: &[u8]| {
+        serde_json::from_slice(task).ok().map(|Errand { group }| Role { group, child: false })
+    };
     if let Event::Submitted { name, payload, options, root: None, .. } = event
-        && let Some(role) = Role::of(payload).filter(|_| *name != Produce::NAME)
+        && let Some(role) =
+            errand(payload).or_else(|| Role::of(payload)).filter(|_| *name != Produce::NAME)
     {
         let (spec, options) = (role.spec(plan), Arc::make_mut(options));
         (options.filter, options.mapping) = (spec.filter(), SharedPolicy::mapping(spec.mapping()));

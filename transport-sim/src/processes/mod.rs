@@ -11,11 +11,13 @@ mod footprint;
 mod host;
 mod node;
 mod process;
+mod store;
 mod talk;
 mod transport;
 
 pub(crate) use director::run;
 pub use node::be_node;
+pub use store::{Database, MakeDatabase, OpenStore};
 
 /// The argument with which the program for a node is started.
 pub const NODE_FLAG: &str = "--be-node";

@@ -2,12 +2,13 @@
 
 use super::footprint;
 use super::host::Disk;
+use super::store::{FaultyStore, OpenStore};
 use super::talk::{ChildMessage, Datagram, Direction, Setup, Status, machine_time};
 use super::transport::FaultyTcp;
 use crate::FaultPlan;
 use crate::harness::{Clock, Conditions, Observation, Order};
 use crate::script::user::{aggregate, ask_to_drain, describe, submit};
-use crate::script::{self, Hooks};
+use crate::script::{self, Hooks, durable};
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
@@ -178,7 +179,7 @@ fn read<T: DeserializeOwned>() -> Result<T, bincode::error::DecodeError> {
 ///
 /// # Errors
 /// If the engine did not start this process, or the node cannot start.
-pub fn be_node() -> Result<(), Box<dyn Error>> {
+pub fn be_node(open_store: OpenStore) -> Result<(), Box<dyn Error>> {
     // A stopped process would never see its stdin end.
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
@@ -195,8 +196,9 @@ pub fn be_node() -> Result<(), Box<dyn Error>> {
     });
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    LocalSet::new()
-        .block_on(&runtime, async { User::start(child_node).await?.run(directions).await })
+    LocalSet::new().block_on(&runtime, async {
+        User::start(child_node, open_store).await?.run(directions).await
+    })
 }
 
 struct User {
@@ -207,7 +209,7 @@ struct User {
 }
 
 impl User {
-    async fn start(child_node: Arc<ChildNode>) -> Result<Self, Box<dyn Error>> {
+    async fn start(child_node: Arc<ChildNode>, open: OpenStore) -> Result<Self, Box<dyn Error>> {
         let ChildNode { setup, plan, .. } = &*child_node;
         let mut tcp = match plan.nodes[setup.node].dial_only {
             true => Tcp::dial_only(),
@@ -216,7 +218,14 @@ impl User {
         if let Some(keys) = &setup.keys {
             tcp = tcp.tls(Tls::from_folder(keys)?);
         }
-        let builder = Node::builder().name(plan.name_of(setup.node)).peers(&setup.peers);
+        let mut builder = Node::builder().name(plan.name_of(setup.node)).peers(&setup.peers);
+        if plan.nodes[setup.node].store {
+            builder = builder.store(FaultyStore {
+                child_node: child_node.clone(),
+                open,
+                store: Arc::default(),
+            });
+        }
         let transport = FaultyTcp { tcp, child_node: child_node.clone() };
         let node = describe(setup.node, builder, child_node.clone()).start(transport).await?;
         Ok(Self { child_node, node, executors: BTreeMap::new(), handles: BTreeMap::new() })
@@ -255,6 +264,13 @@ impl User {
     fn obey(&mut self, order: Order) -> io::Result<()> {
         let child_node = self.child_node.clone();
         match order {
+            Order::Submit { group, nth } | Order::Cancel { group, nth }
+                if child_node.plan.tasks[group].durable.is_some() =>
+            {
+                let cancels = matches!(order, Order::Cancel { .. });
+                let done = spawn_local(durable::act(self.node.clone(), group, nth, cancels));
+                self.handles.insert((group, if cancels { !nth } else { nth }), done);
+            }
             Order::Submit { group, nth } => {
                 let spec = &self.child_node.plan.tasks[group];
                 let configure = || script::configure(&self.node.executor(), spec);

@@ -24,6 +24,8 @@ pub(super) struct Setup {
     pub peers: Vec<String>,
     pub addresses: Vec<SocketAddr>,
     pub keys: Option<PathBuf>,
+    /// The address of the run's database.
+    pub store: Option<String>,
     pub bug: Option<String>,
     pub conditions: Conditions,
 }

@@ -5,6 +5,7 @@
 
 pub(crate) mod build;
 pub(crate) mod choosy;
+pub(crate) mod durable;
 mod hooks;
 pub(crate) mod job;
 pub(crate) mod sink;
@@ -188,6 +189,7 @@ pub(crate) fn rules(
             !stock_failover
                 || Role::of(&it.payload).is_some_and(|it| races.get(it.group) == Some(&true))
         }),
+        has_stores: plan.nodes.iter().map(|node| node.store).collect(),
         has_slow_links: plan.nodes.iter().any(|node| node.bandwidth > 0),
         ..Rules::new(grain)
     };

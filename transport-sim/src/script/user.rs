@@ -2,6 +2,7 @@
 
 use super::build::{Current, InsertedVariant, Next, Stamp, SwappedFields};
 use super::choosy;
+use super::durable::Errand;
 use super::job::Tally;
 use super::sink::{Produce, Store};
 use super::tree::{Branch, Harvest};
@@ -64,7 +65,8 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
         builder = builder
             .register::<Branch>()
             .register_job::<Tally<false>>()
-            .register_job::<Tally<true>>();
+            .register_job::<Tally<true>>()
+            .register::<Errand>();
     }
     builder
 }

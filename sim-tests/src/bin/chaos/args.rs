@@ -1,5 +1,6 @@
 //! The command line.
 
+use crate::database::Kind;
 use clap::Parser;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use std::fmt::Display;
@@ -24,6 +25,9 @@ pub struct Args {
     /// The family of plans
     #[arg(long, value_name = "NAME", default_value = "mixed", ignore_case = true, value_parser = one_of(Workload::ALL))]
     pub workload: Workload,
+    /// On processes, the store of the plans that have one
+    #[arg(long, default_value = "sqlite", ignore_case = true)]
+    pub database: Kind,
     /// The size of the cluster [default: picked by each seed]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=2048))]
     pub nodes: Option<usize>,

@@ -1,6 +1,7 @@
 //! `cargo chaos`: many seeds on all cores, and the first failure shrunk and explained.
 
 mod args;
+mod database;
 mod hunt;
 mod tally;
 
@@ -24,7 +25,7 @@ fn main() -> ExitCode {
     let out = &mut std::io::stdout();
     let is_node = std::env::args_os().nth(1).is_some_and(|it| it == tasklane_sim::NODE_FLAG);
     let kept = match (!is_node).then(Args::parse) {
-        None => tasklane_sim::be_node().map(|()| true),
+        None => tasklane_sim::be_node(database::open).map(|()| true),
         Some(args) if args.list => list(&args, out).map(|()| true),
         Some(args) if let Some(tries) = args.hunt => hunt::hunt(&args, tries, out),
         Some(args) => chaos(&args, out),
@@ -60,7 +61,9 @@ fn list(args: &Args, out: &mut impl Write) -> Result<()> {
 
 /// Returns whether every promise was kept.
 fn chaos(args: &Args, out: &mut impl Write) -> Result<bool> {
-    let mut simulator = Simulator::new(args.engine).node_program(std::env::current_exe()?);
+    let mut simulator = Simulator::new(args.engine)
+        .node_program(std::env::current_exe()?)
+        .database(args.database.maker(), database::open);
     if let Some(bug) = args.plant {
         if let Some(engine) = engine_for(bug).filter(|engine| *engine != args.engine) {
             Err(format!("{bug} is in code that only `--engine {engine}` runs"))?;

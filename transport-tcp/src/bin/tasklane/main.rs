@@ -1,6 +1,7 @@
 //! The operator's command.
 
 mod drain;
+mod durable;
 mod status;
 mod survey;
 mod tasks;
@@ -18,7 +19,7 @@ use tasklane_tcp::{Config, Tcp, Tls};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Looks at a Tasklane cluster, drains its nodes and makes its keys.
+/// Looks at a Tasklane cluster, drains its nodes, makes its keys and tends its durable tasks.
 ///
 /// It needs the same credentials as a node: from --config, from TASKLANE_* variables, or from the
 /// flags, each of which overrides the one before. It exits with 1 on an error, and 2 on bad usage.
@@ -77,6 +78,8 @@ enum Command {
         #[arg(long)]
         no_wait: bool,
     },
+    /// List, show, cancel and retry the durable tasks in a store, or list its schedules
+    Durable(durable::Question),
     /// Write a new cluster's keys into a folder. Nothing is overwritten
     Keygen {
         /// The folder, which is made if need be
@@ -88,6 +91,11 @@ enum Command {
 struct Report {
     text: String,
     json: serde_json::Value,
+}
+
+fn usage(problem: &str) -> ! {
+    let kind = clap::error::ErrorKind::MissingRequiredArgument;
+    <Cli as clap::CommandFactory>::command().error(kind, problem).exit()
 }
 
 impl Access {
@@ -102,9 +110,7 @@ impl Access {
             peers.extend(config.addresses().map(String::from));
         }
         if peers.is_empty() {
-            let mut cli = <Cli as clap::CommandFactory>::command();
-            let kind = clap::error::ErrorKind::MissingRequiredArgument;
-            cli.error(kind, "name a node with --peer ADDRESS, or give --config FILE").exit();
+            usage("name a node with --peer ADDRESS, or give --config FILE");
         }
         let cluster = config.cluster().map_or_else(tasklane::operator::default_cluster, Into::into);
         let tcp = config.secure(Tcp::dial_only())?;
@@ -121,6 +127,10 @@ async fn run(command: Command, access: Access) -> Result<Report> {
         }
         Command::Drain { name, grace, no_wait } => {
             drain::run(&access.client()?, &name, grace, !no_wait).await?
+        }
+        Command::Durable(question) => {
+            let names_a_node = !access.peer.is_empty() || access.config.is_some();
+            durable::run(question, names_a_node.then(|| access.client()).transpose()?).await?
         }
         Command::Keygen { dir } => {
             Tls::generate(&dir)?;

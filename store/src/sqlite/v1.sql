@@ -1,0 +1,64 @@
+-- Times are microseconds since 1970. The checks refuse a row that SQL inserts wrongly.
+CREATE TABLE tasklane_tasks (
+    id TEXT NOT NULL PRIMARY KEY DEFAULT (lower(hex(randomblob(16))))
+        CONSTRAINT id_has_1_to_255_bytes_and_no_control_character
+        CHECK (length(CAST(id AS BLOB)) BETWEEN 1 AND 255 AND id NOT GLOB '*[' || char(1, 45, 31, 127, 45, 159) || ']*'),
+    name TEXT NOT NULL CONSTRAINT name_has_1_to_255_bytes CHECK (length(CAST(name AS BLOB)) BETWEEN 1 AND 255),
+    version INTEGER NOT NULL DEFAULT 0 CONSTRAINT version_fits_u32 CHECK (version BETWEEN 0 AND 4294967295),
+    labels TEXT NOT NULL DEFAULT '{}'
+        CONSTRAINT labels_are_json_within_1_kib CHECK (json_valid(labels) AND length(CAST(labels AS BLOB)) <= 1024),
+    priority INTEGER NOT NULL DEFAULT 0
+        CONSTRAINT priority_fits_i32 CHECK (priority BETWEEN -2147483648 AND 2147483647),
+    retries INTEGER NOT NULL DEFAULT 0 CONSTRAINT retries_are_not_negative CHECK (retries >= 0),
+    backoff_ms INTEGER NOT NULL DEFAULT 1000
+        CONSTRAINT backoff_is_within_100_years CHECK (backoff_ms BETWEEN 0 AND 3153600000000),
+    timeout_ms INTEGER CONSTRAINT timeout_is_within_100_years CHECK (timeout_ms BETWEEN 0 AND 3153600000000),
+    max_losses INTEGER NOT NULL DEFAULT 5 CONSTRAINT max_losses_is_positive CHECK (max_losses > 0),
+    state TEXT NOT NULL DEFAULT 'waiting',
+    created INTEGER NOT NULL DEFAULT (CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER) * 1000),
+    due INTEGER NOT NULL DEFAULT (CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER) * 1000),
+    ended INTEGER,
+    session INTEGER,
+    epoch INTEGER NOT NULL DEFAULT 0,
+    revision INTEGER NOT NULL DEFAULT 0,
+    round INTEGER NOT NULL DEFAULT 0,
+    failures INTEGER NOT NULL DEFAULT 0,
+    losses INTEGER NOT NULL DEFAULT 0,
+    is_suspect INTEGER NOT NULL DEFAULT FALSE,
+    done INTEGER,
+    total INTEGER,
+    errors TEXT NOT NULL DEFAULT '[]',
+    task TEXT NOT NULL CONSTRAINT task_is_json CHECK (json_valid(task)),
+    result TEXT,
+    checkpoint TEXT,
+    resume BLOB,
+    CONSTRAINT state_is_left_to_tasklane CHECK (CASE
+        WHEN state = 'waiting' THEN session IS NULL AND ended IS NULL
+        WHEN state = 'running' THEN session IS NOT NULL AND ended IS NULL
+        ELSE state IN ('succeeded', 'failed', 'cancelled') AND session IS NULL AND ended IS NOT NULL END)
+) STRICT;
+CREATE INDEX tasklane_waiting ON tasklane_tasks (name, version, labels, priority, is_suspect, due, id)
+    WHERE state = 'waiting';
+CREATE INDEX tasklane_running ON tasklane_tasks (session) WHERE state = 'running';
+CREATE INDEX tasklane_finished ON tasklane_tasks (ended) WHERE state <> 'failed' AND ended IS NOT NULL;
+CREATE INDEX tasklane_failed ON tasklane_tasks (ended) WHERE state = 'failed';
+
+CREATE TABLE tasklane_sessions (session INTEGER PRIMARY KEY, beats INTEGER NOT NULL) STRICT;
+
+CREATE TABLE tasklane_schedules (
+    id TEXT NOT NULL PRIMARY KEY,
+    cadence TEXT NOT NULL,
+    next INTEGER NOT NULL,
+    is_paused INTEGER NOT NULL DEFAULT FALSE,
+    last TEXT,
+    name TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    labels TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    retries INTEGER NOT NULL,
+    backoff_ms INTEGER NOT NULL,
+    timeout_ms INTEGER,
+    max_losses INTEGER NOT NULL,
+    task TEXT NOT NULL
+) STRICT;
+CREATE INDEX tasklane_upcoming ON tasklane_schedules (next, id) WHERE NOT is_paused;

@@ -1,0 +1,87 @@
+-- A database with schema 1, which every later release must open. Never edit it.
+CREATE DOMAIN tasklane_name AS text COLLATE "C"
+    CONSTRAINT has_1_to_255_bytes_and_no_control_character
+    CHECK (octet_length(VALUE) BETWEEN 1 AND 255 AND VALUE !~ '[\u0001-\u001f\u007f-\u009f]');
+CREATE DOMAIN tasklane_json AS text COLLATE "C" CONSTRAINT is_json CHECK (json_typeof(VALUE::json) <> '');
+CREATE DOMAIN tasklane_labels AS tasklane_json CONSTRAINT is_within_1_kib CHECK (octet_length(VALUE) <= 1024);
+CREATE DOMAIN tasklane_count AS bigint CONSTRAINT fits_u32 CHECK (VALUE BETWEEN 0 AND 4294967295);
+CREATE DOMAIN tasklane_millis AS bigint CONSTRAINT is_within_100_years CHECK (VALUE BETWEEN 0 AND 3153600000000);
+
+CREATE TABLE tasklane_tasks (
+    created timestamptz NOT NULL DEFAULT now(),
+    due timestamptz NOT NULL DEFAULT now(),
+    ended timestamptz,
+    session bigint,
+    version tasklane_count NOT NULL DEFAULT 0,
+    retries tasklane_count NOT NULL DEFAULT 0,
+    backoff_ms tasklane_millis NOT NULL DEFAULT 1000,
+    timeout_ms tasklane_millis,
+    max_losses tasklane_count NOT NULL DEFAULT 5,
+    done bigint,
+    total bigint,
+    priority integer NOT NULL DEFAULT 0,
+    epoch integer NOT NULL DEFAULT 0,
+    revision bigint NOT NULL DEFAULT 0,
+    round integer NOT NULL DEFAULT 0,
+    failures integer NOT NULL DEFAULT 0,
+    losses integer NOT NULL DEFAULT 0,
+    is_suspect boolean NOT NULL DEFAULT FALSE,
+    id tasklane_name PRIMARY KEY DEFAULT gen_random_uuid()::text,
+    name tasklane_name NOT NULL,
+    labels tasklane_labels NOT NULL DEFAULT '{}',
+    state text COLLATE "C" NOT NULL DEFAULT 'waiting',
+    errors text NOT NULL DEFAULT '[]',
+    task tasklane_json NOT NULL,
+    result text,
+    checkpoint text,
+    resume bytea,
+    CONSTRAINT state_is_left_to_tasklane CHECK (CASE
+        WHEN state = 'waiting' THEN session IS NULL AND ended IS NULL
+        WHEN state = 'running' THEN session IS NOT NULL AND ended IS NULL
+        ELSE state IN ('succeeded', 'failed', 'cancelled') AND session IS NULL AND ended IS NOT NULL END)
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX tasklane_waiting ON tasklane_tasks (name, version, labels, priority, is_suspect, due, id)
+    WHERE state = 'waiting';
+CREATE INDEX tasklane_running ON tasklane_tasks (session) WHERE state = 'running';
+CREATE INDEX tasklane_finished ON tasklane_tasks (ended) WHERE state <> 'failed' AND ended IS NOT NULL;
+CREATE INDEX tasklane_failed ON tasklane_tasks (ended) WHERE state = 'failed';
+
+CREATE TABLE tasklane_sessions (session bigint PRIMARY KEY, beats bigint NOT NULL);
+
+CREATE TABLE tasklane_schedules (
+    id tasklane_name PRIMARY KEY,
+    cadence text NOT NULL,
+    next timestamptz NOT NULL,
+    is_paused boolean NOT NULL DEFAULT FALSE,
+    last tasklane_name,
+    name tasklane_name NOT NULL,
+    version tasklane_count NOT NULL,
+    labels tasklane_labels NOT NULL,
+    priority integer NOT NULL,
+    retries tasklane_count NOT NULL,
+    backoff_ms tasklane_millis NOT NULL,
+    timeout_ms tasklane_millis,
+    max_losses tasklane_count NOT NULL,
+    task tasklane_json NOT NULL
+);
+CREATE INDEX tasklane_upcoming ON tasklane_schedules (next, id) WHERE NOT is_paused;
+
+CREATE TABLE tasklane_schema (version bigint NOT NULL);
+INSERT INTO tasklane_schema VALUES (1);
+
+INSERT INTO tasklane_sessions VALUES (-42, 17);
+INSERT INTO tasklane_tasks (id, name, task, created, due) VALUES ('waiting', 'divide', '{"number":7}', to_timestamp(1700000000), to_timestamp(1700000000));
+INSERT INTO tasklane_tasks (id, name, task, created, due, labels, priority, retries, backoff_ms, timeout_ms, max_losses)
+    VALUES ('later', 'divide', '{"number":1,"by":1}', to_timestamp(1700000000), to_timestamp(4900000000), '{"gpu":"yes"}', -2, 3, 500, 60000, 9);
+INSERT INTO tasklane_tasks (id, name, task, created, due, state, session, epoch, revision, done, total, checkpoint, resume)
+    VALUES ('running', 'divide', '{"number":20,"by":0}', to_timestamp(1700000000), to_timestamp(1700000000), 'running', -42, 1, 2, 1, 2, '4', '\x0000000000000000');
+INSERT INTO tasklane_tasks (id, name, task, created, due, state, ended, epoch, losses, result)
+    VALUES ('succeeded', 'divide', '{"number":6,"by":2}', to_timestamp(1700000000), to_timestamp(1700000000), 'succeeded', to_timestamp(1700000001), 2, 1, '3');
+INSERT INTO tasklane_tasks (id, name, task, created, due, state, ended, epoch, round, failures, result, errors)
+    VALUES ('failed', 'divide', '{"number":1,"by":0}', to_timestamp(1700000000), to_timestamp(1700000000), 'failed', to_timestamp(1700000001), 2, 1, 1, '{"message":"by zero"}',
+    '[{"at":1700000001000000,"node":"n1","message":"the task returned an error"}]');
+INSERT INTO tasklane_tasks (id, name, task, created, due, state, ended)
+    VALUES ('cancelled', 'divide', '{"number":1,"by":1}', to_timestamp(1700000000), to_timestamp(1700000000), 'cancelled', to_timestamp(1700000001));
+INSERT INTO tasklane_schedules VALUES
+    ('often', '{"every_ms":60000,"overlaps":true}', to_timestamp(1700000000), TRUE, 'succeeded', 'divide', 0, '{}', 0, 0, 1000, NULL, 5, '{"number":1}'),
+    ('nightly', '{"cron":{"line":"0 3 * * *","zone":"Europe/Oslo"},"overlaps":false}', to_timestamp(1700000000), TRUE, NULL, 'divide', 0, '{}', 1, 2, 1000, 5000, 5, '{"number":2}');
