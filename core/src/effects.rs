@@ -43,6 +43,11 @@ impl Effects {
         self.outputs.push_back(output);
     }
 
+    /// Says that a part of a policy is switched off, and why.
+    pub fn ignoring(&mut self) -> impl FnOnce(crate::outcome::Cause) {
+        |cause| self.announce(Event::PolicyIgnored(cause))
+    }
+
     /// Gives an event that every driver wants.
     pub fn announce(&mut self, event: Event) {
         self.push(Output::Event(Box::new(event)));

@@ -39,9 +39,8 @@ pub mod operator {
 
 /// Durable tasks, between a driver and the core.
 pub mod durable {
-    pub use crate::controllers::durable::api::{
-        CallId, DEFAULT_RETENTION, Reply, Request, RequestId, Setup, StoredError,
-    };
+    pub use crate::controllers::durable::{DEFAULT_RETENTION, Setup};
+    pub use crate::store::api::{CallId, Reply, Request, RequestId, StoredError};
 }
 
 /// The format of users' values.

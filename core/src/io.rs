@@ -1,7 +1,5 @@
 //! The core's inputs and outputs as data. `driver` turns them into calls.
 
-use crate::DurableError;
-use crate::controllers::durable::api::{CallId, Reply, RequestId};
 use crate::event::Event;
 use crate::forks::{Joined, Survey};
 use crate::identity::Checkpoint;
@@ -11,6 +9,8 @@ use crate::outcome::{Exit, Progress, Resolution};
 use crate::payload::Payload;
 use crate::steps::{JobProgress, Segment};
 use crate::store::Op;
+use crate::store::api::DurableError;
+use crate::store::api::{CallId, Reply, RequestId};
 use crate::streams::{Feed, StreamEvent, StreamInput};
 use crate::task::Ready;
 use std::sync::Arc;

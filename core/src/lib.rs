@@ -65,7 +65,6 @@ mod wire;
 mod worker;
 
 pub use aggregation::RecordId;
-pub use controllers::durable::api::DurableError;
 pub use facts::{FactError, Facts};
 pub use filter::{Filter, Scope};
 pub use ids::{AttemptId, NodeId, TaskId};
@@ -77,4 +76,5 @@ pub use rng::Rng;
 pub use settings::SettingError;
 pub use stats::Stats;
 pub use steps::{JobProgress, Partition, Phase};
+pub use store::api::DurableError;
 pub use time::Time;

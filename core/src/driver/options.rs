@@ -5,8 +5,6 @@
 //! `internals`, and change as features are added. Pin this crate's exact version if you use them.
 
 use super::Core;
-use crate::DurableError;
-use crate::controllers::durable::api::{CallId, Reply, RequestId};
 use crate::forks::{Joined, Survey};
 use crate::ids::{AttemptId, RunId, TaskId, TaskKey};
 use crate::io::ReadId;
@@ -14,6 +12,8 @@ use crate::member::Member;
 use crate::payload::Payload;
 use crate::steps::{JobProgress, Segment};
 use crate::store::Op;
+use crate::store::api::DurableError;
+use crate::store::api::{CallId, Reply, RequestId};
 use crate::streams::{Feed, StreamEvent, StreamInput};
 use crate::task::Ready;
 use std::sync::Arc;

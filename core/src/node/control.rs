@@ -1,10 +1,10 @@
 //! Carries events from the owner to the controllers, and their commands back.
 
 use super::Core;
-use crate::controllers::durable::api::{CallId, Request, RequestId};
 use crate::controllers::{Controllers, Cx};
 use crate::link::Io;
 use crate::store::Answers;
+use crate::store::api::{CallId, Request, RequestId};
 use crate::time::Time;
 
 /// The inputs that go with a store.

@@ -8,7 +8,8 @@ use crate::aggregation::Aggregation;
 use crate::answers::Answers;
 use crate::bug::Bug;
 use crate::census::{Census, census};
-use crate::controllers::durable::{Durable, api::Setup};
+use crate::controllers::durable::Durable;
+use crate::controllers::durable::Setup;
 use crate::controllers::{self, Controllers};
 use crate::drain::Drain;
 use crate::effects::Effects;
@@ -218,7 +219,9 @@ impl Core {
         let parent = submission.parent.as_ref().and_then(|it| self.worker.parent(it.run));
         let (mut new, spread) =
             controllers::describe(submission, parent, refusal, self.fx.recording);
-        new.spec.iter_mut().for_each(|spec| self.worker.pass_deadline_on(spec));
+        new.spec
+            .iter_mut()
+            .for_each(|spec| spec.inherit_deadline(|run| self.worker.deadline_of(run)));
         let is_plain = new.spec.is_none();
         let key = self.owner.create(new, &mut Io { links: &mut self.links, fx: &mut self.fx });
         if !is_plain {
@@ -241,7 +244,9 @@ impl Core {
         let assignment = self.worker.parent(parent).filter(|_| self.drain.is_member())?.clone();
         let forker = (parent, &assignment, self.worker.kind_of(&assignment));
         let mut new = self.lend(|it, cx| it.forks.describe(forker, place, promotion, cx));
-        new.spec.iter_mut().for_each(|spec| self.worker.pass_deadline_on(spec));
+        new.spec
+            .iter_mut()
+            .for_each(|spec| spec.inherit_deadline(|run| self.worker.deadline_of(run)));
         let key = self.owner.create(new, &mut Io { links: &mut self.links, fx: &mut self.fx });
         self.control(|controllers, cx| {
             controllers.children.adopt(key, cx.owner);

@@ -34,7 +34,7 @@ impl Task {
 
     pub(super) fn tell_placed(&self, attempt: AttemptView<'_>, fx: &mut Effects) {
         if self.options.mapping.wants_feedback() {
-            self.options.mapping.tell(fx, |policy| policy.on_placed(attempt));
+            self.options.mapping.tell(fx.ignoring(), |policy| policy.on_placed(attempt));
         }
     }
 
@@ -45,10 +45,10 @@ impl Task {
         fx: &mut Effects,
     ) {
         if self.options.mapping.wants_feedback() {
-            self.options.mapping.tell(fx, |policy| policy.on_ended(it, outcome));
+            self.options.mapping.tell(fx.ignoring(), |policy| policy.on_ended(it, outcome));
         }
         if let Some(failover) = self.options.failover.as_ref().filter(|it| it.wants_feedback()) {
-            failover.tell(fx, |policy| policy.on_ended(it, outcome));
+            failover.tell(fx.ignoring(), |policy| policy.on_ended(it, outcome));
         }
     }
 }

@@ -107,7 +107,8 @@ impl Owner {
             return;
         };
         let attempt = task.view_of(flight, &worker.member, now);
-        let Some(limit) = policy.tell(io.fx, |it| it.second_attempt_after(attempt)).flatten()
+        let Some(limit) =
+            policy.tell(io.fx.ignoring(), |it| it.second_attempt_after(attempt)).flatten()
         else {
             return;
         };

@@ -132,6 +132,11 @@ impl Spec {
         is_durable || self.ties.leader.is_some() || self.demand == Demand::Nothing || is_offered
     }
 
+    /// Has a child or a fork wait under its parent's deadline.
+    pub fn inherit_deadline(&mut self, deadline_of: impl FnOnce(RunId) -> Time) {
+        self.briefing.inherited_deadline = self.ties.parent.map_or(Time::NEVER, deadline_of);
+    }
+
     /// That of a task which differs from a plain one only in its controller and its target.
     pub fn controlled(controller: ControllerId, target: Target) -> Box<Self> {
         let ties = Ties { controller: Some(controller), ..Ties::default() };

@@ -1,8 +1,6 @@
 //! A policy as the core holds and asks it, safe from its panics.
 
 use super::{Contained, FailoverPolicy, MappingPolicy, guarded};
-use crate::effects::Effects;
-use crate::event::Event;
 use crate::outcome::Cause;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -61,14 +59,18 @@ impl<P: ?Sized> SharedPolicy<P> {
 
     /// Makes a call that a task can do without. A panic in it must not cost a result that has
     /// been computed, so it is reported, and ends such calls.
-    pub(crate) fn tell<T>(&self, fx: &mut Effects, call: impl FnOnce(&mut P) -> T) -> Option<T> {
+    pub(crate) fn tell<T>(
+        &self,
+        report: impl FnOnce(Cause),
+        call: impl FnOnce(&mut P) -> T,
+    ) -> Option<T> {
         let mut held = self.policy.lock().unwrap_or_else(PoisonError::into_inner);
         if held.is_ignored {
             return None;
         }
         let answer = guarded(|| call(&mut held.policy));
         held.is_ignored = answer.is_err();
-        answer.map_err(|problem| fx.announce(Event::PolicyIgnored(self.blame(problem)))).ok()
+        answer.map_err(|problem| report(self.blame(problem))).ok()
     }
 
     pub(crate) fn blame(&self, problem: String) -> Cause {

@@ -7,6 +7,7 @@
 //! The crate `tasklane-store` has the implementations. These types change as features are added, so
 //! pin this crate's exact version if you write another.
 
+pub(crate) mod api;
 mod ops;
 mod rows;
 

@@ -42,8 +42,8 @@ impl From<Stamp> for std::time::SystemTime {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Session(pub i64);
 
-impl From<crate::NodeId> for Session {
-    fn from(node: crate::NodeId) -> Self {
+impl From<crate::ids::NodeId> for Session {
+    fn from(node: crate::ids::NodeId) -> Self {
         Self(node.0.cast_signed())
     }
 }

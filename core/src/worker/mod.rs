@@ -29,7 +29,6 @@ use crate::ids::{AttemptId, LinkId, RunId};
 use crate::io::Output;
 use crate::link::{Links, MAX_INLINE, Tag};
 use crate::member::Member;
-use crate::owner::Spec;
 use crate::payload::Payload;
 use crate::policy::{Contained, QueuePolicy, Waiting};
 use crate::stats::Stats;
@@ -140,11 +139,9 @@ impl Worker {
         (run.intent != Intent::Stop).then_some(&run.assignment)
     }
 
-    /// Has a task that an attempt here has submitted or forked wait under that attempt's deadline.
-    pub fn pass_deadline_on(&self, spec: &mut Spec) {
-        if let Some(parent) = spec.ties.parent.and_then(|id| self.runs.get(id.index())) {
-            spec.briefing.inherited_deadline = parent.waiting.deadline;
-        }
+    /// The deadline under which an attempt that is here has waited.
+    pub fn deadline_of(&self, id: RunId) -> Time {
+        self.runs.get(id.index()).map_or(Time::NEVER, |run| run.waiting.deadline)
     }
 
     /// Which attempt this is, and the link to its owner while that waits for its answer.

@@ -5,7 +5,7 @@ use super::review::Pending;
 use crate::history::History;
 use crate::plan::{Action, Ending, Trouble};
 use crate::script::durable::{Errand, Outcome, Sighting, schedule_name};
-use crate::{FaultKind, Promise};
+use crate::{FaultKind, FaultRecord, Promise};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tasklane_core::store::{Row, Stamp, State};
@@ -60,6 +60,17 @@ impl Harness {
         if let Err((promise, problem)) = self.enter_sighting(&id, sighting) {
             self.violate_durable(promise, &id, &problem);
         }
+    }
+
+    /// When the last call that a fault has left without an answer is given up, which is after three leases.
+    pub(super) fn last_hanging_call(&self, timeout: Duration) -> Duration {
+        let is_silent = |it: &&FaultRecord| {
+            matches!(it.fault.action, Action::Store { trouble: Trouble::Silent, .. })
+        };
+        let ends =
+            self.history.faults.iter().filter(is_silent).map(|it| it.ended.unwrap_or(it.began));
+        let lease = (2 * timeout).max(Duration::from_secs(6));
+        ends.max().map_or(Duration::ZERO, |end| self.now - self.history.now + end + 3 * lease)
     }
 
     fn violate_durable(&mut self, promise: Promise, id: &str, problem: &str) {

@@ -115,8 +115,9 @@ pub(crate) struct Harness {
     unfelt: Vec<(usize, usize)>,
     phase: Phase,
     next_review: Duration,
-    /// When faults and submissions stopped, with the writes and bytes until then.
-    calm: (Duration, u64, u64),
+    /// When faults and submissions stopped, or will have, and the time, writes and bytes at the last.
+    calm: Duration,
+    traffic: (Duration, u64, u64),
 }
 
 impl Harness {
@@ -161,7 +162,8 @@ impl Harness {
             unfelt: Vec::new(),
             phase: Phase::Forming,
             next_review: Duration::ZERO,
-            calm: Default::default(),
+            calm: Duration::ZERO,
+            traffic: Default::default(),
             plan,
         };
         for node in (0..nodes)

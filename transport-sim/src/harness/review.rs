@@ -26,7 +26,8 @@ pub(super) type Pending = (Promise, String, Option<TaskId>);
 impl Harness {
     /// Something has happened, or will within `ahead`, that the cluster needs time to get over.
     pub fn unsettle(&mut self, ahead: Duration) {
-        self.calm = (self.calm.0.max(self.now + ahead), self.counts.writes, self.counts.bytes);
+        self.calm = self.calm.max(self.now + ahead);
+        self.traffic = (self.now, self.counts.writes, self.counts.bytes);
         if let Phase::Settling(_) = self.phase {
             self.phase = Phase::Working;
         }
@@ -61,7 +62,7 @@ impl Harness {
             Phase::Forming => (self.missing_link(), SETTLING * timeout),
             Phase::Working => (
                 stored.or_else(|| self.open_work(stats)),
-                self.calm.0 + self.time_limit + 3 * timeout,
+                self.calm + self.time_limit + 3 * timeout,
             ),
             Phase::Settling(since) => {
                 let longest = self.plan.tasks.iter().map(|spec| 2 * (spec.work + spec.cpu)).max();
@@ -69,12 +70,13 @@ impl Harness {
                     .leftovers(stats)
                     .or_else(|| self.missing_link())
                     .or_else(|| self.spare_connections());
+                let since = since.max(self.last_hanging_call(timeout));
                 (pending, since + SETTLING * timeout + longest.unwrap_or_default())
             }
         };
         match (pending, self.phase) {
             (Some((promise, what, task)), _) if self.now > deadline => {
-                let waited = self.now.saturating_sub(self.calm.0).as_secs_f64();
+                let waited = self.now.saturating_sub(self.calm).as_secs_f64();
                 let since = if self.is_test { "fault" } else { "fault or submission" };
                 self.violate(promise, format!("{waited:.1}s after the last {since}, {what}"), task);
             }
@@ -224,7 +226,7 @@ impl Harness {
     /// The bound on messages: so many for each try at a task and each output it may fetch, for each pair of nodes in each
     /// heartbeat, and for each kilobyte. Users' tasks may send as much progress as they like.
     fn check_traffic(&mut self, timeout: Duration) {
-        let (since, writes, bytes) = self.calm;
+        let (since, writes, bytes) = self.traffic;
         if self.is_test {
             return;
         }

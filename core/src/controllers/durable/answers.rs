@@ -1,6 +1,5 @@
 //! What follows from the store's answers.
 
-use super::api::{CallId, DurableError, Reply, RequestId, Reread};
 use super::calls::leaves_rows_waiting;
 use super::lane::Call;
 use super::requests::hash_of;
@@ -11,6 +10,7 @@ use crate::controllers::Cx;
 use crate::event::{Event, Mark};
 use crate::owner::Command;
 use crate::policy::guarded;
+use crate::store::api::{CallId, DurableError, Reply, RequestId, Reread};
 use crate::store::{
     Answer, Answers, Heads, Insert, Inserted, MAX_HEADS, Op, Row, ScheduleRow, Settlement,
 };

@@ -1,6 +1,5 @@
 //! What goes into the next call to the store.
 
-use super::api::{CallId, DurableError, Reply, Request, RequestId};
 use super::requests::{self, MAX_LISTED};
 use super::rescue::{POLL, lease};
 use super::{Active, Purpose, Step};
@@ -8,6 +7,7 @@ use crate::bug::Bug;
 use crate::controllers::Cx;
 use crate::ids::LinkId;
 use crate::io::Output;
+use crate::store::api::{CallId, DurableError, Reply, Request, RequestId};
 use crate::store::{Class, Insert, Op, ScheduleRow, Stamp, StoreError, Template};
 use crate::time::Time;
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! The rows that this node has claimed, each of which it owns as an ordinary task.
 
-use super::api::{Setup, StoredError};
+use super::Setup;
 use super::outcome::{self, as_json};
 use super::routes::{RouteKey, Routes};
 use crate::bug::Bug;
@@ -13,6 +13,7 @@ use crate::outcome::{Cause, Failed, Progress};
 use crate::owner::{Command, NewTask, Provenance, RetryCounts, Spec, Start, Target};
 use crate::payload::Payload;
 use crate::rng::stable_hash;
+use crate::store::api::StoredError;
 use crate::store::{Row, Save, Settlement, Stamp, Template};
 use crate::task::Options;
 use crate::time::Time;

@@ -2,10 +2,10 @@
 //!
 //! What comes up during a call goes into the next, so a busy node shares each commit among many.
 
-use super::api::CallId;
 use crate::effects::Effects;
 use crate::io::Output;
 use crate::store::Op;
+use crate::store::api::CallId;
 use crate::time::Time;
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -5,7 +5,6 @@
 //! store, and `answers` what follows from it.
 
 mod answers;
-pub(crate) mod api;
 mod calls;
 mod claims;
 mod lane;
@@ -14,6 +13,9 @@ mod requests;
 mod rescue;
 mod routes;
 mod schedules;
+mod setup;
+
+pub use setup::{DEFAULT_RETENTION, Setup};
 
 use super::{Controller, Cx};
 use crate::census::{Census, census};
@@ -23,10 +25,10 @@ use crate::io::Output;
 use crate::member::Member;
 use crate::owner::{Created, Happened, TaskEvent};
 use crate::stats::Stats;
+use crate::store::api::{DurableError, Request, RequestId};
 use crate::store::{Class, Op, Session, Stamp, Template};
 use crate::time::Time;
 use crate::wire::{Message, StoreNews};
-use api::{DurableError, Request, RequestId, Setup};
 use claims::Claims;
 use lane::Lane;
 use requests::Requests;
@@ -180,7 +182,12 @@ impl Durable {
         self.0.as_mut().map(|active| active.requests.close(id));
     }
 
-    pub fn on_answers(&mut self, call: api::CallId, answers: crate::store::Answers, cx: &mut Cx) {
+    pub fn on_answers(
+        &mut self,
+        call: crate::store::api::CallId,
+        answers: crate::store::Answers,
+        cx: &mut Cx,
+    ) {
         if let Some(active) = self.stirred() {
             active.on_answers(call, answers, cx);
         }

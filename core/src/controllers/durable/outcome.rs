@@ -1,9 +1,9 @@
 //! What the end of a claimed task means for its row.
 
-use super::api::StoredError;
 use crate::outcome::{Cause, Failed};
 use crate::payload::Payload;
 use crate::rng::Rng;
+use crate::store::api::StoredError;
 use crate::store::{Row, Settlement, Stamp, State};
 use std::time::Duration;
 
@@ -91,7 +91,9 @@ pub(super) fn settle(
         // Another build may be able to run it.
         Cause::Undecodable(_) => {
             let [first, longest] = UNDECODABLE_WAITS;
-            settlement.delay = backoff(first, longest, row.epoch.saturating_sub(1), rng);
+            // The epoch would also count the claims that came to nothing.
+            let earlier = StoredError::all_of(&row.errors).len() as u32;
+            settlement.delay = backoff(first, longest, earlier, rng);
         }
         _ if row.failures < row.template.retries => {
             settlement.has_failed = true;
@@ -147,7 +149,7 @@ mod tests {
         assert!(
             waits.state == State::Waiting
                 && !waits.has_failed
-                && waits.delay <= UNDECODABLE_WAITS[1]
+                && waits.delay <= UNDECODABLE_WAITS[0]
         );
         assert_eq!(StoredError::all_of(&waits.errors.unwrap()).len(), 1);
     }

@@ -1,12 +1,12 @@
 //! Users' requests that have not been answered, and the results that are waited for.
 
-use super::api::{DurableError, Reply, Request, RequestId, Reread};
 use crate::census::census;
 use crate::effects::Effects;
 use crate::io::Output;
 use crate::outcome::Limit;
 use crate::rng::stable_hash;
 use crate::store::Template;
+use crate::store::api::{DurableError, Reply, Request, RequestId, Reread};
 use crate::time::Time;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -1,6 +1,6 @@
 //! Which workers can run a class of rows, and how many of those rows could soon start.
 
-use super::api::Setup;
+use super::Setup;
 use crate::controllers::Cx;
 use crate::filter::Filter;
 use crate::ids::LinkId;

@@ -1,28 +1,7 @@
-//! What a driver gives the durable controller, and what it gets back.
+//! Users' requests about durable tasks, and their replies.
 
-use crate::policy::{MappingPolicy, SharedPolicy};
-use crate::store::{Cadence, Calendar, Listing, Row, ScheduleRow, Stamp, Template};
-use std::collections::BTreeMap;
+use crate::store::{Cadence, Listing, Row, ScheduleRow, Stamp, Template};
 use std::time::Duration;
-
-/// How a node uses its store.
-#[derive(Clone, Debug)]
-pub struct Setup {
-    /// The store's.
-    pub calendar: Calendar,
-    /// It only does what its user asks: it claims nothing, makes no ticks and prunes nothing.
-    pub is_passive: bool,
-    /// How long a row is kept that has ended otherwise than by failing, and one that has failed.
-    pub retention: [Duration; 2],
-    /// The mapping policy for each name that has its own, and for the rest.
-    pub mappings: BTreeMap<&'static str, SharedPolicy<dyn MappingPolicy>>,
-    /// See `mappings`.
-    pub default_mapping: SharedPolicy<dyn MappingPolicy>,
-}
-
-/// The retention of a node that was given none.
-pub const DEFAULT_RETENTION: [Duration; 2] =
-    [Duration::from_hours(24), Duration::from_hours(14 * 24)];
 
 /// A driver's number for one request. No two of a node's are equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,7 +74,7 @@ pub enum DurableError {
     Mismatch(String),
     /// So many submissions wait for the store that this one was refused.
     #[error("refused at the limit of {0}")]
-    LimitReached(crate::Limit),
+    LimitReached(crate::outcome::Limit),
     /// The store refused, or did not answer in time, or the node has stopped.
     #[error("the store failed: {problem}; {}", if *.may_have_committed {
         "the request may have committed even so, and can safely be made again with the same ids"
