@@ -138,6 +138,28 @@ pub enum Bug {
     TickSkipped,
     /// A task that outlasts the grace period of a leave counts as a lost node.
     LeaveCostsALoss,
+    /// While one attempt waits for resources, the next starts whatever is free.
+    ResourcesOverdrawn,
+    /// An attempt that waits for resources keeps none from smaller demands.
+    LargeDemandPassed,
+    /// A child waits for ever for what its parent holds.
+    DeadlockIgnored,
+    /// A new keeper grants permits before it has heard who holds some.
+    KeeperHasty,
+    /// A permit comes back when its attempt is told to stop, and not when that has.
+    PermitFreedAtCancel,
+    /// A permit of a rate comes back at the end of its attempt.
+    RateForgotten,
+    /// A kept value stays on its worker after its last reference has gone.
+    ValueNotFreed,
+    /// A node is let go while it holds kept values.
+    ValueLeftBehind,
+    /// The pieces of a value that were fetched before it moved are kept.
+    FetchNotRestarted,
+    /// A durable task is claimed whatever its limit.
+    GateIgnored,
+    /// Failures past the log's bound are not counted.
+    FailuresUncounted,
 }
 
 impl Bug {

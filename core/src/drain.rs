@@ -22,9 +22,9 @@ pub(crate) enum Drain {
     /// Finishing what it has, as an owner and as a worker, until this time.
     Draining(Time),
     /// Waiting for the controllers to end their tasks, and to learn which offered attempts a slot
-    /// had taken. The goodbye vouches for the rest. Until this time it also waits for its store, as
-    /// peers take a leaver's claims away at its goodbye.
-    Stopping(Time),
+    /// had taken. The goodbye vouches for the rest. Until this time, if it has not passed, it also
+    /// waits for its store, as peers take a leaver's claims away at its goodbye.
+    Stopping(Option<Time>),
     /// Waiting, until this time, for peers to acknowledge the goodbye.
     Closing(Time),
     Left,
@@ -101,7 +101,7 @@ impl Drain {
     pub fn next_deadline(self) -> Time {
         match self {
             Self::Warned(until, _) | Self::Draining(until) | Self::Closing(until) => until,
-            Self::Stopping(until) => until,
+            Self::Stopping(until) => until.unwrap_or(Time::NEVER),
             Self::Serving { .. } | Self::Left => Time::NEVER,
         }
     }
@@ -124,16 +124,19 @@ impl Drain {
                 }
                 owner.abandon(io);
                 worker.abandon(io.links, io.fx);
-                *self = Self::Stopping(io.fx.now + io.fx.settings.failure_timeout / 2);
+                *self = Self::Stopping(Some(io.fx.now + io.fx.settings.failure_timeout / 2));
             }
+        }
+        if let Self::Stopping(until) = self {
+            until.take_if(|until| *until <= io.fx.now);
         }
         if let Self::Stopping(until) = *self
             && worker.is_settled()
             && !owner.has_events()
-            && (until <= io.fx.now || !stores())
+            && (until.is_none() || !stores())
         {
             io.links.say_goodbye();
-            *self = Self::Closing(until + io.fx.settings.failure_timeout / 2);
+            *self = Self::Closing(until.unwrap_or(io.fx.now) + io.fx.settings.failure_timeout / 2);
         }
         if let Self::Closing(until) = *self
             && (io.links.is_empty() || until <= io.fx.now)

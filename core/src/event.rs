@@ -2,6 +2,7 @@
 
 use crate::ids::{AttemptId, TaskId};
 use crate::member::Member;
+use crate::operator::Entry;
 use crate::outcome::{Cause, Exit, Failed};
 use crate::payload::Payload;
 use crate::steps::Phase;
@@ -51,6 +52,17 @@ pub enum Event {
     DrainAsked(Duration),
     /// Whether the slots of a member, which may be this node, start nothing.
     Stalled(Member, bool),
+    /// A task has failed for good.
+    TaskFailed(Box<Entry>),
+    /// Further tasks have failed so, too many to be told of one by one.
+    MoreFailed {
+        /// Their type's name.
+        name: String,
+        /// The name of their cause.
+        cause: String,
+        /// How many.
+        count: u64,
+    },
 
     /// This node began its life.
     Began {
@@ -96,6 +108,10 @@ pub enum Event {
     Placed(AttemptId, Member),
     /// The body of the first task is shown the second id as its own.
     Shown(TaskId, TaskId),
+    /// The first task makes a kept value again, which the second had made.
+    Remade(TaskId, TaskId),
+    /// The task has all its inputs, or lacks one.
+    HasInputs(TaskId, bool),
     /// The task is the claim with this epoch of the durable task with this id.
     Claimed(TaskId, String, u32),
     /// The owner took an attempt off its link before all of it was sent.
@@ -137,8 +153,8 @@ pub enum Event {
     Queued(AttemptId, i32, u16),
     /// A waiting or parked attempt may run though no slot is free.
     Overdrawn(AttemptId),
-    /// A waiting attempt may not start, for now, because its owner's lease has lapsed or earlier
-    /// results have not been sent.
+    /// A waiting attempt may not start, for now, because its owner's lease has lapsed, earlier
+    /// results have not been sent, or it lacks resources.
     Held(AttemptId),
     /// A held attempt may start again.
     Released(AttemptId),
@@ -177,6 +193,12 @@ impl Event {
             Self::LinkDown(peer, reason) => format!("lost {peer}: {reason}"),
             Self::Dropped { address, problem } => format!("dropped {address}: {problem}"),
             Self::Stalled(node, true) => format!("{node} starts no tasks"),
+            Self::TaskFailed(it) => {
+                format!("the task {:?} {} failed: {:?}", it.name, it.task, it.state)
+            }
+            Self::MoreFailed { name, cause, count } => {
+                format!("{count} more of {name:?} failed: {cause}")
+            }
             Self::StealingOff(cause) => format!("stealing is off: {cause}"),
             Self::PolicyIgnored(cause) => format!("a part of a policy is off: {cause}"),
             Self::StoreFailed(problem) => format!("the store failed: {problem}"),
@@ -409,4 +431,30 @@ pub enum Mark {
     SubmissionRepeated,
     /// A schedule's instant was skipped, as its last task had not ended.
     TickOverlapped,
+    /// An attempt waited on its worker for resources.
+    ResourcesAwaited,
+    /// An attempt that had not started gave its units to a more urgent one.
+    UnitsPreempted,
+    /// A task was failed to end a deadlock.
+    DeadlockBroken,
+    /// A task was moved off a node on which waiting parents hold what it needs.
+    DeadlockAvoided,
+    /// A node told a new keeper of permits that it held.
+    PermitsHandedOver,
+    /// A keeper granted permits though some node in view followed another.
+    KeeperWentAhead,
+    /// A worker took over the permits of an attempt whose owner was lost.
+    OrphanPermitsHeld,
+    /// The permits of a lost node came back.
+    PermitsReclaimed,
+    /// A task that had not started gave its permits up to a child.
+    PermitsYielded,
+    /// A kept value was made again.
+    ValueRemade,
+    /// A kept value was moved off a draining node.
+    ValueMoved,
+    /// A reader did not find a value where it had been.
+    ValueMissed,
+    /// The store let a durable task through its limit, its rate or its predecessors.
+    GateOpened,
 }

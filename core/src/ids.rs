@@ -103,6 +103,27 @@ show! {
     AttemptId: |id| ("{}#{}", id.task, id.number);
 }
 
+/// A text that is no id.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is no id of a task, such as 5c1d0e7a9b3f4c62-41")]
+pub struct ParseIdError(String);
+
+impl std::str::FromStr for TaskId {
+    type Err = ParseIdError;
+
+    /// Reads what `Display` writes.
+    fn from_str(text: &str) -> Result<Self, ParseIdError> {
+        let hex = |part: &str| u64::from_str_radix(part, 16).ok().filter(|_| part.len() == 16);
+        let parse = || {
+            let (owner, rest) = text.trim().split_once('-')?;
+            let (serial, branch) =
+                rest.split_once('.').map_or((rest, Some(0)), |it| (it.0, hex(it.1)));
+            Some(Self { owner: NodeId(hex(owner)?), serial: serial.parse().ok()?, branch: branch? })
+        };
+        parse().ok_or_else(|| ParseIdError(text.into()))
+    }
+}
+
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -146,6 +167,8 @@ impl TaskKey {
 
     /// Sorts before every other.
     pub(crate) const FIRST: Self = Self { serial: 0, index: 0 };
+    /// Sorts after every other.
+    pub(crate) const LAST: Self = Self { serial: u64::MAX, index: u32::MAX };
 }
 
 impl LinkId {

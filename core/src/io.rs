@@ -4,6 +4,7 @@ use crate::event::Event;
 use crate::forks::{Joined, Survey};
 use crate::identity::Checkpoint;
 use crate::ids::{AttemptId, ConnId, RunId, TaskId, TaskKey};
+use crate::kept::Piece;
 use crate::member::Member;
 use crate::outcome::{Exit, Progress, Resolution};
 use crate::payload::Payload;
@@ -78,6 +79,8 @@ pub enum Report {
     Checkpoint(Box<Checkpoint>),
     /// It is a map, and the driver holds its output until `Jobs::discard`.
     Holds,
+    /// The driver holds its value, of this many bytes, in the same way. It then exits with an empty one.
+    Keeps(u64),
     /// It is a reduce, and wants one of a segment's chunks. `Jobs::fetched` repeats the number.
     Fetch(u64, Box<Segment>),
     /// It has forks, as [`ForkDeque::push`](crate::forks::ForkDeque::push) said.
@@ -128,6 +131,12 @@ pub(crate) enum Output {
     },
     /// A task has come this far.
     Progress(TaskKey, Progress),
+    /// An attempt at a task has started on this node, or has failed.
+    Running(TaskKey, Option<Member>),
+    /// For the driver's request of a value with this number.
+    Piece(u64, Box<Piece>),
+    /// Hold these bytes as the output of this attempt, and answer with `Core::on_copied`.
+    Copy(Box<(AttemptId, Vec<Payload>)>),
     /// A job has come this far.
     JobProgress(TaskKey, Box<JobProgress>),
     /// Read from a map's output, and answer with [`Input::Read`].
@@ -168,6 +177,8 @@ pub(crate) enum Output {
     AbandonCall(CallId),
     /// The answer to a request about durable tasks.
     Reply(RequestId, Box<Result<Reply, DurableError>>),
+    /// The encoded answer to the driver's question with this number.
+    Answered(u64, Payload),
     /// A task has ended.
     Resolved(TaskKey, Resolution),
     /// Something to log or record.

@@ -3,6 +3,7 @@
 use crate::ids::NodeId;
 use crate::rng::stable_hash;
 use crate::settings::Settings;
+use crate::terms::{DEFAULT_SLOTLESS, Needs, SLOTLESS};
 use crate::wire::PROTOCOL;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +29,8 @@ pub struct Profile {
     pub machine: String,
     /// Free-form facts for filters and policies.
     pub labels: BTreeMap<String, String>,
+    /// How many units it has of each resource.
+    pub resources: BTreeMap<String, u32>,
     /// How many attempts it runs at once.
     pub slots: u32,
     /// The name and version of each task it can run. Attempts name a task by its place here.
@@ -159,6 +162,22 @@ impl Member {
     /// All its labels, by key.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         self.profile().labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// How many units it has of a resource, in use or not.
+    pub fn resource(&self, name: &str) -> u32 {
+        let undeclared = if name == SLOTLESS { DEFAULT_SLOTLESS } else { 0 };
+        self.profile().resources.get(name).copied().unwrap_or(undeclared)
+    }
+
+    /// The resources that it has declared, by name.
+    pub fn resources(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.profile().resources.iter().map(|(name, units)| (name.as_str(), *units))
+    }
+
+    /// The first resource of which it has less than is needed.
+    pub(crate) fn lacks<'a>(&self, needs: &'a Needs) -> Option<(&'a String, &'a u32)> {
+        needs.iter().find(|(name, need)| self.resource(name) < **need)
     }
 
     /// How many attempts it runs at once. With none it only submits.

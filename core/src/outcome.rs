@@ -63,6 +63,16 @@ pub enum RuledOut {
     /// The mapping policy does not allow it.
     #[error("is vetoed by the mapping policy")]
     Vetoed,
+    /// It has too little of a resource, even when none is in use.
+    #[error("has {has} of the resource {resource:?}, and the task needs {needs}")]
+    Lacks {
+        /// The resource's name.
+        resource: String,
+        /// How many units the node has.
+        has: u32,
+        /// How many the task needs.
+        needs: u32,
+    },
     /// It is draining.
     #[error("is leaving")]
     Leaving,
@@ -72,8 +82,9 @@ pub enum RuledOut {
 }
 
 /// Why an attempt or a task failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 #[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cause {
     /// The task returned an error of its own.
@@ -88,9 +99,23 @@ pub enum Cause {
     /// The node left before the attempt had finished.
     #[error("node {0} left the cluster")]
     NodeLeft(Member),
-    /// The output of a finished map was lost with this node, or damaged on its disk.
-    #[error("a map's output on node {0} was lost")]
+    /// The output of a finished map, or a kept value, was lost with this node or damaged on its disk.
+    #[error("an output on node {0} was lost")]
     OutputLost(Member),
+    /// A kept value that was to be read does not exist, because its task failed.
+    #[error("{0}")]
+    InputFailed(Box<FailedInput>),
+    /// A kept value could not be fetched, for this reason.
+    #[error("could not fetch an input: {0}")]
+    InputLost(String),
+    /// The task needs this, which only the end of an attempt that waits for it could free.
+    #[error(
+        "deadlock: the task needs {0}, and tasks that wait for their children hold too much of it"
+    )]
+    Deadlock(String),
+    /// The submission was refused for this problem with its settings or its inputs.
+    #[error("refused, because {0}")]
+    Invalid(String),
     /// A worker could not write its spill file, or read it back.
     #[error("the spill file failed: {0}")]
     Spill(String),
@@ -162,6 +187,77 @@ pub enum Cause {
         /// What it did.
         problem: String,
     },
+}
+
+impl Cause {
+    /// The variant's name in snake case, such as `node_lost`, as logs and metrics give it.
+    pub fn name(&self) -> &'static str {
+        self.into()
+    }
+}
+
+/// The first task of a pipeline that failed, as all that depend on it are told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
+pub struct FailedInput {
+    task: String,
+    cause: Cause,
+    message: Option<String>,
+}
+
+impl FailedInput {
+    /// What the readers of a value are told, whose task of this name has failed for `cause`.
+    #[doc(hidden)]
+    pub fn blame(task: &str, cause: Cause, message: Option<String>) -> Cause {
+        match cause {
+            Cause::InputFailed(_) => cause,
+            cause => Cause::InputFailed(Box::new(Self { task: task.into(), cause, message })),
+        }
+    }
+
+    /// The name of its type.
+    pub fn task(&self) -> &str {
+        &self.task
+    }
+
+    /// What ended it.
+    pub fn cause(&self) -> &Cause {
+        &self.cause
+    }
+
+    /// The error that it returned, if it did: the text of a message, and else JSON.
+    pub fn message(&self) -> Option<&str> {
+        self.message.as_deref()
+    }
+}
+
+impl fmt::Display for FailedInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Cause::OutputLost(node) = &self.cause {
+            let task = &self.task;
+            return write!(
+                f,
+                "the value of {task:?} was lost with node {node}, and no failover makes it again"
+            );
+        }
+        write!(f, "the kept task {:?} failed: ", self.task)?;
+        match &self.message {
+            Some(message) => f.write_str(message),
+            None => self.cause.fmt(f),
+        }
+    }
+}
+
+/// The text of an error that is only a message, and the JSON of any other.
+pub(crate) fn in_words(error: String) -> String {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Plain {
+        message: String,
+    }
+    let message = serde_json::from_str(&error).map(|Plain { message }| message);
+    let message = message.ok().filter(|_| error.starts_with('{'));
+    message.or_else(|| serde_json::from_str(&error).ok()).unwrap_or(error)
 }
 
 struct Reasons<'a>(&'a [(Member, RuledOut)]);
@@ -309,6 +405,8 @@ pub enum Fault {
     Spill(String),
     /// The sink kept saying that this partition had moved.
     KeptMoving(u32),
+    /// The body returned an error after a kept value could not be fetched, for this reason.
+    InputLost(String),
 }
 
 impl From<Result<Payload, Fault>> for Exit {
@@ -332,7 +430,7 @@ impl Fault {
         let cut = |text: &mut String| text.truncate(text.floor_char_boundary(4096));
         match &mut self {
             Self::Panicked(text) | Self::Undecodable(text) | Self::Unencodable(text) => cut(text),
-            Self::Spill(text) => cut(text),
+            Self::Spill(text) | Self::InputLost(text) => cut(text),
             Self::Policy { policy, problem } => [policy, problem].into_iter().for_each(cut),
             Self::TooLarge { .. } | Self::KeptMoving(_) => {}
         }
@@ -348,6 +446,7 @@ impl From<Fault> for Cause {
             Fault::Undecodable(text) => Self::Undecodable(text),
             Fault::KeptMoving(partition) => Self::KeptMoving(partition),
             Fault::Spill(text) => Self::Spill(text),
+            Fault::InputLost(text) => Self::InputLost(text),
             Fault::Unencodable(text) => Self::Unencodable(text),
             Fault::TooLarge { size, limit } => Self::TooLarge { size, limit },
             Fault::Policy { policy, problem } => Self::Policy { policy, problem },

@@ -26,7 +26,9 @@ impl Payload {
     /// No bytes.
     pub const EMPTY: Self = Self(Repr::Inline(Inline([0; INLINE + 1])));
 
-    pub(crate) fn slice(&self, range: Range<usize>) -> Self {
+    /// A part of it, which shares its memory.
+    #[doc(hidden)]
+    pub fn slice(&self, range: Range<usize>) -> Self {
         match &self.0 {
             Repr::Shared(bytes) if range.len() > INLINE => Self(Repr::Shared(bytes.slice(range))),
             Repr::Shared(_) | Repr::Inline(_) => Self::from(&self[range]),

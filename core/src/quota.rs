@@ -83,6 +83,11 @@ impl Quota {
         if may_wait && could_fit { Admission::Wait } else { Admission::Refused(limit) }
     }
 
+    /// What counts against `max_task_bytes`.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Whether it counts nothing.
     pub fn is_unused(&self) -> bool {
         (self.tasks, self.bytes) == (0, 0)

@@ -1,6 +1,7 @@
 //! A node's settings, their defaults, and the checks that refuse those that cannot work.
 
 use crate::member::{Introduction, Profile};
+use crate::terms::MAX_RESOURCES;
 use crate::wire;
 use std::time::Duration;
 
@@ -89,11 +90,17 @@ fn require(
 }
 
 /// Names reach logs and terminals, so they are short and free of control characters.
+pub(crate) fn text_problem(text: &str) -> Option<String> {
+    match text.len() > MAX_TEXT {
+        true => Some(format!("is longer than {MAX_TEXT} bytes")),
+        false => {
+            text.contains(char::is_control).then(|| format!("has a control character: {text:?}"))
+        }
+    }
+}
+
 pub(crate) fn check_text(setting: &'static str, text: &str) -> Result<(), SettingError> {
-    require(text.len() <= MAX_TEXT, setting, || format!("is longer than {MAX_TEXT} bytes"))?;
-    require(!text.contains(char::is_control), setting, || {
-        format!("has a control character: {text:?}")
-    })
+    text_problem(text).map_or(Ok(()), |problem| Err(SettingError::new(setting, problem)))
 }
 
 fn check_name(setting: &'static str, name: &str) -> Result<(), SettingError> {
@@ -124,7 +131,7 @@ impl Settings {
 impl Introduction {
     /// Holds a node to the same rules whether it is this one or a peer.
     pub(crate) fn check(&self) -> Result<(), SettingError> {
-        let Profile { name, address, site, rack, machine, labels, slots, tasks, .. } =
+        let Profile { name, address, site, rack, machine, labels, resources, slots, tasks, .. } =
             &self.profile;
         check_name("name", name)?;
         address.iter().try_for_each(|address| check_name("address", address))?;
@@ -135,6 +142,10 @@ impl Introduction {
             check_name("label", key)?;
             check_text("label", value)?;
         }
+        resources.keys().try_for_each(|name| check_name("resource", name))?;
+        require(resources.len() <= MAX_RESOURCES, "resource", || {
+            format!("has more than {MAX_RESOURCES} names")
+        })?;
         require(*slots <= MAX_SLOTS, "slots", || format!("is above {MAX_SLOTS}"))?;
         let mut names = std::collections::BTreeSet::new();
         for (task, version) in tasks {

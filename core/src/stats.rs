@@ -41,13 +41,19 @@ pub struct Stats {
     pub running: usize,
     /// As an owner: the bytes of its jobs' manifests and finished partitions.
     pub job_bytes: usize,
-    /// As a worker: map outputs that it holds.
+    /// As an owner: the kept values that something refers to, or that it may have to make again.
+    pub kept: usize,
+    /// As an owner: the bytes that it holds for those, which count in `max_task_bytes`.
+    pub kept_bytes: usize,
+    /// As an owner: the permits of limits that it holds or has asked for.
+    pub permits: usize,
+    /// As a worker: map outputs and kept values that it holds.
     pub held_outputs: usize,
-    /// Fetches of map outputs that it waits for, relays or serves.
+    /// Fetches of map outputs and kept values that it waits for, relays or serves.
     pub fetches: usize,
-    /// As a worker: the bytes of shuffles in memory.
+    /// As a worker: the bytes of shuffles and kept values in memory.
     pub shuffle_bytes: usize,
-    /// As a worker: the bytes of shuffles on disk.
+    /// As a worker: the bytes of shuffles and kept values on disk.
     pub spilled_bytes: usize,
     /// Streams of records: its own to aggregators, and any node's to those that it owns.
     pub streams: usize,
@@ -100,6 +106,6 @@ impl Stats {
     pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         named![self: unresolved, waiting, in_flight, checkpoint_bytes, queued, running, job_bytes,
             held_outputs, fetches, shuffle_bytes, spilled_bytes, streams, aggregator_bytes,
-            durable_held, durable_requests, members]
+            durable_held, durable_requests, kept, kept_bytes, permits, members]
     }
 }

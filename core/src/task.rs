@@ -2,19 +2,36 @@
 
 use crate::filter::Filter;
 use crate::identity::Identity;
-use crate::ids::{AttemptId, RunId, TaskId};
+use crate::ids::{AttemptId, NodeId, RunId, TaskId};
+use crate::kept::Edges;
 use crate::keys::Keys;
 use crate::member::Member;
+use crate::outcome::in_words;
 use crate::payload::Payload;
 use crate::place::ForkOf;
-use crate::policy::{FailoverPolicy, MappingPolicy, SharedPolicy, Tenant};
+use crate::policy::{FailoverPolicy, MappingPolicy, SharedPolicy, Tenant, guarded};
 use crate::steps::JobPlan;
+use crate::terms::{Holding, Provisions, Terms};
 use crate::time::Time;
+use crate::wire::TraceContext;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// How deeply values may nest, unless a node is told otherwise.
 pub const DEFAULT_DEPTH: usize = 128;
+
+/// The most bytes of an error's text that are passed on.
+pub(crate) const MAX_MESSAGE: usize = 1000;
+const MAX_DESCRIPTION: usize = 200;
+/// The largest value that the core has decoded. That takes the driver's thread from its heartbeats.
+pub(crate) const MAX_DECODED: usize = 256 << 10;
+
+/// The first `most` bytes of a text, or a few less.
+pub(crate) fn shortened(mut text: String, most: usize) -> String {
+    text.truncate(text.floor_char_boundary(most));
+    text.shrink_to_fit();
+    text
+}
 
 /// How much deeper a child is than its parent. The depths between are those of the parent's forks.
 pub(crate) const CHILD_DEPTH: u16 = 16;
@@ -23,6 +40,22 @@ pub(crate) const CHILD_DEPTH: u16 = 16;
 pub(crate) fn depth(lineage: &[u32], fork: Option<ForkOf>) -> u16 {
     let in_tree = fork.map_or(0, |fork| fork.place.depth().clamp(1, usize::from(CHILD_DEPTH) - 1));
     CHILD_DEPTH * lineage.len().min(1 << 10) as u16 + in_tree as u16
+}
+
+/// A task's own line for operators.
+#[derive(Clone, Debug)]
+pub struct Description(pub(crate) Box<str>);
+
+impl Description {
+    /// The start of `line`.
+    pub fn new(line: String) -> Self {
+        Self(shortened(line, MAX_DESCRIPTION).into())
+    }
+
+    /// What it counts for in the quota.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
 }
 
 /// A type of task.
@@ -36,12 +69,37 @@ pub struct Kind {
     /// task has a failover policy, which may then retry it.
     #[doc(hidden)]
     pub check_value: fn(&[u8], &Options) -> Result<(), String>,
+    /// Gives an error of the task's own as JSON.
+    #[doc(hidden)]
+    pub error_as_json: fn(&[u8], &Options) -> Option<String>,
+    /// Gives the line for operators of a task that is stored as JSON.
+    #[doc(hidden)]
+    pub describe_stored: fn(&[u8]) -> Option<String>,
 }
 
 impl Kind {
     /// The type that ordinary nodes know by this `Task::NAME` and `Task::VERSION`.
     pub const fn new(name: &'static str, version: u32) -> Self {
-        Self { name, version, check_value: |_, _| Ok(()) }
+        Self {
+            name,
+            version,
+            check_value: |_, _| Ok(()),
+            error_as_json: |_, _| None,
+            describe_stored: |_| None,
+        }
+    }
+
+    /// The start of the error that a task has returned, in words.
+    pub(crate) fn message_of(&self, error: &[u8], options: &Options) -> Option<String> {
+        let is_small = (1..=MAX_DECODED).contains(&error.len());
+        let json = guarded(|| is_small.then(|| (self.error_as_json)(error, options))?);
+        Some(shortened(in_words(json.ok()??), MAX_MESSAGE))
+    }
+
+    /// What a stored task says of itself, unless it panics.
+    pub(crate) fn description_of_stored(&self, task: &[u8]) -> Option<Description> {
+        let line = guarded(|| (task.len() <= MAX_DECODED).then(|| (self.describe_stored)(task))?);
+        line.ok()?.map(Description::new)
     }
 }
 
@@ -67,6 +125,9 @@ pub struct Options {
     pub tenant: Option<Tenant>,
     /// How deeply values may nest. The core only passes it to whoever decodes them.
     pub max_value_depth: usize,
+    /// What it needs beside a slot, if anything.
+    #[doc(hidden)]
+    pub terms: Option<Arc<Terms>>,
 }
 
 impl Options {
@@ -86,7 +147,22 @@ impl Options {
             stealable: false,
             tenant: None,
             max_value_depth: DEFAULT_DEPTH,
+            terms: None,
         }
+    }
+
+    /// Its terms, which are empty if it has none.
+    #[doc(hidden)]
+    #[inline]
+    pub fn terms(&self) -> &Terms {
+        static NONE: Terms = Terms::NONE;
+        self.terms.as_deref().unwrap_or(&NONE)
+    }
+
+    /// Its terms, to be changed.
+    #[doc(hidden)]
+    pub fn terms_mut(&mut self) -> &mut Terms {
+        Arc::make_mut(self.terms.get_or_insert_default())
     }
 }
 
@@ -125,6 +201,9 @@ pub struct Submission {
     /// The attempt on this node that submitted it, and with which it ends.
     #[doc(hidden)]
     pub parent: Option<Parent>,
+    /// The kept values that it makes or reads.
+    #[doc(hidden)]
+    pub edges: Option<Box<Edges>>,
 }
 
 /// The attempt that submits a task.
@@ -148,7 +227,7 @@ impl From<RunId> for Parent {
 impl Submission {
     /// A task that runs on one node.
     pub fn new(kind: &'static Kind, payload: Payload, options: Arc<Options>) -> Self {
-        Self { kind, payload, options, spread: Spread::One, parent: None }
+        Self { kind, payload, options, spread: Spread::One, parent: None, edges: None }
     }
 
     /// This one with another payload and, if it is a child, with this [`Parent::branch`].
@@ -157,16 +236,18 @@ impl Submission {
     pub fn for_task(&self, payload: Payload, branch: Option<u64>) -> Self {
         let parent = self.parent.as_ref().map(|parent| Parent { branch, ..parent.clone() });
         let spread = if let Spread::One = self.spread { Spread::One } else { self.spread.clone() };
-        Self { kind: self.kind, payload, options: self.options.clone(), spread, parent }
+        let (kind, options) = (self.kind, self.options.clone());
+        Self { kind, payload, options, spread, parent, edges: None }
     }
 
     /// The bytes that count against the owner's quota.
     #[doc(hidden)]
     pub fn size(&self) -> usize {
+        let own = self.payload.len();
         match &self.spread {
-            Spread::Keys(keys) => self.payload.len() + keys.size(),
-            Spread::Job(plan) => self.payload.len() + plan.inputs.size(),
-            Spread::One | Spread::Broadcast | Spread::Aggregator { .. } => self.payload.len(),
+            Spread::Keys(keys) => own + keys.size(),
+            Spread::Job(plan) => own + plan.inputs.size(),
+            Spread::One | Spread::Broadcast | Spread::Aggregator { .. } => own,
         }
     }
 }
@@ -193,6 +274,27 @@ impl Assignment {
     /// As [`Extras::slotless`].
     pub fn is_slotless(&self) -> bool {
         self.extras.as_ref().is_some_and(|extras| extras.slotless)
+    }
+
+    /// As [`Extras::is_aggregator`].
+    pub fn is_aggregator(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.is_aggregator)
+    }
+
+    /// As [`Extras::provisions`].
+    #[inline]
+    pub fn provisions(&self) -> Option<&Provisions> {
+        self.extras.as_ref()?.provisions.as_deref()
+    }
+
+    /// Whether it, or an attempt that it works for, holds a resource or a permit.
+    pub fn holds_anything(&self) -> bool {
+        self.provisions().is_some()
+    }
+
+    /// What its children inherit, when it runs on `node`.
+    pub(crate) fn holdings(&self, node: NodeId) -> Vec<Holding> {
+        self.provisions().map(|it| it.holdings(self.attempt, node)).unwrap_or_default()
     }
 
     /// As [`Extras::durable_id`].
@@ -277,12 +379,22 @@ pub struct Extras {
     pub step: Payload,
     /// For a promoted fork, where it belongs. The lineage is then its root's.
     pub fork: Option<ForkOf>,
-    /// It is an aggregator's, and takes no slot.
+    /// It takes no slot.
     pub slotless: bool,
+    /// It is an aggregator's.
+    pub is_aggregator: bool,
+    /// The resources and permits that it has, or that the attempts which it works for have.
+    pub provisions: Option<Box<Provisions>>,
+    /// A large value of it is to stay here, as [`Report::Keeps`](crate::io::Report::Keeps) says.
+    pub keeps: bool,
+    /// Where its inputs were when it was sent, for [`Location::all_of`](crate::kept::Location::all_of).
+    pub inputs: Payload,
     /// As [`Options::tenant`].
     pub tenant: Option<Tenant>,
     /// How old its task was when it was sent.
     pub age: Duration,
     /// The id of a durable task. Its task, result, error and checkpoints are then JSON.
     pub durable_id: Option<String>,
+    /// Its task's span in a distributed trace.
+    pub trace: Option<TraceContext>,
 }

@@ -82,16 +82,25 @@ pub(crate) mod options {
 
     pub fn serialize<S: Serializer>(it: &Options, to: S) -> Result<S::Ok, S::Error> {
         let fails_over = it.failover.is_some();
-        (it.priority, it.timeout, it.attempt_timeout, it.stealable, it.tenant, fails_over)
+        (
+            it.priority,
+            it.timeout,
+            it.attempt_timeout,
+            it.stealable,
+            it.tenant,
+            fails_over,
+            it.terms(),
+        )
             .serialize(to)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<Options>, D::Error> {
         let mut it = Options::new(Unknown);
-        let fails_over: bool;
-        (it.priority, it.timeout, it.attempt_timeout, it.stealable, it.tenant, fails_over) =
+        let (fails_over, terms): (bool, crate::terms::Terms);
+        (it.priority, it.timeout, it.attempt_timeout, it.stealable, it.tenant, fails_over, terms) =
             Deserialize::deserialize(from)?;
         it.failover = fails_over.then(|| SharedPolicy::failover(Unknown));
+        it.terms = Some(Arc::new(terms));
         Ok(Arc::new(it))
     }
 }

@@ -9,6 +9,12 @@ struct Guide;
 #[doc = include_str!("../../docs/durable.md")]
 struct Durable;
 
+#[doc = include_str!("../../docs/limits.md")]
+struct Limits;
+
+#[doc = include_str!("../../docs/pipelines.md")]
+struct Pipelines;
+
 #[doc = include_str!("../../docs/mapreduce.md")]
 struct MapReduce;
 
@@ -20,6 +26,9 @@ struct Aggregators;
 
 #[doc = include_str!("../../docs/operations.md")]
 struct Operations;
+
+#[doc = include_str!("../../docs/dashboard.md")]
+struct Dashboard;
 
 #[doc = include_str!("../../docs/testing.md")]
 struct Testing;

@@ -43,6 +43,7 @@ impl FailoverPolicy for Remap {
                 | Cause::NodeLeft(_)
                 | Cause::AttemptTimedOut
                 | Cause::OutputLost(_)
+                | Cause::InputLost(_)
                 | Cause::Spill(_)
                 | Cause::Undecodable(_)
                 | Cause::TooLarge { .. }

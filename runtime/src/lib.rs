@@ -40,8 +40,10 @@ pub use api::node::Node;
 #[doc(hidden)]
 pub use api::operator;
 pub use api::policies;
+pub use api::remote::Remote;
 pub use api::standalone::ContextBuilder;
 pub use api::view::{ViewChange, ViewChanges};
+pub use api::watcher::{ProgressUpdates, TaskState, TaskWatcher};
 pub use codec::Json;
 pub use durable::{Durable, DurableError};
 pub use fork::Fork;
@@ -51,7 +53,8 @@ pub use task::context::{Context, FencingToken};
 pub use task::error::{Error, Outcome, StartError};
 pub use task::{NoError, Task, TaskError};
 pub use tasklane_core::{
-    AttemptId, Cause, DialError, FactError, FailedAttempt, Filter, Limit, Member, NodeId,
+    AttemptId, Cause, DialError, FactError, FailedAttempt, FailedInput, Filter, Limit, Member,
+    NodeId, ParseIdError,
 };
 pub use tasklane_core::{
     Progress, Rng, RuledOut, Scope, SettingError, Started, Stats, TaskId, Time,

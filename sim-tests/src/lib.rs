@@ -53,6 +53,15 @@ pub fn caught_by(bug: Bug) -> Promise {
         Bug::LapseIgnored => Promise::DurableEnds,
         Bug::TickSkipped => Promise::TickOnce,
         Bug::LeaveCostsALoss => Promise::RollIsFree,
+        Bug::ResourcesOverdrawn | Bug::LargeDemandPassed => Promise::ResourcesHold,
+        Bug::FailuresUncounted => Promise::FailuresAreSeen,
+        Bug::DeadlockIgnored => Promise::ResolvesOnce,
+        Bug::KeeperHasty | Bug::PermitFreedAtCancel | Bug::RateForgotten | Bug::GateIgnored => {
+            Promise::LimitsHold
+        }
+        Bug::ValueNotFreed => Promise::NothingLeaks,
+        Bug::ValueLeftBehind => Promise::DrainIsFree,
+        Bug::FetchNotRestarted => Promise::JobIsExact,
         bug => panic!("no promise is meant to catch {bug}"),
     }
 }
@@ -60,7 +69,11 @@ pub fn caught_by(bug: Bug) -> Promise {
 /// The one engine that can show a planted bug, if only one can.
 pub fn engine_for(bug: Bug) -> Option<Engine> {
     match bug {
-        Bug::SlotFreedAtCancel | Bug::RedialsPileUp | Bug::EpochIgnored => Some(Engine::Core),
+        Bug::SlotFreedAtCancel
+        | Bug::RedialsPileUp
+        | Bug::EpochIgnored
+        | Bug::GateIgnored
+        | Bug::FetchNotRestarted => Some(Engine::Core),
         Bug::ShapeIgnored | Bug::ScatterRenames | Bug::RerunKeepsToken | Bug::ResultsSwapped => {
             Some(Engine::Turmoil)
         }

@@ -50,6 +50,32 @@ impl Dice {
         self.pick(&IDS).into()
     }
 
+    fn key(&mut self) -> String {
+        self.pick(&["k:'", "k:'", "K"]).into()
+    }
+
+    fn gate(&mut self, model: &Model) -> Gate {
+        let gates: Vec<_> = model.rows().filter_map(|row| row.gate.clone()).collect();
+        match self.0.below(4) {
+            0 => Gate::Ended(self.id()),
+            1 => self.pick(&[Gate::After, Gate::Limit, Gate::Rate])(self.key()),
+            _ => self.0.pick(&gates).cloned().unwrap_or(Gate::After(self.id())),
+        }
+    }
+
+    fn insert(&mut self) -> Insert {
+        let (template, has_predecessors) = (self.template(), self.0.chance(0.25));
+        let after = self.some(2, Self::id).into_iter().filter(|_| has_predecessors);
+        let has_gates = has_predecessors || template.first_gate().is_some();
+        Insert {
+            template,
+            delay: self.delay(),
+            after: BTreeSet::from_iter(after).into_iter().collect(),
+            rows: self.some(4, |it| (it.id(), it.value())),
+            claim: self.maybe(|it| (it.session(), it.0.below(3))).filter(|_| !has_gates),
+        }
+    }
+
     fn value(&mut self) -> String {
         self.pick(&VALUES).into()
     }
@@ -73,6 +99,13 @@ impl Dice {
             timeout: self.maybe(|_| Duration::from_millis(1500)),
             max_losses: self.pick(&[1, 2, 5]),
             retries: self.pick(&[0, 3]),
+            needs: self.pick(&["{}", "{}", "{}", "{\"gpu\":1}"]).into(),
+            limit: self.0.chance(0.3).then(|| (self.key(), self.pick(&[1, 2]))),
+            rate: self.0.chance(0.2).then(|| Rate {
+                name: self.key(),
+                count: self.pick(&[1, 2]),
+                period: Duration::from_millis(self.pick(&[1, 1500, 60_000])),
+            }),
             ..Template::new(self.pick(&["task", "task", "Zed"]), self.pick(&[0, 0, 0, u32::MAX]))
         }
     }
@@ -105,6 +138,7 @@ impl Dice {
             errors,
             has_failed: self.flag(),
             is_lost: self.flag(),
+            gate: None,
         }
     }
 
@@ -116,13 +150,10 @@ impl Dice {
         let (name, cadence) =
             (self.pick(&["tick", "Tock"]).to_owned(), self.pick(&["1", "1", "2"]).to_owned());
         let (id, epoch, round) = self.aim(model);
-        match self.0.below(26) {
-            0..4 => Op::Insert(Insert {
-                template: self.template(),
-                delay: self.delay(),
-                rows: self.some(4, |it| (it.id(), it.value())),
-                claim: self.maybe(|it| (it.session(), it.0.below(3))),
-            }),
+        match self.0.below(33) {
+            26..32 => Op::Admit(self.some(3, |it| it.gate(model))),
+            32 => Op::Gates(self.maybe(|it| it.gate(model))),
+            0..4 => Op::Insert(self.insert()),
             4..7 => {
                 let classes = classes.into_iter().filter(|_| self.0.chance(0.8)).collect();
                 Op::Claim { session: self.session(), classes, limit: 1 + self.0.below(3) }
@@ -214,17 +245,19 @@ async fn agrees(
                 assert_eq!(answer, expected, "seed {seed}, call {call}: {op:?}");
                 let kind = std::mem::discriminant(op);
                 effective.extend(
-                    (matches!(answer, Answer::Count(1..)) && !effective.contains(&kind))
-                        .then_some(kind),
+                    (matches!(
+                        answer,
+                        Answer::Count(1..) | Answer::Admitted(Admitted { opened: 1.., .. })
+                    ) && !effective.contains(&kind))
+                    .then_some(kind),
                 );
             }
         }
     }
-    assert_eq!(effective.len(), 10);
+    assert_eq!(effective.len(), 11);
 }
 
-const EMPTY: &str =
-    "DELETE FROM tasklane_tasks; DELETE FROM tasklane_sessions; DELETE FROM tasklane_schedules";
+const EMPTY: &str = "DELETE FROM tasklane_tasks; DELETE FROM tasklane_sessions; DELETE FROM tasklane_schedules; DELETE FROM tasklane_starts";
 
 #[tokio::test]
 async fn sqlite_answers_as_the_model_does() {

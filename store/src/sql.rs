@@ -3,25 +3,29 @@
 //! Users' text is only ever a parameter. `now()` is the time at which the transaction began.
 
 use std::time::Duration;
-use tasklane_core::store::StoreError;
 use tasklane_core::store::{
     Class, Listing, MAX_SCHEDULES, Op, Row, Save, ScheduleRow, Stamp, State, Template, Tick,
 };
+use tasklane_core::store::{Gate, Rate, StoreError};
 
 /// The version of the schema, which is the number of its migrations.
 pub(crate) const SCHEMA_VERSION: usize = 1;
 
-pub(crate) const TEMPLATE: &str =
-    "name, version, labels, priority, retries, backoff_ms, timeout_ms, max_losses";
-pub(crate) const CLASS: &str = "name, version, labels, priority, is_suspect";
+pub(crate) const TEMPLATE: &str = "name, version, labels, priority, needs, retries, backoff_ms, timeout_ms, \
+    max_losses, limit_key, limit_size, rate_key, rate_count, rate_ms";
+pub(crate) const CLASS: &str = "name, version, labels, priority, needs, is_suspect";
+/// The rows that may be claimed once they are due.
+pub(crate) const IS_OPEN: &str = "state = 'waiting' AND gate IS NULL";
 /// What [`row`] reads.
-pub(crate) const ROW: &str = "name, version, labels, priority, retries, backoff_ms, timeout_ms, max_losses, id, \
-    state, created, due, ended, epoch, round, failures, losses, done, total, errors, task, result, checkpoint, resume";
+pub(crate) const ROW: &str = "name, version, labels, priority, needs, retries, backoff_ms, timeout_ms, \
+    max_losses, limit_key, limit_size, rate_key, rate_count, rate_ms, id, state, created, due, ended, epoch, \
+    round, failures, losses, done, total, errors, task, result, checkpoint, resume, gate";
 const VALUES: &str = "task, result, checkpoint, resume";
-
-/// What [`schedule`] reads.
-const SCHEDULE: &str = "s.name, s.version, s.labels, s.priority, s.retries, s.backoff_ms, s.timeout_ms, s.max_losses, \
-    s.id, s.cadence, s.next, s.is_paused, s.last, (SELECT state FROM tasklane_tasks WHERE id = s.last)";
+/// What [`schedule`] reads after the template.
+const SCHEDULE: &str = "s.id, s.cadence, s.next, s.is_paused, s.last, (SELECT state FROM tasklane_tasks WHERE id = s.last)";
+/// The first gate at which a row waits.
+pub(crate) const FIRST_GATE: &str =
+    "(SELECT min(gate) FROM tasklane_tasks WHERE state = 'waiting' AND gate IS NOT NULL)";
 
 /// What opening does to a database that has none of the tables.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,33 +71,47 @@ pub(crate) fn text(text: &str) -> Param<'_> {
 
 /// In the order of [`TEMPLATE`].
 pub(crate) fn template_params(it: &Template) -> Vec<Param<'_>> {
-    let timeout = it.timeout.map_or(Param::Int(None), |timeout| int(timeout.as_millis()));
-    let (version, priority, backoff) =
-        (int(it.version), int(it.priority), int(it.backoff.as_millis()));
+    let millis =
+        |time: Option<Duration>| time.map_or(Param::Int(None), |time| int(time.as_millis()));
+    let (limit, rate) = (it.limit.as_ref(), it.rate.as_ref());
     vec![
         text(&it.name),
-        version,
+        int(it.version),
         text(&it.labels),
-        priority,
+        int(it.priority),
+        text(&it.needs),
         int(it.retries),
-        backoff,
-        timeout,
+        millis(Some(it.backoff)),
+        millis(it.timeout),
         int(it.max_losses),
+        Param::Text(limit.map(|(key, _)| key.as_str())),
+        Param::Int(limit.map(|(_, size)| (*size).into())),
+        Param::Text(rate.map(|rate| rate.name.as_str())),
+        Param::Int(rate.map(|rate| rate.count.into())),
+        millis(rate.map(|rate| rate.period)),
     ]
 }
 
 /// In the order of [`CLASS`]. Without a class, they come before that of every row.
 pub(crate) fn class_params(class: Option<&Class>) -> Vec<Param<'_>> {
     match class {
-        Some(it) => vec![
-            text(&it.name),
-            int(it.version),
-            text(&it.labels),
-            int(it.priority),
-            Param::Flag(it.is_suspect),
-        ],
-        None => vec![text(""), int(-1), text(""), int(0), Param::Flag(false)],
+        Some(Class { name, version, labels, priority, needs, is_suspect }) => {
+            vec![
+                text(name),
+                int(*version),
+                text(labels),
+                int(*priority),
+                text(needs),
+                Param::Flag(*is_suspect),
+            ]
+        }
+        None => vec![text(""), int(-1), text(""), int(0), text(""), Param::Flag(false)],
     }
+}
+
+/// By [`FIRST_GATE`]: whether a row waits at any gate, and whether one waits for predecessors.
+pub(crate) fn has_gates(first: Option<String>) -> (bool, bool) {
+    (first.is_some(), matches!(first.as_deref().and_then(Gate::parse), Some(Gate::After(_))))
 }
 
 /// A row's `is_suspect` once `more` has been added to its losses.
@@ -117,7 +135,7 @@ pub(crate) fn statement(op: &Op) -> Option<Statement<'_>> {
         ),
         Op::Retry(id, round) => plain(
             "UPDATE tasklane_tasks SET state = 'waiting', round = round + 1, due = now(), ended = NULL, \
-             failures = 0, losses = 0, is_suspect = FALSE, result = NULL \
+             failures = 0, losses = 0, is_suspect = FALSE, result = NULL, stage = CASE WHEN stage = 0 THEN 0 ELSE 1 END \
              WHERE id = $1 AND round = $2 AND state IN ('failed', 'cancelled')",
             vec![text(id), int(*round)],
         ),
@@ -189,7 +207,7 @@ fn declaration(row: &ScheduleRow) -> Statement<'_> {
         TEMPLATE.split(", ").chain(["cadence", "task"]).map(|it| format!("{it} = excluded.{it}, "));
     let sql = format!(
         "INSERT INTO tasklane_schedules AS s ({TEMPLATE}, id, cadence, task, next) \
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) ON CONFLICT (id) DO UPDATE SET {} \
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18) ON CONFLICT (id) DO UPDATE SET {} \
          next = CASE WHEN s.cadence = excluded.cadence THEN s.next ELSE excluded.next END, \
          last = CASE WHEN (s.name, s.version, s.labels) = (excluded.name, excluded.version, excluded.labels) \
          THEN s.last END",
@@ -203,7 +221,7 @@ fn declaration(row: &ScheduleRow) -> Statement<'_> {
 /// It gives at least one row, since each ends in the store's time.
 fn schedules(choice: &str, order: &str) -> String {
     format!(
-        "SELECT {SCHEDULE}, now() FROM (SELECT 1) AS one LEFT JOIN \
+        "SELECT {TEMPLATE}, {SCHEDULE}, now() FROM (SELECT 1) AS one LEFT JOIN \
          (SELECT * FROM tasklane_schedules WHERE {choice} LIMIT {MAX_SCHEDULES}) AS s ON TRUE ORDER BY {order}"
     )
 }
@@ -242,7 +260,14 @@ fn priority(cells: &impl Cells) -> i32 {
 /// Reads [`CLASS`].
 pub(crate) fn class(cells: &impl Cells) -> Class {
     let (name, version, labels) = (cells.string(0), cells.count(1), cells.string(2));
-    Class { name, version, labels, priority: priority(cells), is_suspect: cells.flag(4) }
+    Class {
+        name,
+        version,
+        labels,
+        priority: priority(cells),
+        needs: cells.string(4),
+        is_suspect: cells.flag(5),
+    }
 }
 
 fn template(cells: &impl Cells) -> Template {
@@ -253,45 +278,53 @@ fn template(cells: &impl Cells) -> Template {
         version: cells.count(1),
         labels: cells.string(2),
         priority: priority(cells),
-        retries: cells.count(4),
-        backoff: millis(5).unwrap_or_default(),
-        timeout: millis(6),
-        max_losses: cells.count(7),
+        needs: cells.string(4),
+        retries: cells.count(5),
+        backoff: millis(6).unwrap_or_default(),
+        timeout: millis(7),
+        max_losses: cells.count(8),
+        limit: cells.text(9).map(|key| (key, cells.count(10))),
+        rate: cells.text(11).zip(millis(13)).map(|(name, period)| Rate {
+            name,
+            count: cells.count(12),
+            period,
+        }),
     }
 }
 
 pub(crate) fn row(cells: &impl Cells) -> Row {
     Row {
         template: template(cells),
-        id: cells.string(8),
-        state: State::named(&cells.string(9)).unwrap_or(State::Failed),
-        created: cells.time(10).unwrap_or_default(),
-        due: cells.time(11).unwrap_or_default(),
-        ended: cells.time(12),
-        epoch: cells.count(13),
-        round: cells.count(14),
-        failures: cells.count(15),
-        losses: cells.count(16),
-        progress: cells.int(17).map(i64::cast_unsigned).zip(cells.int(18).map(i64::cast_unsigned)),
-        errors: cells.string(19),
-        task: cells.string(20),
-        result: cells.text(21),
-        checkpoint: cells.text(22).zip(cells.bytes(23)),
+        id: cells.string(14),
+        state: State::named(&cells.string(15)).unwrap_or(State::Failed),
+        created: cells.time(16).unwrap_or_default(),
+        due: cells.time(17).unwrap_or_default(),
+        ended: cells.time(18),
+        epoch: cells.count(19),
+        round: cells.count(20),
+        failures: cells.count(21),
+        losses: cells.count(22),
+        progress: cells.int(23).map(i64::cast_unsigned).zip(cells.int(24).map(i64::cast_unsigned)),
+        gate: cells.text(30).as_deref().and_then(Gate::parse),
+        errors: cells.string(25),
+        task: cells.string(26),
+        result: cells.text(27),
+        checkpoint: cells.text(28).zip(cells.bytes(29)),
     }
 }
 
 /// The store's time, and the schedule unless there is none.
 pub(crate) fn schedule(cells: &impl Cells) -> (Stamp, Option<ScheduleRow>) {
-    let row = cells.text(8).map(|name| ScheduleRow {
+    let row = cells.text(14).map(|name| ScheduleRow {
         name,
         template: template(cells),
-        cadence: cells.string(9),
+        cadence: cells.string(15),
         task: String::new(),
-        next: cells.time(10).unwrap_or_default(),
-        is_paused: cells.flag(11),
-        last: cells.text(12).map(|id| (id, State::named(&cells.string(13)))),
+        next: cells.time(16).unwrap_or_default(),
+        is_paused: cells.flag(17),
+        last: cells.text(18).map(|id| (id, State::named(&cells.string(19)))),
     });
-    (cells.time(14).unwrap_or_default(), row)
+    (cells.time(20).unwrap_or_default(), row)
 }
 
 pub(crate) fn schedules_answer(

@@ -1,6 +1,8 @@
 //! Makes a failing plan smaller for as long as it breaks the same promise.
 
-use crate::plan::{AggregatorSpec, DurableSpec, JobSpec, NodeSpec, Owner, TaskSpec, TreeSpec};
+use crate::plan::{
+    AggregatorSpec, DurableSpec, GraphSpec, JobSpec, NodeSpec, Owner, TaskSpec, TreeSpec, Where,
+};
 use crate::{Failure, FaultPlan, Run, Who};
 use std::ops::Range;
 use std::time::Duration;
@@ -38,7 +40,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
     fn attempt(&mut self, seeds: u64, change: impl FnOnce(&mut FaultPlan)) -> bool {
         let mut plan = self.best.plan.clone();
         change(&mut plan);
-        if plan == self.best.plan {
+        if plan == self.best.plan || strands_durable_tasks(&plan) {
             return false;
         }
         for _ in 0..seeds.min((MAX_RUNS - self.runs) as u64) {
@@ -155,6 +157,16 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
                 |it| it.twice = false,
                 |it| it.retried = false,
                 |it| it.overlaps = false,
+                |it| it.chained = false,
+            ],
+        );
+        self.simplify_parts::<GraphSpec>(
+            |spec| &mut spec.graph,
+            &[
+                |it| it.steps -= u8::from(it.steps > 1),
+                |it| it.fan = 0,
+                |it| it.shape = 0,
+                |it| it.bad_step = false,
             ],
         );
         self.simplify_parts::<TreeSpec>(
@@ -193,6 +205,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
         reset!(tasks: TaskSpec, ends, map, resumes, children, checkpoint, keys, broadcast, size, result_size, filter, mapping);
         reset!(tasks: TaskSpec, backoff, stealable, failover, priority, blocking, recovers_after, every, work, at, owner);
         reset!(tasks: TaskSpec, cpu, child_work, child_filter, prelude, locks, waits_blocking, read_after, tenant, second_after);
+        reset!(tasks: TaskSpec, gpus, slotless, limit, rate, after, child_gpus, child_limit);
         for place in 0..self.best.plan.tasks.len() {
             // A task that hangs needs its limit.
             if self.best.plan.tasks[place].ends != crate::plan::Ending::Hang {
@@ -203,7 +216,7 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
         }
         reset!(nodes: NodeSpec, site, rack, labelled, queue, dial_only, unregistered, min_members, shuffle_memory, aggregator_memory, no_stealing);
         reset!(nodes: NodeSpec, max_tasks, max_payload, build, reused, twin_of);
-        reset!(nodes: NodeSpec, max_task_bytes, worker_memory, cores, bandwidth, permits);
+        reset!(nodes: NodeSpec, max_task_bytes, worker_memory, cores, bandwidth, permits, gpus, max_slotless);
         self.simplify_jobs();
         for place in 0..self.best.plan.nodes.len() {
             self.attempt(1, |plan| plan.nodes[place].slots = plan.nodes[place].slots.min(1));
@@ -213,6 +226,17 @@ impl<R: FnMut(&FaultPlan) -> Option<Run>> Shrinker<R> {
         }
         self.attempt(1, |plan| plan.gossip = plan.nodes.iter().any(|it| it.reused));
     }
+}
+
+/// A durable task waits for a worker for ever, which would pass for any failure to end.
+fn strands_durable_tasks(plan: &FaultPlan) -> bool {
+    let may_run = |spec: &TaskSpec, node: &NodeSpec| {
+        node.slots > 0
+            && node.gpus >= spec.gpus
+            && (node.labelled || spec.filter != Where::Labelled)
+    };
+    let mut durable = plan.tasks.iter().filter(|spec| spec.durable.is_some());
+    durable.any(|spec| !plan.nodes.iter().any(|node| may_run(spec, node)))
 }
 
 /// Takes a node out with its tasks and faults, and renumbers those after it.

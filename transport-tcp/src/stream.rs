@@ -1,7 +1,7 @@
 //! A connection, in the clear or under TLS.
 
 use crate::Tls;
-use crate::tls::explained;
+use crate::tls::{Trust, explained};
 use crate::user::{self, Claim};
 use std::io;
 use std::pin::Pin;
@@ -31,6 +31,7 @@ pub struct Listener {
 pub struct Stream {
     /// Held until the other end has checked this one's user. It is dropped before the socket.
     claim: Option<Claim>,
+    trust: Option<Trust>,
     state: State,
 }
 
@@ -59,15 +60,20 @@ impl Stream {
     fn new(socket: TcpStream, access: &Access, secure: fn(&Tls, TcpStream) -> State) -> Self {
         // Whatever its own access, since the other end may check before it can say what else is wrong.
         let claim = Claim::new(&socket);
+        let trust = if let Access::Members(tls) = access { Some(tls.trust()) } else { None };
         let state = match access {
             Access::ThisUser => State::CheckingUser(Box::pin(user::admit(socket))),
             Access::Anyone => State::Plain(socket),
             Access::Members(tls) => secure(tls, socket),
         };
-        Self { claim, state }
+        Self { claim, trust, state }
     }
 
     fn poll_open(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Pin<&mut dyn Socket>>> {
+        if self.trust.as_ref().is_some_and(|trust| !trust.holds()) {
+            // A member dials again at no cost, and shows its certificate anew.
+            return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+        }
         let secure = |stream: TlsStream<TcpStream>| State::Secure(Box::new(stream));
         let shaken = match &mut self.state {
             State::CheckingUser(it) => Some(ready!(it.as_mut().poll(cx)).map(State::Plain)),

@@ -149,10 +149,11 @@ impl Transport for Tcp {
         }
     }
 
-    /// With TLS, checks the dates, the name and the issuer of this node's own certificate.
+    /// With TLS, checks the dates, the name and the issuer of this node's own certificate, and begins to
+    /// watch the key files.
     fn preflight(&self) -> io::Result<()> {
         match &self.access {
-            Access::Members(tls) => tls.check_own(self.local.is_some()),
+            Access::Members(tls) => tls.put_to_use(self.local.is_some()),
             Access::ThisUser | Access::Anyone => Ok(()),
         }
     }

@@ -4,9 +4,11 @@
 
 use super::{AGGREGATORS, Controller, Cx, tell_driver};
 use crate::census::census;
+use crate::effects::Effects;
 use crate::event::Mark;
 use crate::ids::{AttemptId, LinkId, TaskId, TaskKey};
 use crate::io::Output;
+use crate::operator::Work;
 use crate::outcome::{Cause, Failed};
 use crate::owner::{Command, Demand, Happened, LiveAttempt, Owner, Spec, Target, TaskEvent};
 use crate::payload::Payload;
@@ -32,7 +34,7 @@ struct Listing {
 /// A pinned one waits this long for its node's name to return.
 pub(super) fn spec(pinned: Option<Duration>) -> Box<Spec> {
     let mut spec = Spec::controlled(AGGREGATORS, pinned.map_or(Target::Any, Target::Sticky));
-    spec.demand = Demand::Nothing;
+    (spec.demand, spec.briefing.is_aggregator) = (Demand::Nothing, true);
     spec
 }
 
@@ -93,6 +95,13 @@ census!(Aggregators {
 });
 
 impl Aggregators {
+    /// The oldest, for operators.
+    pub fn list(&self, owner: &Owner, fx: &mut Effects) -> Vec<Work> {
+        let work =
+            |it: &Listing| Some(Work::Aggregator(owner.entry(it.key, fx)?, it.streams.len()));
+        self.listings.values().filter_map(work).take(Work::MAX_LISTED).collect()
+    }
+
     pub(super) fn adopt(&mut self, key: TaskKey, cx: &Cx) {
         let Some(task) = cx.owner.task(key) else { return };
         let (serving, streams, handing_over) = Default::default();

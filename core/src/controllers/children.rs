@@ -4,7 +4,7 @@ use super::Cx;
 use crate::census::census;
 use crate::event::Mark;
 use crate::identity::Identity;
-use crate::ids::{RunId, TaskKey};
+use crate::ids::{NodeId, RunId, TaskKey};
 use crate::outcome::{Cause, Limit};
 use crate::owner::{Command, Happened, Owner, Spec, TaskEvent};
 use crate::task::{Assignment, Parent};
@@ -33,12 +33,16 @@ pub(super) fn tie(
     spec: &mut Option<Box<Spec>>,
     Parent { run, branch, reruns }: Parent,
     assignment: Option<&Assignment>,
+    me: NodeId,
 ) -> Result<(), Cause> {
     let assignment = assignment.ok_or(Cause::Cancelled)?;
     let above = assignment.extras.iter().flat_map(|extras| &extras.lineage).copied();
-    let Spec { ties, briefing, .. } = &mut **spec.get_or_insert_with(|| Box::new(Spec::PLAIN));
+    let Spec { ties, briefing, parent, .. } =
+        &mut **spec.get_or_insert_with(|| Box::new(Spec::PLAIN));
     ties.parent = Some(run);
+    *parent = Some(assignment.attempt.task);
     briefing.lineage = above.chain([assignment.origin().number]).chain(reruns).collect();
+    briefing.inherited = assignment.holdings(me);
     briefing.identity = branch.map(|branch| Identity::whole(assignment.child_id(branch)));
     let fits = briefing.lineage.len() <= MAX_NESTING;
     fits.then_some(()).ok_or(Cause::LimitReached(Limit::Nesting(MAX_NESTING)))

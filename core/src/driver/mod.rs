@@ -123,6 +123,7 @@ pub use crate::worker::own_slots::Attempt;
 
 use crate::event::Event;
 use crate::io::DialError;
+use crate::member::Member;
 use crate::outcome::Progress;
 use crate::task::DEFAULT_DEPTH;
 use crate::time::Time;
@@ -162,7 +163,7 @@ pub trait Driver {
         let _ = (task, progress);
     }
 
-    /// Something went wrong that belongs in a log, such as a lost peer or a refused connection.
+    /// Something went wrong that belongs in a log, such as a failed task or a lost peer.
     fn warn(&mut self, problem: String) {
         let _ = problem;
     }
@@ -192,12 +193,24 @@ pub trait Driver {
         None
     }
 
+    /// An attempt at a task has started on this node or, without one, has failed.
+    #[doc(hidden)]
+    fn running(&mut self, task: TaskKey, node: Option<Member>) {
+        let _ = (task, node);
+    }
+
     /// A task has given some of its nodes or keys to a new part, which resolves by itself. Returns
     /// whether the part is still wanted.
     #[doc(hidden)]
     fn split(&mut self, from: TaskKey, part: TaskKey) -> bool {
         let _ = (from, part);
         true
+    }
+
+    /// The encoded answer to a question that was given to `Core::ask`.
+    #[doc(hidden)]
+    fn answered(&mut self, number: u64, answer: Payload) {
+        let _ = (number, answer);
     }
 
     #[doc(hidden)]

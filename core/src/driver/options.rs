@@ -8,6 +8,7 @@ use super::Core;
 use crate::forks::{Joined, Survey};
 use crate::ids::{AttemptId, RunId, TaskId, TaskKey};
 use crate::io::ReadId;
+use crate::kept::Piece;
 use crate::member::Member;
 use crate::payload::Payload;
 use crate::steps::{JobProgress, Segment};
@@ -59,7 +60,7 @@ pub trait Forks {
     fn joined(&mut self, task: TaskKey, joined: Joined, core: &mut Core);
 }
 
-/// The outputs of maps, which the driver holds.
+/// The outputs of maps and kept values, which the driver holds.
 pub trait Jobs {
     /// The bytes of an output, unless they are damaged or gone. If they are pending, give them to
     /// `Core::on_read` later.
@@ -68,7 +69,14 @@ pub trait Jobs {
     /// The bytes that a reduce asked for under this number, unless the output is gone.
     fn fetched(&mut self, run: RunId, number: u64, bytes: Option<Payload>);
 
-    /// Drop the output of this map.
+    /// The next piece for `Core::read_value` with this number.
+    fn piece(&mut self, reader: u64, piece: Piece);
+
+    /// Hold these bytes as the output of this attempt, and say whether that worked. If that is
+    /// pending, tell `Core::on_copied` later.
+    fn copy(&mut self, output: AttemptId, pieces: Vec<Payload>) -> Poll<bool>;
+
+    /// Drop the output of this attempt.
     fn discard(&mut self, output: AttemptId);
 
     /// A job has come this far.

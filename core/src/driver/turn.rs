@@ -92,7 +92,7 @@ impl Core {
         let is_step = assignment.extras.as_ref().is_some_and(|extras| !extras.step.is_empty());
         if driver.slots().is_some() {
             driver.start(Attempt::new(ready, kind).0);
-        } else if is_step || assignment.is_slotless() {
+        } else if is_step || assignment.is_aggregator() {
             let problem = format!("the job or sink: {:?} is a task here", kind.name);
             self.own_slots.exit(run, Exit::Fault(Box::new(Fault::Undecodable(problem))));
         } else {
@@ -149,6 +149,7 @@ impl Core {
                 }
             }
             Output::Progress(task, progress) => driver.progress(task, progress),
+            Output::Answered(number, answer) => driver.answered(number, answer),
             Output::Event(event) => driver.event(*event),
 
             Output::Saved(run) => _ = driver.slots().map(|it| it.saved(run)),
@@ -170,6 +171,15 @@ impl Core {
             }
             Output::Fetched(run, number, bytes) => {
                 _ = driver.jobs().map(|it| it.fetched(run, number, bytes))
+            }
+            Output::Running(task, node) => driver.running(task, node),
+            Output::Piece(reader, piece) => _ = driver.jobs().map(|it| it.piece(reader, *piece)),
+            Output::Copy(copy) => {
+                let (output, pieces) = *copy;
+                let held = driver.jobs().map_or(Poll::Ready(false), |it| it.copy(output, pieces));
+                if let Poll::Ready(is_held) = held {
+                    self.on_copied(now, output, is_held);
+                }
             }
             Output::Discard(output) => _ = driver.jobs().map(|it| it.discard(output)),
             Output::JobProgress(job, progress) => {

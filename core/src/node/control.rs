@@ -2,6 +2,8 @@
 
 use super::Core;
 use crate::controllers::{Controllers, Cx};
+use crate::ids::AttemptId;
+use crate::kept::Wanted;
 use crate::link::Io;
 use crate::store::Answers;
 use crate::store::api::{CallId, Request, RequestId};
@@ -25,6 +27,41 @@ impl Core {
     pub fn on_stored(&mut self, now: Time, call: CallId, answers: Answers) {
         self.fx.begin(now);
         self.control(|it, cx| it.durable.on_answers(call, answers, cx));
+    }
+}
+
+/// The inputs that go with kept values.
+#[doc(hidden)]
+impl Core {
+    /// The driver has no handle any more on the value that a submission kept under this serial.
+    pub fn forget_value(&mut self, now: Time, serial: u64) {
+        self.fx.begin(now);
+        self.control(|it, cx| it.graph.forget(serial, cx));
+    }
+
+    /// Fetches a value, whose pieces come under the driver's own number.
+    pub fn read_value(&mut self, now: Time, reader: u64, wanted: Wanted) {
+        self.fx.begin(now);
+        self.objects.read_value(
+            reader,
+            wanted,
+            &mut Io { links: &mut self.links, fx: &mut self.fx },
+        );
+    }
+
+    /// No more pieces are wanted under this number.
+    pub fn abandon_read(&mut self, reader: u64) {
+        self.objects.abandon_read(reader);
+    }
+
+    /// The driver holds a value that it was to copy, or could not store it.
+    pub fn on_copied(&mut self, now: Time, output: AttemptId, is_held: bool) {
+        self.fx.begin(now);
+        self.objects.on_copied(
+            output,
+            is_held,
+            &mut Io { links: &mut self.links, fx: &mut self.fx },
+        );
     }
 }
 

@@ -8,9 +8,9 @@ use crate::aggregation::Aggregation;
 use crate::answers::Answers;
 use crate::bug::Bug;
 use crate::census::{Census, census};
+use crate::controllers::Controllers;
 use crate::controllers::durable::Durable;
 use crate::controllers::durable::Setup;
-use crate::controllers::{self, Controllers};
 use crate::drain::Drain;
 use crate::effects::Effects;
 use crate::event::{Budgets, Event};
@@ -22,15 +22,17 @@ use crate::link::{Io, Links};
 use crate::member::{Introduction, Member, Profile};
 use crate::membership::Membership;
 use crate::objects::Objects;
-use crate::owner::{Command, Owner};
+use crate::operator::Holdings;
+use crate::owner::{Command, Owner, Spec};
 use crate::place::Place;
 use crate::policy::{QueuePolicy, StealPolicy};
 use crate::rng::Rng;
 use crate::settings::{SettingError, Settings};
 use crate::stats::Stats;
 use crate::stealing::Stealing;
-use crate::task::{Assignment, Kind, Submission};
+use crate::task::{Assignment, Description, Kind, Submission};
 use crate::time::Time;
+use crate::wire::TraceContext;
 use crate::worker::{OwnSlots, Worker};
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -101,6 +103,9 @@ pub struct Core {
     aggregation: Aggregation,
     publisher: Publisher,
     drain: Drain,
+    holdings: Holdings,
+    /// How many requests operators have had it make of its store.
+    operator_requests: u64,
     pub(crate) own_slots: OwnSlots,
 }
 
@@ -109,7 +114,7 @@ crate::opaque_debug!(Core);
 
 census!(Core {
     empty: owner controllers commands worker objects stealing aggregation links;
-    lasting: fx membership publisher drain own_slots;
+    lasting: fx membership publisher drain holdings operator_requests own_slots;
 });
 
 impl Core {
@@ -156,6 +161,8 @@ impl Core {
             aggregation: Aggregation::default(),
             publisher: Publisher::default(),
             drain: Drain::Serving { heeded: false },
+            holdings: Holdings::default(),
+            operator_requests: 0,
             own_slots: OwnSlots::new(me.slots()),
             fx,
         };
@@ -197,6 +204,18 @@ impl Core {
         TaskId::new(self.fx.me.id(), task.serial)
     }
 
+    /// The id that the next task to be submitted will have.
+    #[doc(hidden)]
+    pub fn next_id(&self) -> TaskId {
+        TaskId::new(self.fx.me.id(), self.owner.next_serial())
+    }
+
+    /// The id that the body of a task which this node owns is shown, unless the task has ended.
+    #[doc(hidden)]
+    pub fn shown_id(&self, task: TaskKey) -> TaskId {
+        self.owner.task(task).map_or(self.id_of(task), |it| it.identity.task)
+    }
+
     /// The node's counters.
     pub fn stats(&self) -> Stats {
         let mut stats = self.owner.stats();
@@ -214,18 +233,37 @@ impl Core {
     /// refused. The core sets no limit on how many it holds: `max_tasks` is the caller's to keep.
     #[inline(always)]
     pub fn submit(&mut self, now: Time, submission: Submission) -> TaskKey {
+        self.submit_with(now, submission, None, None)
+    }
+
+    /// The same, with the task's line for operators and its span in a distributed trace.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn submit_with(
+        &mut self,
+        now: Time,
+        submission: Submission,
+        description: Option<Description>,
+        trace: Option<TraceContext>,
+    ) -> TaskKey {
         self.fx.begin(now);
         let refusal = self.drain.refusal(submission.parent.is_some());
         let parent = submission.parent.as_ref().and_then(|it| self.worker.parent(it.run));
-        let (mut new, spread) =
-            controllers::describe(submission, parent, refusal, self.fx.recording);
+        let (mut new, rest) = self.controllers.describe(submission, parent, refusal, &self.fx);
         new.spec
             .iter_mut()
             .for_each(|spec| spec.inherit_deadline(|run| self.worker.deadline_of(run)));
+        if trace.is_some() {
+            new.spec.get_or_insert_with(|| Box::new(Spec::PLAIN)).briefing.trace = trace;
+        }
         let is_plain = new.spec.is_none();
-        let key = self.owner.create(new, &mut Io { links: &mut self.links, fx: &mut self.fx });
+        let key = self.owner.create(
+            new,
+            description,
+            &mut Io { links: &mut self.links, fx: &mut self.fx },
+        );
         if !is_plain {
-            self.control(|controllers, cx| controllers.adopt(key, spread, cx));
+            self.control(|controllers, cx| controllers.adopt(key, rest, cx));
         }
         key
     }
@@ -247,7 +285,8 @@ impl Core {
         new.spec
             .iter_mut()
             .for_each(|spec| spec.inherit_deadline(|run| self.worker.deadline_of(run)));
-        let key = self.owner.create(new, &mut Io { links: &mut self.links, fx: &mut self.fx });
+        let key =
+            self.owner.create(new, None, &mut Io { links: &mut self.links, fx: &mut self.fx });
         self.control(|controllers, cx| {
             controllers.children.adopt(key, cx.owner);
             controllers.forks.adopt(key, parent, cx);
@@ -337,7 +376,7 @@ impl Core {
         let work =
             work.min(self.stealing.victim.next_deadline()).min(self.publisher.next_deadline());
         let work = work.min(self.aggregation.producer.next_deadline());
-        let work = work.min(self.controllers.durable.next_deadline());
+        let work = work.min(self.controllers.next_deadline());
         self.links.next_deadline().min(dials).min(work).min(self.drain.next_deadline())
     }
 

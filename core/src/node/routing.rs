@@ -1,9 +1,8 @@
 //! Takes each report, message and event to the machine that decides on it.
 
 use super::Core;
-use super::admin::AdminHandler;
 use crate::bug::Bug;
-use crate::controllers::{Controllers, Request};
+use crate::controllers::{Controllers, Cx, Request};
 use crate::event::Event;
 use crate::facts::Facts;
 use crate::identity::Checkpoint;
@@ -13,7 +12,7 @@ use crate::link::Io;
 use crate::link::LinkEvent;
 use crate::member::Member;
 use crate::payload::Payload;
-use crate::wire::{self, Message, StreamMessage, Violation};
+use crate::wire::{self, Message, StreamMessage, ValueMessage, Violation};
 
 impl Core {
     pub(super) fn on_report(&mut self, run: RunId, report: Report) {
@@ -45,7 +44,7 @@ impl Core {
                 self.stealing.victim.forked(run, io.fx.now);
             }
             Report::Surveyed(survey) => self.stealing.on_survey(run, *survey, &self.owner, io),
-            Report::Holds => {
+            Report::Holds | Report::Keeps(_) => {
                 let Some((output, owner)) = self.worker.origin(run) else { return };
                 self.objects.hold(output, owner, io);
             }
@@ -61,7 +60,10 @@ impl Core {
     }
 
     fn has_events(&self) -> bool {
-        self.links.has_events() || self.owner.has_events() || self.controllers.forks.has_requests()
+        self.links.has_events()
+            || self.objects.has_arrivals()
+            || self.owner.has_events()
+            || self.controllers.forks.has_requests()
     }
 
     pub(super) fn settle(&mut self) {
@@ -74,6 +76,11 @@ impl Core {
                 self.worker.grant(io.links, io.fx);
             }
             self.owner.place(io);
+            if self.controllers.limits.has_orphans() {
+                let (io, worker) = (Io { links: &mut self.links, fx: &mut self.fx }, &self.worker);
+                let cx = &mut Cx { owner: &self.owner, io, commands: &mut self.commands };
+                self.controllers.limits.sweep_orphans(|run| worker.origin(run).is_some(), cx);
+            }
             self.control(Controllers::review);
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
             self.stealing.victim.answer(io);
@@ -93,7 +100,10 @@ impl Core {
             let writes = || !self.aggregation.producer.is_drained();
             let stores = || self.controllers.durable.has_writes();
             self.drain.advance(&mut self.owner, &mut self.worker, (writes, stores), io);
-            if !self.has_events() && !self.owner.is_dirty() {
+            if !self.drain.is_member() {
+                self.owner.count_unlogged(io.fx);
+            }
+            if !self.has_events() && !self.owner.is_dirty() && !self.worker.has_more_to_offer() {
                 self.worker.end_batch(&mut self.fx);
                 return self.links.flush(&mut self.fx);
             }
@@ -114,6 +124,9 @@ impl Core {
         loop {
             self.run_controllers();
             let (links, fx) = (&mut self.links, &mut self.fx);
+            if self.objects.has_arrivals() {
+                self.objects.take_arrivals(&mut Io { links, fx });
+            }
             while let Some(run) = self.controllers.children.pop_parent() {
                 self.worker.note_parent(run, fx);
             }
@@ -147,6 +160,7 @@ impl Core {
                 LinkEvent::Down(link, member, reason, unsent) => {
                     fx.announce(Event::LinkDown(member.clone(), reason.clone()));
                     self.membership.down(&member, &reason, fx);
+                    let orphans = self.worker.permits_of(link);
                     self.worker.down(link, links, fx);
                     self.publisher.down(link);
                     self.stealing.down(link);
@@ -154,7 +168,10 @@ impl Core {
                     self.owner.down(link, &reason, &unsent, &mut Io { links, fx });
                     self.aggregation.down(link, &mut Io { links, fx });
                     self.controllers.durable.down(link, &member, &reason);
-                    self.control(|it, cx| it.aggregators.down(link, cx));
+                    self.control(|it, cx| {
+                        it.limits.adopt_orphans(orphans, cx);
+                        it.down(link, member.id(), cx);
+                    });
                 }
                 LinkEvent::Healthy(link, is_healthy) => {
                     self.owner.set_healthy(link, is_healthy);
@@ -186,6 +203,27 @@ impl Core {
             message => {
                 let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
                 self.aggregation.on_message(link, message, payload, io);
+            }
+        }
+    }
+
+    fn route_value_message(
+        &mut self,
+        link: LinkId,
+        message: ValueMessage,
+        payload: Payload,
+    ) -> Result<(), Violation> {
+        let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
+        match message {
+            ValueMessage::Locate(it) => self.control(|all, cx| all.graph.on_inquiry(link, it, cx)),
+            ValueMessage::Located(id, found) => {
+                let failure_of = |serial| self.controllers.graph.failure_of(serial);
+                self.objects.on_located((link, id), (found, payload), failure_of, io)
+            }
+            ValueMessage::Copy(from) => self.objects.on_copy(link, from, io),
+            ValueMessage::Copied(output, end) => {
+                self.control(|it, cx| it.graph.on_copied(link, output, end, cx));
+                Ok(())
             }
         }
     }
@@ -223,6 +261,13 @@ impl Core {
             Message::Clear(ticket) => links.release(link, ticket),
             Message::Facts(facts) => owner.on_facts(link, Facts::from_message(facts)?),
             Message::Store(news) => self.controllers.durable.on_news(link, news, &payload),
+            Message::Lacking(ticket) => owner.on_lacking(link, ticket)?,
+            Message::Demands(others) => owner.on_demands(link, others)?,
+            Message::Permit(message) => {
+                self.control(|it, cx| it.limits.on_message(link, message, cx))?
+            }
+            Message::Waits => self.control(|it, cx| it.deadlocks.on_waits(link, &payload, cx))?,
+            Message::Value(message) => self.route_value_message(link, *message, payload)?,
             Message::Draining => owner.on_draining(link, io),
             Message::Digest(digest) => membership.on_digest(link, digest, links),
             Message::Peers(peers) => membership.on_peers(peers, links, fx),
@@ -262,18 +307,8 @@ impl Core {
                 }
             }
             Message::Aggregation(message) => self.route_stream_message(link, *message, payload),
-            Message::Ask(number, question) => {
-                let (began, stats) = (self.fx.began, self.stats());
-                let (owner, worker) = (&self.owner, &self.worker);
-                let handler = AdminHandler { began, stats, drain: &mut self.drain, owner, worker };
-                handler.on_ask(
-                    link,
-                    number,
-                    question,
-                    &mut Io { links: &mut self.links, fx: &mut self.fx },
-                );
-            }
-            Message::Answer(number) => links.on_answer(link, number, &payload, fx),
+            Message::Ask(number, question) => self.on_question(link, number, *question),
+            Message::Answer(number) => links.on_answer(link, number, payload, fx),
             Message::Goodbye => unreachable!("the link ends itself on a goodbye"),
         }
         Ok(())

@@ -1,7 +1,11 @@
-//! Map outputs on their workers, and the fetches that bring them to reducers.
+//! Map outputs and kept values on their workers, and the fetches that bring them to their readers.
 //!
 //! An output lives until its owner releases it or their link ends. A fetch goes straight to the
-//! holder, or else through the job's owner, which reaches every holder that it still counts on.
+//! holder, or else through its owner, which reaches every holder that it still counts on.
+
+mod values;
+
+pub(crate) use values::MAX_COPIES;
 
 use crate::bug::Bug;
 use crate::census::census;
@@ -14,6 +18,7 @@ use crate::stats::Stats;
 use crate::steps::{MAX_FETCH, Segment};
 use crate::wire::{Message, Violation};
 use std::collections::{BTreeMap, VecDeque};
+use values::Transfers;
 
 /// How many fetches may be unanswered in one lane. This is the shuffle's credit.
 const WINDOW: usize = 16;
@@ -22,6 +27,12 @@ const WINDOW: usize = 16;
 enum Asker {
     /// A reducer here, with its own number for the fetch and the link to its owner.
     Reducer(RunId, u64, LinkId),
+    /// The transfer of a whole value, with the link to the owner of that.
+    Transfer {
+        id: u64,
+        offset: u64,
+        owner: LinkId,
+    },
     Peer(LinkId, u64),
 }
 
@@ -52,17 +63,18 @@ pub(crate) struct Objects {
     reads: BTreeMap<ReadId, (Asker, i32)>,
     /// How many fetches of each peer have no answer yet.
     owed: BTreeMap<LinkId, usize>,
+    transfers: Transfers,
     serial: u64,
 }
 
 census!(Objects {
-    empty: held lanes reads;
+    empty: held lanes reads transfers;
     each: owed;
     lasting: serial;
 });
 
 impl Objects {
-    /// A map has left an output with the driver. Without an owner, nobody wants it.
+    /// An attempt has left an output with the driver. Without an owner, nobody wants it.
     pub fn hold(&mut self, output: AttemptId, owner: Option<LinkId>, io: &mut Io) {
         match owner {
             Some(owner) => drop(self.held.insert(output, owner)),
@@ -109,7 +121,9 @@ impl Objects {
             }
             _ if chunk.holder == io.fx.me.id() => None,
             (Some(holder), _) => Some((holder, Way::Direct)),
-            (None, Asker::Reducer(.., owner)) if io.links.is_up(owner) => {
+            (None, Asker::Reducer(.., owner) | Asker::Transfer { owner, .. })
+                if io.links.is_up(owner) =>
+            {
                 io.fx.mark(Mark::FetchRelayed);
                 (!io.fx.planted(Bug::RelaySkipped)).then_some((owner, Way::Relayed))
             }
@@ -138,6 +152,9 @@ impl Objects {
     fn answer(&mut self, (asker, priority): (Asker, i32), bytes: Option<Payload>, io: &mut Io) {
         match asker {
             Asker::Reducer(run, tag, _) => io.fx.push(Output::Fetched(run, tag, bytes)),
+            Asker::Transfer { id, offset, .. } => {
+                self.transfers.arrived.push_back((id, offset, bytes))
+            }
             Asker::Peer(link, id) => {
                 self.owed.get_mut(&link).into_iter().for_each(|owed| *owed -= 1);
                 io.links.send_at(priority, link, Message::Fetched(id), bytes.unwrap_or_default());
@@ -181,6 +198,7 @@ impl Objects {
             io.fx.push(Output::Discard(output));
         }
         self.owed.remove(&link);
+        self.end_transfers(link, io);
         self.abandon(|asker| matches!(asker, Asker::Peer(peer, _) if peer == link));
         for way in WAYS {
             let Lane { sent, waiting } = self.lanes.remove(&(link, way)).unwrap_or_default();
@@ -191,6 +209,6 @@ impl Objects {
     pub fn count(&self, stats: &mut Stats) {
         let asked = self.lanes.values().map(|lane| lane.sent.len() + lane.waiting.len());
         (stats.held_outputs, stats.fetches) =
-            (self.held.len(), self.reads.len() + asked.sum::<usize>());
+            (self.held.len(), self.reads.len() + self.transfers.len() + asked.sum::<usize>());
     }
 }

@@ -15,7 +15,7 @@ pub struct Inquiry {
 
 impl Inquiry {
     /// The bytes to write to a new connection. The question is for the node there, or for its peer.
-    pub fn ask(cluster: &str, peer: Option<NodeId>, question: Question) -> Vec<u8> {
+    pub fn ask(cluster: &str, peer: Option<NodeId>, question: &Question) -> Vec<u8> {
         let (cluster, question) = (cluster.into(), wire::encoded(&(peer, question)));
         let mut out = Vec::new();
         wire::put_signal(&Signal::Ask { protocol: PROTOCOL, cluster, question }, &mut out);
@@ -38,10 +38,20 @@ impl Inquiry {
             if self.answer.len() > MAX_ANSWER {
                 return Err(sent("an answer above 16 MiB"));
             } else if !more {
-                let answer = wire::take_within::<_, { 4 * MAX_ANSWER }>(&self.answer);
-                return Ok(Some(answer.map_err(sent)?.0));
+                return Answer::decode(&self.answer).map(Some);
             }
         }
         Ok(None)
+    }
+}
+
+impl Answer {
+    /// Reads what a node has sent.
+    ///
+    /// # Errors
+    /// What is wrong with the bytes.
+    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
+        let answer = wire::take_within::<_, { 4 * MAX_ANSWER }>(bytes);
+        answer.map(|(answer, _)| answer).map_err(|what| format!("it sent {what}"))
     }
 }

@@ -5,11 +5,15 @@
 //! peers over their link, so a node that does not listen can be asked too.
 
 mod client;
+mod entry;
+mod views;
 
-pub use crate::wire::Question;
+pub use crate::wire::{Among, Query, Question};
 pub use client::Inquiry;
+pub use entry::{Entry, Moment, Reason, Standing};
+pub use views::{Cancellation, FailureGroup, LimitUse, Second, Span, Values, Work};
 
-use crate::ids::{NodeId, TaskId};
+use crate::ids::NodeId;
 use crate::member::Profile;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -32,10 +36,70 @@ pub struct Answer {
     pub stats: Vec<(String, u64)>,
     /// The other nodes in its view.
     pub peers: Vec<Peer>,
-    /// The oldest tasks that it owns.
+    /// How many of its slots are taken, or about to be.
+    pub slots_in_use: usize,
+    /// How many units of each resource its attempts have.
+    pub units_in_use: Vec<(String, u32)>,
+    /// Its memory.
+    pub budgets: Vec<Budget>,
+    /// What the question asked for beside this.
+    pub detail: Detail,
+}
+
+impl Answer {
+    /// One of its stats.
+    pub fn stat(&self, name: &str) -> u64 {
+        self.stats.iter().find(|(known, _)| known == name).map_or(0, |(_, value)| *value)
+    }
+}
+
+/// One of a node's bounds on memory, in bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Budget {
+    /// The name of its setting.
+    pub name: String,
+    /// How much counts against it now.
+    pub used: usize,
+    /// The setting.
+    pub size: usize,
+}
+
+/// The memory that a driver counts, and the core does not see.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Holdings {
+    /// What counts against `max_task_bytes`.
+    pub task_bytes: usize,
+    /// As in [`Stats`](crate::stats::Stats).
+    pub shuffle_bytes: usize,
+    /// The same.
+    pub spilled_bytes: usize,
+    /// The budget for shuffles.
+    pub shuffle_memory: usize,
+}
+
+/// The parts of an answer that only some questions get.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Detail {
+    /// The tasks that it owns, oldest first, and then those that have ended, latest first.
     pub tasks: Vec<Entry>,
+    /// How many matched, listed or not.
+    pub matched: u64,
     /// The oldest attempts that it was given to run.
     pub attempts: Vec<Entry>,
+    /// What became of a cancel, if it has the task.
+    pub cancellation: Option<Cancellation>,
+    /// The seconds in which anything happened, oldest first.
+    pub seconds: Vec<Second>,
+    /// Attempts at its tasks.
+    pub spans: Vec<Span>,
+    /// Its tasks' failures.
+    pub failures: Vec<FailureGroup>,
+    /// Its jobs and aggregators.
+    pub work: Vec<Work>,
+    /// Its kept values.
+    pub values: Vec<Values>,
+    /// Its tasks' limits, those with most waiters first.
+    pub limits: Vec<LimitUse>,
 }
 
 /// One node as another sees it.
@@ -51,27 +115,6 @@ pub struct Peer {
     pub silent: bool,
     /// The protocol version of their link.
     pub protocol: u16,
-}
-
-/// A task at its owner, or an attempt at its worker.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    /// The task.
-    pub task: TaskId,
-    /// Its type's name.
-    pub name: String,
-    /// The number of its latest attempt, or 0.
-    pub attempt: u32,
-    /// Its priority.
-    pub priority: i32,
-    /// The time since the task was submitted, or since the attempt arrived.
-    pub age: Duration,
-    /// The time since its body was entered, which only its worker knows.
-    pub running: Option<Duration>,
-    /// The node that has its live attempt.
-    pub worker: Option<NodeId>,
-    /// What it does or waits for, in words.
-    pub state: String,
 }
 
 /// The `count` items with the lowest keys, in order, in memory that does not grow with the rest.

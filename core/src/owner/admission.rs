@@ -6,7 +6,7 @@ use super::backlog::ClassKey;
 use super::route::{Candidates, Route, RouteKey};
 use super::task::{State, Task};
 use super::workers::Workers;
-use super::{Happened, Share, Target};
+use super::{Happened, Inputs, Share, Target};
 use crate::effects::Effects;
 use crate::event::Mark;
 use crate::ids::TaskKey;
@@ -67,6 +67,12 @@ fn destination(task: &Task, candidates: &[Member], workers: &Workers) -> Destina
         _ if candidates.is_empty() => Destination::NoneYet,
         Target::Every => Destination::EveryCandidate,
         Target::Keys(_) => Destination::HomesOfKeys,
+        Target::Any
+            if let Inputs::Ready(Some(near)) = task.spec().inputs
+                && let Some(node) = candidates.iter().find(|node| node.id() == near) =>
+        {
+            Destination::Node(node.clone())
+        }
         Target::Any | Target::Sticky(_) => Destination::AnyCandidate,
     }
 }
@@ -113,6 +119,9 @@ impl Owner {
             return;
         }
         self.set_state(key, State::Moving);
+        if self.is_congested && !self.tasks[key].is_awaited {
+            self.drop_pass(key);
+        }
         self.tasks[key].selected = false;
         if let Err(cause) = self.try_admit(key, io) {
             self.fail(key, cause, io);
@@ -120,6 +129,9 @@ impl Owner {
     }
 
     fn try_admit(&mut self, key: TaskKey, io: &mut Io) -> Result<(), Cause> {
+        if self.is_set_aside(key, io.fx)? {
+            return Ok(());
+        }
         let task = &mut self.tasks[key];
         task.with_fallback = matches!(task.spec().target, Target::Pinned(_) | Target::Offered(_));
         let class = self.route_class(key, io.fx)?;
@@ -177,10 +189,11 @@ impl Owner {
     }
 
     fn wait_for_a_node(&mut self, key: TaskKey, io: &mut Io) -> Result<(), Cause> {
+        self.drop_pass(key);
         let task = &mut self.tasks[key];
         let wait = match task.spec().target {
             Target::Sticky(wait) if task.number > 0 => wait,
-            _ => io.fx.settings.placement_timeout,
+            _ => task.placement_timeout(io.fx),
         };
         let limit = io.fx.now + wait;
         let deadline = *task.history_mut().placement_deadline.get_or_insert(limit);
@@ -193,6 +206,7 @@ impl Owner {
 
     /// Splits a task into one part for each share, of which it is the first itself.
     fn split(&mut self, key: TaskKey, shares: Vec<Share>, fx: &mut Effects) -> Vec<TaskKey> {
+        self.drop_pass(key);
         let copies = (1..shares.len()).map(|_| self.copy(key, fx));
         let parts: Vec<_> = [key].into_iter().chain(copies).collect();
         self.emit(key, Happened::Split(parts.iter().copied().zip(shares).collect()));

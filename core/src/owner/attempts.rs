@@ -2,7 +2,9 @@
 
 use super::backlog::Rank;
 use super::claim::{Claim, Family, Need, Nesting};
+use super::gates::Pass;
 use super::steals::Mover;
+use super::stock::Stock;
 use crate::census::census;
 use crate::facts::Facts;
 use crate::ids::LinkId;
@@ -32,6 +34,8 @@ pub(super) struct InFlight {
     pub recalled: bool,
     /// It no longer counts against credit.
     pub parked: bool,
+    /// That is only until it starts, as it waits for resources.
+    pub is_lacking: bool,
     /// It has waited for children.
     is_parent: bool,
     /// It was told to stop, and its answer will be dropped.
@@ -53,6 +57,7 @@ pub(super) struct Sent {
     pub is_announced: bool,
     /// It may leave an output on the worker.
     pub retains_output: bool,
+    pub pass: Option<Pass>,
     pub at: Time,
 }
 
@@ -64,7 +69,7 @@ impl Sent {
 
 impl InFlight {
     pub fn can_be_recalled(&self) -> bool {
-        !(self.started || self.recalled || self.abandoned || self.parked)
+        !(self.started || self.recalled || self.abandoned) && (self.is_lacking || !self.parked)
     }
 }
 
@@ -85,6 +90,7 @@ pub(super) struct RemoteWorker {
     /// It has said that its slots start nothing.
     pub is_stalled: bool,
     pub facts: Facts,
+    pub stock: Stock,
     credit: usize,
     /// The payload bytes that it takes without an announcement.
     allowance: usize,
@@ -105,7 +111,7 @@ pub(super) struct RemoteWorker {
 }
 
 census!(RemoteWorker {
-    empty: flights load bytes apart recalling nesting;
+    empty: flights load bytes apart recalling nesting stock;
     lasting: link member service is_healthy is_stalled facts credit allowance others floor kind;
 });
 
@@ -118,6 +124,7 @@ impl RemoteWorker {
             is_healthy: true,
             is_stalled: false,
             facts: Facts::default(),
+            stock: Stock::default(),
             credit: 0,
             allowance: 0,
             others: 0,
@@ -160,7 +167,10 @@ impl RemoteWorker {
     #[inline]
     pub fn has_room(&self, claim: Claim) -> bool {
         if claim.need == Need::Nothing {
-            return self.is_healthy;
+            // A worker gives its first credit once it has found its cluster. Only a sink starts sooner.
+            let may_start =
+                claim.needs == 0 || (self.credit > 0 && !self.nesting.is_full(claim.family));
+            return self.is_healthy && may_start && !self.is_full_of(claim);
         }
         let has_slot = claim.need == Need::Credit || self.load < self.member.slots();
         ((self.has_credit() && has_slot) || self.takes_deeper(claim)) && !self.is_barred(claim)
@@ -181,7 +191,12 @@ impl RemoteWorker {
             }
             Need::Nothing | Need::Credit | Need::FreeSlot => false,
         };
-        is_crowded || self.nesting.is_full(claim.family)
+        is_crowded || self.nesting.is_full(claim.family) || self.is_full_of(claim)
+    }
+
+    #[inline]
+    fn is_full_of(&self, claim: Claim) -> bool {
+        claim.needs != 0 && self.stock.is_full(claim)
     }
 
     /// Whether a payload of this size must be announced.
@@ -203,7 +218,8 @@ impl RemoteWorker {
         if priority <= self.floor || !self.is_healthy {
             return None;
         }
-        let unstarted = self.flights.iter().filter(|(_, flight)| flight.can_be_recalled());
+        let unstarted =
+            self.flights.iter().filter(|(_, it)| it.can_be_recalled() && !it.is_lacking);
         let ranked = unstarted.map(|(ticket, flight)| (flight.sent.rank, ticket as Ticket));
         self.floor = ranked.clone().map(|(rank, _)| rank.priority.0).min().unwrap_or(i32::MAX);
         // The one deepest attempt needs no credit, so it would only be sent again.
@@ -261,22 +277,28 @@ impl RemoteWorker {
     pub fn set_credit(&mut self, credit: usize, others: usize) -> Vec<Ticket> {
         self.credit = credit;
         self.others = others;
-        let excess = (self.load - self.recalling).saturating_sub(credit);
+        let excess = self.load.saturating_sub(self.recalling + credit);
         if excess > credit + 2 {
-            self.unstarted().into_iter().take(excess).collect()
+            let has_credit = |ticket: &Ticket| !self.flights[*ticket as usize].is_lacking;
+            self.unstarted().into_iter().filter(has_credit).take(excess).collect()
         } else {
             vec![]
         }
     }
 
-    pub fn launch(&mut self, sent: Sent) -> Ticket {
-        self.floor = self.floor.min(sent.rank.priority.0);
+    #[inline]
+    fn count_in(&mut self, sent: &Sent) {
         self.load += 1;
         self.bytes += sent.bytes;
         self.nesting.add_attempt(sent.claim.family.depth);
         if let Need::Apart(size) = sent.claim.need {
             self.apart.push(size);
         }
+    }
+
+    pub fn launch(&mut self, sent: Sent) -> Ticket {
+        self.floor = self.floor.min(sent.rank.priority.0);
+        self.count_in(&sent);
         let attempt = InFlight {
             sent,
             placed: sent.at,
@@ -285,6 +307,7 @@ impl RemoteWorker {
             is_sole: false,
             recalled: false,
             parked: false,
+            is_lacking: false,
             is_parent: false,
             abandoned: false,
             expects_stop: false,
@@ -302,6 +325,26 @@ impl RemoteWorker {
         flight.started = true;
         flight.start_heard = flight.start_heard.min(now);
         self.recalling -= usize::from(std::mem::take(&mut flight.recalled));
+        let (was_lacking, sent) = (std::mem::take(&mut flight.is_lacking), flight.sent);
+        self.stock.lacking -= usize::from(was_lacking);
+        if was_lacking && sent.claim.need != Need::Nothing {
+            flight.parked = false;
+            self.count_in(&sent);
+        }
+    }
+
+    /// Takes an attempt that lacks resources out of the sums until it starts.
+    pub fn set_aside(&mut self, ticket: Ticket) {
+        let flight = &mut self.flights[ticket as usize];
+        let is_waiting = !(flight.started || flight.recalled || flight.abandoned);
+        if is_waiting && !std::mem::replace(&mut flight.is_lacking, true) {
+            self.stock.lacking += 1;
+            self.uncount(ticket);
+        }
+    }
+
+    pub fn take_pass(&mut self, ticket: Ticket) -> Option<Pass> {
+        self.flights[ticket as usize].sent.pass.take()
     }
 
     pub fn recall(&mut self, ticket: Ticket) {
@@ -362,6 +405,10 @@ impl RemoteWorker {
         if flight.is_parent {
             self.nesting.remove_parent(flight.sent.claim.family);
         }
+        self.stock.lacking -= usize::from(flight.is_lacking);
+        if flight.sent.claim.needs != 0 {
+            self.stock.remove(flight.sent.claim);
+        }
         flight
     }
 
@@ -410,7 +457,7 @@ mod tests {
     }
 
     fn claim(need: Need) -> Claim {
-        Claim { need, family: Family { kind: 0, depth: 0 }, is_awaited: false }
+        Claim { need, family: Family { kind: 0, depth: 0 }, needs: 0, is_awaited: false }
     }
 
     #[test]
@@ -430,6 +477,7 @@ mod tests {
         let rank = Rank { priority: Reverse(priority), depth: Reverse(0), position: 0, task };
         let (claim, at) = (claim(need), Time::ZERO);
         let sent = Sent {
+            pass: None,
             rank,
             number: 1,
             bytes: 1,

@@ -278,7 +278,7 @@ mod tests {
         [(0, Mobility::Fixed), (0, Mobility::Stealable), (1, Mobility::Fixed)].map(
             |(kind, mobility)| {
                 let family = Family { kind, depth: 0 };
-                let claim = Claim { need: Need::Credit, family, is_awaited: false };
+                let claim = Claim { need: Need::Credit, family, needs: 0, is_awaited: false };
                 backlog.add(
                     ClassKey::Node(LinkId::LOCAL, claim, mobility),
                     None,

@@ -36,6 +36,8 @@ impl Family {
 pub(super) struct Claim {
     pub need: Need,
     pub family: Family,
+    /// A hash of the resources that it needs, or 0 without any.
+    pub needs: u64,
     /// Its result will be read, or dropped, as soon as it comes.
     pub is_awaited: bool,
 }

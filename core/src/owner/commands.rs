@@ -3,16 +3,19 @@
 //! Events are read after the call that caused them, so a task may have ended by then. A command for
 //! a task that has ended does nothing.
 
-use super::spec::{NewTask, Ties};
+use super::gates::{Pass, PassNews};
+use super::spec::{Inputs, NewTask, Ties};
 use super::task::{Hold, State};
 use super::{Owner, RetryCounts};
 use crate::event::{Event, Mark};
 use crate::filter::Filter;
-use crate::ids::{AttemptId, NodeId, TaskKey};
+use crate::ids::{AttemptId, LinkId, NodeId, TaskKey};
 use crate::link::Io;
 use crate::member::Member;
-use crate::outcome::{Cause, Failed, Progress};
+use crate::operator::Entry;
+use crate::outcome::{Cause, Failed, FailedAttempt, Progress};
 use crate::payload::Payload;
+use crate::steps::Segment;
 use crate::wire::Message;
 use std::sync::Arc;
 
@@ -27,6 +30,15 @@ pub(crate) enum Happened {
     /// It was split into these parts, of which it is the first.
     Split(Vec<(TaskKey, Share)>),
     Progress(Progress),
+    /// An attempt has started on this node, or has failed.
+    Running(Option<Member>),
+    /// The task may have ended, and the event has no ties.
+    Pass(PassNews),
+    /// It is held until [`Command::Supply`].
+    AwaitsInputs,
+    /// Its value stays on the worker behind this link, until a controller releases it. It resolves next.
+    /// With the attempts that had failed before.
+    Kept(LinkId, Member, Segment, Vec<FailedAttempt>),
     /// The attempt with this number has a new checkpoint, and waits for [`Command::ConfirmSaved`].
     Checkpointed(u32),
     /// An attempt has left an output with this node. The task is held.
@@ -77,10 +89,24 @@ pub(crate) enum Command {
     ConfirmSaved(TaskKey, u32),
     /// Has events given for a task that has no ties.
     Watch(TaskKey),
+    /// Answers [`PassNews::Wanted`].
+    Pass(TaskKey, Pass),
+    /// Says whether a task's inputs exist and, for its attempts, where. One that has started goes on.
+    Supply(TaskKey, Inputs, Payload),
+    /// Whether a worker is kept from leaving, as it holds something.
+    Pin(LinkId, bool),
+    /// Moves a task that has not started to this worker, if its policies allow that.
+    Relocate(TaskKey, LinkId),
+    /// Has a task that has not started give back its pass, and ask for another.
+    YieldPass(TaskKey),
     Cancel(TaskKey),
     /// Ends a task that is no longer needed: in its value if it has left an output, or else cancelled.
     Dismiss(TaskKey),
     Fail(TaskKey, Cause),
+    /// Says whether the end of this claim is the durable task's failure for good.
+    Conclude(TaskKey, bool),
+    /// Work of this name has failed for this cause, and had no task here.
+    NoteFailure(&'static str, &'static str, Box<Entry>),
     /// Ends a task that goes nowhere.
     Resolve(TaskKey, Result<Payload, Box<Failed>>),
 }
@@ -88,7 +114,9 @@ pub(crate) enum Command {
 impl Command {
     fn subject(&self) -> Option<TaskKey> {
         match self {
-            Self::Create(..) => None,
+            Self::Create(..) | Self::Pass(..) | Self::Pin(..) => None,
+            Self::Conclude(..) | Self::NoteFailure(..) => None,
+            Self::Supply(key, ..) | Self::Relocate(key, _) | Self::YieldPass(key) => Some(*key),
             Self::Retarget(key, _) | Self::Charge(key, _) | Self::Fail(key, _) => Some(*key),
             Self::Blame(key, _) | Self::ConfirmSaved(key, _) => Some(*key),
             Self::Retry(key) | Self::ExpectStop(key) | Self::Watch(key) => Some(*key),
@@ -126,7 +154,7 @@ impl Owner {
         match command {
             Command::Create(new, tag) => {
                 let ties = new.spec.as_ref().map(|spec| spec.ties).unwrap_or_default();
-                return Some(Created { task: self.create(*new, io), ties, tag });
+                return Some(Created { task: self.create(*new, None, io), ties, tag });
             }
             Command::Retarget(key, filter) => {
                 Arc::make_mut(&mut self.tasks[key].options).filter = filter;
@@ -155,6 +183,15 @@ impl Owner {
                 }
             }
             Command::Watch(key) => _ = self.tasks[key].spec_mut(),
+            Command::Pass(key, pass) => self.give_pass(key, pass, io),
+            Command::Supply(key, inputs, list) => {
+                self.tasks[key].spec_mut().briefing.inputs = list;
+                self.set_inputs(key, inputs, io);
+            }
+            Command::Pin(link, true) => _ = self.pinned.insert(link),
+            Command::Pin(link, false) => self.dirty |= self.pinned.remove(&link),
+            Command::Relocate(key, to) => self.relocate(key, to, io),
+            Command::YieldPass(key) => self.yield_pass(key, io),
             Command::Cancel(key) => self.cancel(key, io),
             Command::Dismiss(key) => match self.release_output(key, io) {
                 Some((_, value)) => self.resolve(key, Ok(value), io),
@@ -164,6 +201,10 @@ impl Owner {
                 }
             },
             Command::Fail(key, cause) => self.fail(key, cause, io),
+            Command::Conclude(key, is_final) => self.conclude(key, is_final, io.fx),
+            Command::NoteFailure(name, cause, entry) => {
+                self.note_failure((name, cause), *entry, io.fx)
+            }
             Command::Resolve(key, result) => self.finish(key, result, io),
         }
         None

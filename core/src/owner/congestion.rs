@@ -24,6 +24,11 @@ impl Owner {
             for key in awaited.map(|task| task.key).collect::<Vec<_>>() {
                 self.set_awaited(key, false, io);
             }
+            // Or they could keep the permits from the tasks that are awaited.
+            let has_pass = |task: &&Task| !task.is_awaited && task.history().pass.is_some();
+            for key in self.tasks.iter().filter(has_pass).map(|it| it.key).collect::<Vec<_>>() {
+                self.drop_pass(key);
+            }
         }
     }
 

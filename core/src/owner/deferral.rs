@@ -25,9 +25,10 @@ impl Owner {
     /// # Errors
     /// If it has waited for as long as it may.
     pub(super) fn defer(&mut self, key: TaskKey, wait: Wait, io: &mut Io) -> Result<(), Cause> {
+        self.drop_pass(key);
         let (task, now) = (&mut self.tasks[key], io.fx.now);
         let since = *task.history_mut().deferred_since.get_or_insert(now);
-        let bound = wait.bound.unwrap_or(io.fx.settings.placement_timeout);
+        let bound = wait.bound.unwrap_or(task.placement_timeout(io.fx));
         if now >= since + bound {
             let (policy, reason) =
                 (task.options.mapping.name(), format!("it has waited {bound:?}"));

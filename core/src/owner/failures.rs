@@ -2,8 +2,9 @@
 
 use super::retry::{self, Retry};
 use super::route::RouteKey;
+use super::story::Incident;
 use super::task::State;
-use super::{Happened, Owner, Recovery};
+use super::{Happened, LostOutput, Owner, Recovery};
 use crate::bug::Bug;
 use crate::event::{Event, Mark};
 use crate::ids::TaskKey;
@@ -22,28 +23,62 @@ impl Owner {
         started: Started,
         io: &mut Io,
     ) {
+        self.drop_pass(key);
+        self.tell_running(key, None, io);
         let task = &mut self.tasks[key];
         let (id, number, is_lost) = (task.id, task.number, matches!(cause, Cause::NodeLost(_)));
         io.fx.record(|| Event::AttemptFailed(id.attempt(number), cause.clone()));
         let (node_id, is_gone) = (node.id(), is_lost || matches!(cause, Cause::NodeLeft(_)));
+        let words = task.put_in_words(&cause, &error);
+        task.note(io.fx.now, Incident::Failed(number, node.clone(), words));
         task.note_failure(FailedAttempt { number, node, cause: cause.clone(), started });
         task.history_mut().failures.counts.losses += u32::from(is_lost);
-        if !is_gone {
+        task.history_mut().progress = None;
+        // What a task lacked says nothing of its worker.
+        if !is_gone && !matches!(cause, Cause::InputLost(_)) {
             self.hold_against_worker(key, io);
         }
         if self.fall_back(key) {
+            self.tell_running(key, self.live_attempt(key).map(|it| it.link), io);
             return io.fx.mark(Mark::RivalWentOn);
         }
         if is_gone && self.tasks[key].spec().recovery == Recovery::Controller {
             return self.hold(key, Happened::Lost { node: node_id, cause });
         }
+        self.retry_after(key, (cause, error), io);
+    }
+
+    /// Counts the attempt of an earlier task, whose output is gone, as a failed one of this.
+    pub(super) fn begin_again(
+        &mut self,
+        key: TaskKey,
+        lost: LostOutput,
+        earlier: Vec<FailedAttempt>,
+        io: &mut Io,
+    ) {
+        let (task, LostOutput { attempt, holder: node }) = (&mut self.tasks[key], lost);
+        io.fx.record(|| Event::Remade(task.id, attempt.task));
+        let (number, cause) = (attempt.number, Cause::OutputLost(node.clone()));
+        task.number = number;
+        task.history_mut().failures.attempts = earlier;
+        task.note_failure(FailedAttempt {
+            number,
+            node,
+            cause: cause.clone(),
+            started: Started::Yes,
+        });
+        self.retry_after(key, (cause, Payload::EMPTY), io);
+    }
+
+    /// Schedules the retry of a task whose latest failure this is, or ends the task.
+    fn retry_after(&mut self, key: TaskKey, (cause, error): (Cause, Payload), io: &mut Io) {
         let Some(Retry { node, may_move, delay, has_spare }) =
             self.retry_or_fail(key, cause.clone(), error, io)
         else {
             return;
         };
-        io.fx.record(|| Event::RetryGranted(id));
-        if is_lost && io.fx.planted(Bug::RetryDropped) {
+        io.fx.record(|| Event::RetryGranted(self.tasks[key].id));
+        if matches!(cause, Cause::NodeLost(_)) && io.fx.planted(Bug::RetryDropped) {
             return self.fail(key, cause, io);
         }
         let history = self.tasks[key].history_mut();

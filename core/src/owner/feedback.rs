@@ -63,7 +63,11 @@ impl Owner {
         outcome: AttemptOutcome,
         fx: &mut Effects,
     ) {
-        if self.tasks[flight.sent.rank.task].wants_feedback() || self.tasks.has_deferred() {
+        let has_story = flight.started || matches!(outcome, AttemptOutcome::Failed(_));
+        if has_story
+            || self.tasks[flight.sent.rank.task].wants_feedback()
+            || self.tasks.has_deferred()
+        {
             let node = self.workers.get(link).expect("it had the attempt").member.clone();
             self.note_end_on(&node, flight, outcome, fx);
         }
@@ -79,6 +83,7 @@ impl Owner {
         let key = flight.sent.rank.task;
         let task = &self.tasks[key];
         task.tell_ended(task.view_of(flight, node, fx.now), outcome, fx);
+        self.note_attempt(node, flight, outcome, fx.now);
         self.nudge_deferred(key);
     }
 }

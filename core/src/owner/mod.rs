@@ -5,6 +5,7 @@
 //! `commands`. This file holds a task's beginning and end. `admission` finds where it waits,
 //! `scheduler` sends it, `reports` takes the worker's answer, and `failures` decides on a retry.
 
+mod activity;
 mod admission;
 mod attempts;
 mod backlog;
@@ -14,27 +15,35 @@ mod congestion;
 mod deferral;
 mod failures;
 mod feedback;
+mod gates;
+mod journal;
 mod listing;
 mod order;
 mod probation;
 mod race;
+mod records;
 mod reports;
 mod rescue;
 mod retry;
 mod route;
 mod scheduler;
+mod search;
 mod spec;
 mod steals;
+mod stock;
+mod story;
 mod task;
 mod tasks;
 mod view;
 mod workers;
 
+pub use activity::Samples;
 pub(crate) use commands::{Command, Created, Happened, Share, TaskEvent};
+pub(crate) use gates::{Pass, PassNews};
 pub(crate) use retry::RetryCounts;
-pub(crate) use spec::Target;
 pub(crate) use spec::{Briefing, ControllerId, Demand, NewTask, Provenance, Recovery, Spec, Start};
-pub(crate) use view::LiveAttempt;
+pub(crate) use spec::{Inputs, LostOutput, Target};
+pub(crate) use view::{LiveAttempt, TaskInfo};
 
 use crate::bug::Bug;
 use crate::census::census;
@@ -48,6 +57,7 @@ use crate::outcome::{Cause, Failed, Resolution, Started};
 use crate::payload::Payload;
 use crate::policy::{AttemptOutcome, QueuePolicy};
 use crate::stats::Stats;
+use crate::task::Description;
 use crate::time::Time;
 use crate::wire::{Message, Ticket};
 use attempts::{InFlight, Service};
@@ -55,6 +65,7 @@ use backlog::Backlog;
 use order::Order;
 use probation::Probation;
 use race::Races;
+use records::Records;
 use rescue::Rescue;
 use std::collections::{BTreeSet, VecDeque};
 use task::{Hold, State, Task};
@@ -77,6 +88,8 @@ pub(crate) struct Owner {
     events: VecDeque<TaskEvent>,
     /// Workers that wait to hear that this owner will send them nothing more.
     draining: Vec<LinkId>,
+    /// Workers that hold something for a controller, and so are not told that yet.
+    pinned: BTreeSet<LinkId>,
     /// How many drains have been announced.
     drain_epoch: u32,
     /// How often the view has changed.
@@ -88,16 +101,21 @@ pub(crate) struct Owner {
     /// No attempt in flight that could be recalled has a lower priority.
     floor: i32,
     stats: Stats,
+    records: Records,
 }
 
 census!(Owner {
-    empty: tasks workers backlog nudged races events;
+    empty: tasks workers backlog nudged races events pinned records;
     lasting: order probation rescue is_congested draining drain_epoch view dirty may_steal floor stats;
 });
 
 impl Owner {
     pub fn new(queue: &dyn QueuePolicy) -> Self {
         Self { order: Order::of(queue), ..Self::default() }
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.stats.submitted + 1
     }
 
     fn next_ids(&mut self, fx: &Effects) -> (TaskKey, TaskId) {
@@ -107,7 +125,12 @@ impl Owner {
     }
 
     #[inline(always)]
-    pub fn create(&mut self, new: NewTask, io: &mut Io) -> TaskKey {
+    pub fn create(
+        &mut self,
+        new: NewTask,
+        description: Option<Description>,
+        io: &mut Io,
+    ) -> TaskKey {
         let NewTask { kind, payload, options, mut spec, counts, start, provenance } = new;
         let checkpoint = spec.as_mut().and_then(|spec| spec.briefing.checkpoint.take());
         let ids @ (key, id) = self.next_ids(io.fx);
@@ -128,7 +151,14 @@ impl Owner {
             };
             io.fx.announce(event);
         }
+        if let Some(spec) = &mut spec
+            && let Some(leader) = spec.ties.leader.and_then(|leader| self.tasks.get(leader))
+        {
+            spec.parent = Some(leader.id);
+            spec.briefing.trace.clone_from(&leader.spec().briefing.trace);
+        }
         let mut task = Task::new(ids, kind, payload, options, spec, io.fx.now);
+        task.description = description;
         let ties = task.spec().ties;
         task.drain_epoch = match ties.leader.and_then(|leader| self.tasks.get(leader)) {
             Some(leader) => leader.drain_epoch,
@@ -157,6 +187,7 @@ impl Owner {
             }
             Start::Hold => self.set_state(key, State::Held(Hold::ForController)),
             Start::Schedule => self.admit(key, io),
+            Start::Again(lost, earlier) => self.begin_again(key, *lost, earlier, io),
         }
         key
     }
@@ -180,7 +211,7 @@ impl Owner {
             // A draining worker may have been waiting for this.
             State::Held(Hold::WithOutput(_)) => self.dirty = true,
             State::Moving | State::Unschedulable(_) | State::InFlight(..) | State::Delayed(_) => {}
-            State::Deferred(_) | State::Held(Hold::ForController) => {}
+            State::Deferred(_) | State::Held(_) => {}
         }
         if let State::Waiting(class) = state {
             self.backlog.push(class, self.tasks[key].rank());
@@ -204,6 +235,10 @@ impl Owner {
             io.links.tell(link, Message::Cancel(ticket));
         }
         let has_started = self.workers.update(link, |worker| worker.abandon(ticket));
+        if io.fx.planted(Bug::PermitFreedAtCancel) {
+            let pass = self.workers.update(link, |worker| worker.take_pass(ticket));
+            self.return_pass(key, pass, true);
+        }
         if has_started { Started::Yes } else { Started::Maybe }
     }
 
@@ -213,9 +248,11 @@ impl Owner {
         if withdrawn {
             io.fx.mark(Mark::AttemptWithdrawn);
             io.fx.record(|| Event::Withdrawn(attempt));
-            if self.complete(link, ticket).sent.is_announced {
+            let sent = self.complete(link, ticket).sent;
+            if sent.is_announced {
                 io.links.tell(link, Message::Cancel(ticket));
             }
+            self.restore_pass(sent.rank.task, sent.pass);
         }
         withdrawn
     }
@@ -251,6 +288,7 @@ impl Owner {
     #[inline]
     fn finish(&mut self, key: TaskKey, result: Result<Payload, Box<Failed>>, io: &mut Io) {
         self.set_state(key, State::Moving);
+        self.drop_pass(key);
         let task = self.tasks.remove(key);
         if task.is_ordered {
             let never_ran = result.as_ref().is_err_and(|failed| failed.started == Started::No);
@@ -266,6 +304,7 @@ impl Owner {
             Err(_) => &mut self.stats.failed,
         } += 1;
         io.fx.record(|| Event::Resolved(task.id, result.clone()));
+        self.note_outcome(&task, result.as_ref().err().map(|failed| &**failed), io.fx);
         let Some(ties) = task.ties() else {
             return io.fx.push(Output::Resolved(key, Resolution { result, part: None }));
         };
@@ -294,7 +333,7 @@ impl Owner {
 
     pub fn next_deadline(&self) -> Time {
         let timer = self.tasks.next_timer().map_or(Time::NEVER, |(at, _)| at);
-        let timer = timer.min(self.races.next_deadline());
+        let timer = timer.min(self.races.next_deadline()).min(self.records.next_deadline());
         timer.min(self.rescue.next_deadline()).min(self.probation.next_deadline())
     }
 
@@ -313,6 +352,7 @@ impl Owner {
             }
         }
         self.tick_races(io);
+        self.records.count_unlogged(io.fx.now, io.fx);
         self.dirty |= self.probation.tick(io.fx.now);
         self.rescue_if_due(io);
     }
@@ -348,8 +388,9 @@ impl Owner {
     fn release_drained(&mut self, io: &mut Io) {
         for link in std::mem::take(&mut self.draining) {
             let Some(worker) = self.workers.get(link) else { continue };
-            let has_outputs = self.tasks.with_outputs_on(link).next().is_some()
-                && !io.fx.planted(Bug::DrainIgnoresOutputs);
+            let has_outputs = self.pinned.contains(&link)
+                || self.tasks.with_outputs_on(link).next().is_some()
+                    && !io.fx.planted(Bug::DrainIgnoresOutputs);
             if has_outputs || worker.attempts().next().is_some() || self.backlog.waits_for(link) {
                 self.draining.push(link);
             } else {

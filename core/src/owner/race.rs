@@ -5,13 +5,13 @@
 //! on news of either, it makes that one the live attempt. If that ends without a value, the rival
 //! takes its place. So the rest of the owner only ever deals with one attempt.
 
-use super::Owner;
 use super::attempts::{RemoteWorker, Service};
 use super::retry;
 use super::route::Candidates;
 use super::scheduler::Selected;
 use super::steals::Mobility;
 use super::task::{State, Task};
+use super::{Inputs, Owner};
 use crate::bug::Bug;
 use crate::census::census;
 use crate::event::{Event, Mark};
@@ -88,11 +88,14 @@ impl Races {
     }
 }
 
-/// A job's steps are left out, as their controller counts on one attempt at a time.
+/// A job's steps are left out, as their controller counts on one attempt at a time. So are tasks
+/// whose second attempt would need permits, or inputs that are gone.
 fn may_race(task: &Task) -> bool {
     retry::may_retry(task)
         && task.history().highest_number == 0
         && task.spec().ties.leader.is_none()
+        && task.options.terms().caps().is_empty()
+        && matches!(task.spec().inputs, Inputs::Ready(_))
         && task.mobility() > Mobility::Fixed
 }
 
@@ -126,7 +129,10 @@ impl Owner {
         let State::InFlight(link, ticket, until) = task.state else { return false };
         let is_idle = |it: &&RemoteWorker| {
             let takes_work = it.link != link && it.service == Service::Open && !it.is_stalled;
-            takes_work && it.free_slots() > 0 && it.has_room(task.claim())
+            takes_work
+                && it.free_slots() > 0
+                && it.has_room(task.claim())
+                && it.has_free(task.needs())
         };
         let workers = links.iter().filter_map(|link| self.workers.get(*link));
         let idle = Candidates::of(&workers.filter(is_idle).collect::<Vec<_>>());

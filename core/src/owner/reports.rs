@@ -3,21 +3,21 @@
 use super::attempts::InFlight;
 use super::claim::Need;
 use super::task::{Hold, State};
-use super::{Happened, Owner};
+use super::{Happened, Owner, PassNews};
 use crate::bug::Bug;
 use crate::event::{DownReason, Event, Mark};
 use crate::identity::Checkpoint;
 use crate::ids::{LinkId, TaskId, TaskKey};
 use crate::io::Output;
+use crate::kept::MAX_VALUE;
 use crate::link::Io;
 use crate::member::Member;
 use crate::outcome::{Cause, Fault, Progress, Started};
 use crate::payload::Payload;
 use crate::policy::{AttemptOutcome, guarded};
+use crate::steps::Segment;
+use crate::task::MAX_DECODED;
 use crate::wire::{Ending, Message, Ticket, Violation};
-
-/// The largest value that is decoded on trial. That takes the driver's thread from its heartbeats.
-const MAX_CHECKED: usize = 256 << 10;
 
 impl Owner {
     pub(super) fn flight(&self, link: LinkId, ticket: Ticket) -> Result<&InFlight, Violation> {
@@ -44,11 +44,17 @@ impl Owner {
             io.fx.mark(Mark::RecallRefused);
             self.dirty = true;
         }
+        if let Some(pass) = sent.pass.filter(|_| !started) {
+            self.tell_of_pass(rank.task, PassNews::Used(pass));
+        }
         if !abandoned && !started {
             let task = &self.tasks[rank.task];
             io.fx.record(|| Event::StartHeard(task.id.attempt(task.number)));
             let until = io.fx.now.after(task.options.attempt_timeout);
             self.set_state(rank.task, State::InFlight(link, ticket, until));
+            self.note_start(rank.task, io.fx.now);
+            self.tasks[rank.task].describe_if_durable();
+            self.tell_running(rank.task, Some(link), io);
             self.watch(rank.task, io);
         }
         Ok((!abandoned).then_some(rank.task))
@@ -79,6 +85,15 @@ impl Owner {
         Ok(())
     }
 
+    /// Tells a task's handle where it runs, or that its attempt is over.
+    pub(super) fn tell_running(&mut self, key: TaskKey, link: Option<LinkId>, io: &mut Io) {
+        let node = link.and_then(|link| self.member_at(link)).cloned();
+        match self.tasks[key].ties() {
+            Some(_) => self.emit(key, Happened::Running(node)),
+            None => io.fx.push(Output::Running(key, node)),
+        }
+    }
+
     pub fn on_progress(
         &mut self,
         (link, ticket): (LinkId, Ticket),
@@ -86,8 +101,11 @@ impl Owner {
         io: &mut Io,
     ) -> Result<(), Violation> {
         let Some(key) = self.on_started(link, ticket, io)? else { return Ok(()) };
+        if self.races.is_rival(key, link) {
+            return Ok(());
+        }
+        self.tasks[key].history_mut().progress = Some(progress);
         match self.tasks[key].ties() {
-            _ if self.races.is_rival(key, link) => {}
             Some(_) => self.emit(key, Happened::Progress(progress)),
             None => io.fx.push(Output::Progress(key, progress)),
         }
@@ -124,10 +142,22 @@ impl Owner {
         payload: Payload,
         io: &mut Io,
     ) -> Result<(), Violation> {
-        self.flight(link, ticket)?;
-        let flight = self.complete(link, ticket);
+        let flight = self.flight(link, ticket)?;
         let key = flight.sent.rank.task;
-        if flight.sent.retains_output && (flight.abandoned || ending != Ending::Value) {
+        if let Ending::Kept(len) = ending
+            && (len > MAX_VALUE as u64
+                || !(flight.abandoned || self.tasks[key].spec().briefing.keeps))
+        {
+            return Err("a value that was not to be kept");
+        }
+        let flight = self.complete(link, ticket);
+        match ending {
+            Ending::Unstarted if !flight.abandoned => self.restore_pass(key, flight.sent.pass),
+            Ending::Unstarted | Ending::Expired => self.return_pass(key, flight.sent.pass, false),
+            _ => self.return_pass(key, flight.sent.pass, true),
+        }
+        let has_returned = || matches!(ending, Ending::Value | Ending::Kept(_));
+        if flight.sent.retains_output && (flight.abandoned || !has_returned()) {
             let task = TaskId::new(io.fx.me.id(), key.serial);
             io.links.tell(link, Message::Release(task.attempt(flight.sent.number)));
         }
@@ -143,13 +173,26 @@ impl Owner {
             }
             return Ok(());
         }
+        if !flight.started && matches!(ending, Ending::Value | Ending::Error | Ending::Kept(_)) {
+            self.note_start(key, io.fx.now);
+        }
         self.focus(key, link);
         self.set_state(key, State::Moving);
         let node = || self.workers.get(link).expect("it has just answered").member.clone();
         let task = &self.tasks[key];
         let attempt = task.id.attempt(flight.sent.number);
         let (cause, started) = match ending {
-            Ending::Value if flight.sent.retains_output => {
+            Ending::Kept(len) => {
+                let holder = node();
+                self.probation.succeeded((flight.sent.claim.family.kind, link));
+                self.note_end(link, &flight, AttemptOutcome::Succeeded, io.fx);
+                let value = Segment { holder: holder.id(), output: attempt, offset: 0, len };
+                let failed = self.tasks[key].take_failed_attempts();
+                self.emit(key, Happened::Kept(link, holder, value, failed));
+                self.resolve(key, Ok(Payload::EMPTY), io);
+                return Ok(());
+            }
+            Ending::Value if flight.sent.retains_output && task.spec().retains_output => {
                 self.probation.succeeded((flight.sent.claim.family.kind, link));
                 self.note_end(link, &flight, AttemptOutcome::Succeeded, io.fx);
                 self.retain_output(key, link, payload);
@@ -157,7 +200,7 @@ impl Owner {
             }
             Ending::Value => {
                 let check = || (task.kind.check_value)(&payload, &task.options);
-                let may_retry = task.options.failover.is_some() && payload.len() <= MAX_CHECKED;
+                let may_retry = task.options.failover.is_some() && payload.len() <= MAX_DECODED;
                 match may_retry.then(|| guarded(check).flatten()) {
                     Some(Err(problem)) => (Cause::Undecodable(problem), Started::Yes),
                     Some(Ok(())) | None => {
@@ -198,6 +241,9 @@ impl Owner {
         };
         let started = if flight.started { Started::Yes } else { started };
         let node = node();
+        if cause == Cause::Task {
+            self.tasks[key].describe_if_durable();
+        }
         self.note_end_on(&node, &flight, AttemptOutcome::Failed(&cause), io.fx);
         self.attempt_failed(key, node, (cause, payload), started, io);
         Ok(())
@@ -213,6 +259,10 @@ impl Owner {
     pub fn down(&mut self, link: LinkId, reason: &DownReason, unsent: &[Ticket], io: &mut Io) {
         let worker = self.workers.remove(link);
         self.probation.down(link);
+        self.pinned.remove(&link);
+        for (ticket, InFlight { sent, .. }) in worker.attempts() {
+            self.return_pass(sent.rank.task, sent.pass, !unsent.contains(&ticket));
+        }
         for key in self.tasks.with_outputs_on(link).collect::<Vec<_>>() {
             self.emit(key, Happened::OutputLost);
         }

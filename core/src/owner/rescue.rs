@@ -34,6 +34,11 @@ impl Rescue {
         self.next_look.unwrap_or(Time::NEVER)
     }
 
+    /// The next change is to be looked at without the usual wait.
+    pub fn look_soon(&mut self) {
+        self.may_have_overdue = true;
+    }
+
     /// Tasks or workers have changed.
     #[inline]
     pub fn on_change(&mut self, now: Time, heartbeat: Duration) {
@@ -57,7 +62,7 @@ impl Owner {
         self.rescue.may_have_overdue = false;
         if self.tasks.len() > 0 && self.workers.len() > 1 && !io.fx.planted(Bug::NoRescue) {
             self.rescue.next_look = Some(io.fx.now + io.fx.settings.heartbeat());
-            self.rescue.may_have_overdue = self.rescue_overdue(io);
+            self.rescue.may_have_overdue = self.move_lacking(io) | self.rescue_overdue(io);
         }
     }
 
@@ -85,13 +90,14 @@ impl Owner {
             let candidates = self.candidates_of(key, io);
             let suits = |link: &LinkId| {
                 let has_room = self.workers.get(*link).is_some_and(|it| it.has_room(claim));
+                let has_room = has_room && self.has_free_for(*link, key);
                 *link != at && has_room && candidates.binary_search(link).is_ok()
             };
             // The one with most room, so that tasks spread over the free slots first.
             let suited = idle.iter_mut().filter(|(link, _)| suits(link));
             let Some((&to, room)) = suited.max_by_key(|(_, room)| **room) else { continue };
             if self.move_to(key, to, Mover::Owner, io) {
-                *room = if self.is_on_probation(to, key) { 0 } else { *room - 1 };
+                *room = if self.takes_one_at_a_time(to, key) { 0 } else { *room - 1 };
                 idle.retain(|_, room| *room > 0);
             }
         }

@@ -144,6 +144,9 @@ impl Route {
             _ if node.slots() == 0 => RuledOut::NoSlots,
             (None, _) => RuledOut::NotRegistered,
             (Some(other), _) if other != self.kind.version => RuledOut::OtherVersion(other),
+            _ if let Some((resource, &needs)) = node.lacks(self.options.terms().needs()) => {
+                RuledOut::Lacks { resource: resource.clone(), has: node.resource(resource), needs }
+            }
             _ if !passes_filter(&self.options, self.key.claim.need, node, fx)? => {
                 RuledOut::Filtered
             }

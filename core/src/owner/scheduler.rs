@@ -102,6 +102,10 @@ impl Owner {
             self.admit(key, io);
             return Ok(());
         }
+        if self.tasks[key].lacks_pass() && !self.is_held_back(self.tasks[key].claim()) {
+            self.ask_for_pass(key);
+            return Ok(());
+        }
         let suggested = match self.find_room(key, class, reserved) {
             Room::On(link) => link,
             Room::AfterRecall(link, ticket) => {
@@ -174,11 +178,17 @@ impl Owner {
             return Room::None;
         }
         let nodes = &self.backlog.class(class).candidates.links;
-        let found = self.workers.suggest(nodes, claim, |it| fits(it, claim, reserved));
+        let is_free = |it: &RemoteWorker| fits(it, claim, reserved) && it.has_free(task.needs());
+        let free =
+            (claim.needs != 0).then(|| self.workers.suggest(nodes, claim, is_free)).flatten();
+        let found =
+            free.or_else(|| self.workers.suggest(nodes, claim, |it| fits(it, claim, reserved)));
         if let Some(link) = found {
             return Room::On(link);
         }
-        if claim.need != Need::Credit {
+        if claim.need == Need::Nothing {
+            return Room::None;
+        } else if claim.need != Need::Credit {
             // Or lower ranks would take every slot as it came free.
             let workers = nodes.iter().filter_map(|link| self.workers.get(*link));
             reserved.extend(workers.filter(|it| !it.is_barred(claim)).map(|worker| worker.link));
@@ -231,7 +241,9 @@ impl Owner {
         io: &mut Io,
     ) -> Result<Selected, Cause> {
         let task = &self.tasks[key];
-        let node = &self.workers.get(suggested).expect("it has room").member;
+        let (worker, claim) = (self.workers.get(suggested).expect("it has room"), task.claim());
+        let needs = (claim.needs != 0 && worker.has_free(task.needs())).then(|| task.needs());
+        let node = &worker.member;
         let fallback = std::slice::from_ref(node);
         let candidates = if members.is_empty() { fallback } else { members };
         let mut cx = Placement {
@@ -241,7 +253,7 @@ impl Owner {
             owner: &io.fx.me,
             candidates,
             suggested: node,
-            loads: &LoadsFor(&self.workers, task.claim()),
+            loads: &LoadsFor(&self.workers, claim, needs),
             waited: io.fx.now.since(task.history().deferred_since.unwrap_or(Time::NEVER)),
             now: io.fx.now,
             rng: &mut io.fx.rng,
@@ -307,11 +319,16 @@ impl Owner {
             let options = Arc::make_mut(&mut task.options);
             options.filter = options.filter.only(worker.member.name());
         }
-        let (bytes, retains_output) = (payload.len(), task.spec().retains_output);
+        let retains_output = task.spec().retains_output || task.spec().briefing.keeps;
+        let (bytes, pass, number) = (payload.len(), task.take_pass(), id.number);
         let (is_announced, at) = (worker.needs_announcement(bytes), io.fx.now);
-        let sent = Sent { rank, number: id.number, bytes, claim, is_announced, retains_output, at };
-        let (ticket, kind) =
-            self.workers.update(link, |it| (it.launch(sent), it.number_of(task.kind)));
+        let sent = Sent { rank, number, bytes, claim, is_announced, retains_output, pass, at };
+        let (ticket, kind) = self.workers.update(link, |worker| {
+            if let Some(terms) = task.options.terms.as_ref().filter(|_| claim.needs != 0) {
+                worker.stock.add(claim, terms, &worker.member);
+            }
+            (worker.launch(sent), worker.number_of(task.kind))
+        });
         let priority = task.options.priority;
         let attempt = Attempt {
             ticket,

@@ -2,15 +2,17 @@
 
 use super::RetryCounts;
 use crate::identity::{Checkpoint, Identity};
-use crate::ids::{AttemptId, RunId, TaskId, TaskKey};
+use crate::ids::{AttemptId, NodeId, RunId, TaskId, TaskKey};
 use crate::keys::Keys;
 use crate::member::Member;
-use crate::outcome::Cause;
+use crate::outcome::{Cause, FailedAttempt};
 use crate::payload::Payload;
 use crate::place::ForkOf;
 use crate::steps::Phase;
 use crate::task::{Kind, Options, Spread};
+use crate::terms::{Holding, Units};
 use crate::time::Time;
+use crate::wire::TraceContext;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -61,6 +63,15 @@ pub(crate) enum Demand {
     Nothing,
 }
 
+/// Whether the kept values that a task reads exist. Its controller says.
+#[derive(Clone, Debug)]
+pub(crate) enum Inputs {
+    /// With the node that holds most of them, if that is worth going to.
+    Ready(Option<NodeId>),
+    Pending,
+    Failed(Box<Cause>),
+}
+
 /// Who decides what follows a failed attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Recovery {
@@ -87,6 +98,22 @@ pub(crate) struct Briefing {
     pub durable_id: Option<String>,
     /// Where its first attempt resumes. The owner takes it from here.
     pub checkpoint: Option<Checkpoint>,
+    pub is_aggregator: bool,
+    /// What the attempts that it works for hold.
+    pub inherited: Vec<Holding>,
+    /// Those of its root, if it is a fork.
+    pub units: Units,
+    /// A large value of it is to stay on its worker.
+    pub keeps: bool,
+    pub inputs: Payload,
+    pub trace: Option<TraceContext>,
+}
+
+impl Briefing {
+    /// Exceeds that of every task which waits for this one. A durable task's lineage is only its claim.
+    pub fn nesting(&self) -> u8 {
+        if self.durable_id.is_some() { 0 } else { self.lineage.len().try_into().unwrap_or(u8::MAX) }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -97,7 +124,11 @@ pub(crate) struct Spec {
     pub recovery: Recovery,
     /// An attempt that succeeds leaves an output on its worker, and the task is then held.
     pub retains_output: bool,
+    pub not_before: Time,
+    pub inputs: Inputs,
     pub briefing: Briefing,
+    /// For operators: the task that submitted or forked it, or whose work it does a part of.
+    pub parent: Option<TaskId>,
     /// For operators: what follows the task's name, and what the task waits for while it is held.
     pub role: &'static str,
     pub held_for: &'static str,
@@ -111,6 +142,8 @@ impl Spec {
         demand: Demand::Slot,
         recovery: Recovery::Policy,
         retains_output: false,
+        not_before: Time::ZERO,
+        inputs: Inputs::Ready(None),
         briefing: Briefing {
             step: Payload::EMPTY,
             identity: None,
@@ -120,7 +153,14 @@ impl Spec {
             inherited_deadline: Time::NEVER,
             durable_id: None,
             checkpoint: None,
+            is_aggregator: false,
+            inherited: Vec::new(),
+            units: Units::new(),
+            keeps: false,
+            inputs: Payload::EMPTY,
+            trace: None,
         },
+        parent: None,
         role: "",
         held_for: "",
     };
@@ -128,13 +168,20 @@ impl Spec {
     /// Whether its outcome never waits to be read, or is one that the owner has just made room for.
     pub fn is_always_awaited(&self) -> bool {
         let is_offered = matches!(self.target, Target::Offered(_));
-        let is_durable = self.briefing.durable_id.is_some();
-        is_durable || self.ties.leader.is_some() || self.demand == Demand::Nothing || is_offered
+        let Briefing { durable_id, is_aggregator, keeps, .. } = &self.briefing;
+        durable_id.is_some() || self.ties.leader.is_some() || *is_aggregator || *keeps || is_offered
     }
 
     /// Has a child or a fork wait under its parent's deadline.
     pub fn inherit_deadline(&mut self, deadline_of: impl FnOnce(RunId) -> Time) {
         self.briefing.inherited_deadline = self.ties.parent.map_or(Time::NEVER, deadline_of);
+    }
+
+    /// Has a task that is one body go without a slot, if its options say so.
+    pub fn fit_to(&mut self, options: &Options) {
+        if options.terms().is_slotless() {
+            self.demand = Demand::Nothing;
+        }
     }
 
     /// That of a task which differs from a plain one only in its controller and its target.
@@ -150,6 +197,16 @@ pub(crate) enum Start {
     /// It waits for a command of its controller.
     Hold,
     Refuse(Cause),
+    /// It does the work of an earlier task again, if its failover policy says so.
+    /// With the earlier task's failed attempts.
+    Again(Box<LostOutput>, Vec<FailedAttempt>),
+}
+
+/// The output that an attempt had left with a node.
+#[derive(Clone)]
+pub(crate) struct LostOutput {
+    pub attempt: AttemptId,
+    pub holder: Member,
 }
 
 /// How a task came to be, for a simulator's history.

@@ -6,8 +6,9 @@ use super::attempts::{RemoteWorker, Service};
 use super::backlog::Rank;
 use super::claim::Need;
 use super::scheduler::Selected;
+use super::story::Incident;
 use super::task::{State, Task};
-use super::{Owner, Target};
+use super::{Inputs, Owner, Target};
 use crate::bug::Bug;
 use crate::event::{Event, Mark};
 use crate::ids::{LinkId, TaskKey};
@@ -49,7 +50,7 @@ impl Task {
             Target::Every | Target::Pinned(_) | Target::Offered(_) => false,
             Target::Sticky(_) | Target::Nowhere => false,
         };
-        if !may_move || self.stays || self.is_named() || self.need() == Need::Nothing {
+        if !may_move || self.stays || self.is_named() || self.spec().briefing.is_aggregator {
             Mobility::Fixed
         } else if is_preferred || self.need() != Need::Credit || self.steals >= MAX_STEALS {
             Mobility::Rescuable
@@ -161,13 +162,15 @@ impl Owner {
             .collect()
     }
 
-    /// Such a node gets one task at a time, as it rests after each.
-    pub(super) fn is_on_probation(&self, node: LinkId, key: TaskKey) -> bool {
-        !self.probation.is_sound((self.tasks[key].claim().family.kind, node))
+    /// A node on probation rests after each task, and one may have the resources for no second.
+    pub(super) fn takes_one_at_a_time(&self, node: LinkId, key: TaskKey) -> bool {
+        let claim = self.tasks[key].claim();
+        claim.needs != 0 || !self.probation.is_sound((claim.family.kind, node))
     }
 
     fn is_barred(&self, thief: LinkId, key: TaskKey) -> bool {
         self.workers.get(thief).is_none_or(|thief| thief.is_barred(self.tasks[key].claim()))
+            || !self.has_free_for(thief, key)
     }
 
     fn is_candidate(&mut self, thief: LinkId, key: TaskKey, io: &mut Io) -> bool {
@@ -187,7 +190,7 @@ impl Owner {
             if recalled && matches!(self.tasks[key].state, State::Waiting(_)) {
                 break;
             }
-            if given && self.is_on_probation(thief, key) {
+            if given && self.takes_one_at_a_time(thief, key) {
                 break;
             }
             let is_sent = matches!(self.tasks[key].state, State::InFlight(..));
@@ -225,19 +228,25 @@ impl Owner {
         if self.fall_back(key) {
             return;
         }
-        let thief = thief.filter(|(link, _)| self.is_candidate(*link, key, io));
+        let has_inputs = matches!(self.tasks[key].spec().inputs, Inputs::Ready(_));
+        let thief = thief.filter(|(link, _)| has_inputs && self.is_candidate(*link, key, io));
         let Some((thief, mover)) =
             thief.and_then(|(link, mover)| Some((self.member_at(link)?.clone(), mover)))
         else {
             return self.admit(key, io);
         };
+        if self.is_held_back(self.tasks[key].claim()) {
+            self.drop_pass(key);
+        }
         let task = &mut self.tasks[key];
         task.selected = true;
         if mover == Mover::Thief {
             self.stats.stolen += 1;
+            task.note(io.fx.now, Incident::Stolen(thief.clone()));
             io.fx.record(|| Event::Stolen(task.id, thief.clone()));
             io.fx.mark(if task.number > 0 { Mark::SentTaskStolen } else { Mark::UnsentTaskStolen });
         } else {
+            task.note(io.fx.now, Incident::Rescued(thief.clone()));
             io.fx.record(|| Event::Rescued(task.id, thief.clone()));
             io.fx.mark(Mark::TaskRescued);
         }

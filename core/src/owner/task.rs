@@ -2,22 +2,27 @@
 
 use super::backlog::Rank;
 use super::claim::{Claim, Family, Need};
+use super::gates::Pass;
 use super::retry::Failures;
-use super::spec::{Demand, Spec, Target, Ties};
+use super::spec::{Briefing, Demand, Spec, Target, Ties};
+use super::story::Incident;
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::identity::{Checkpoint, Identity};
 use crate::ids::{LinkId, RunId, TaskId, TaskKey};
 use crate::keys::Keys;
 use crate::member::Member;
-use crate::outcome::{FailedAttempt, Started};
+use crate::outcome::{FailedAttempt, Progress, Started};
 use crate::payload::Payload;
 use crate::policy::{Position, TaskView, Waiting};
-use crate::task::{Kind, Options};
+use crate::rng::mix;
+use crate::task::{Description, Kind, Options};
+use crate::terms::Provisions;
 use crate::time::Time;
 use crate::wire::{Layout, Ticket};
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -29,7 +34,7 @@ pub(super) enum State {
     Unschedulable(Time),
     /// Its live attempt is on a worker, and times out at this time.
     InFlight(LinkId, Ticket, Time),
-    /// Its retry is due at this time.
+    /// It, or its retry, is due at this time.
     Delayed(Time),
     /// Its mapping policy has said to wait, and is asked again by this time.
     Deferred(Time),
@@ -40,6 +45,8 @@ pub(super) enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Hold {
     ForController,
+    ForInputs,
+    ForPass,
     /// Its last attempt has left an output, which is or was behind this link.
     WithOutput(LinkId),
 }
@@ -62,6 +69,7 @@ pub(super) struct Task {
     pub id: TaskId,
     pub kind: &'static Kind,
     pub payload: Payload,
+    pub description: Option<Description>,
     pub options: Arc<Options>,
     pub state: State,
     pub submitted: Time,
@@ -114,6 +122,13 @@ pub(super) struct History {
     /// Once it has had two attempts at a time, the higher of their numbers. Otherwise 0.
     pub highest_number: u32,
     pub checkpoint: Option<Checkpoint>,
+    /// What operators are told: its incidents in order of time, and its live attempt's progress.
+    pub story: Vec<(Time, Incident)>,
+    pub progress: Option<Progress>,
+    /// The permits for its next attempt.
+    pub pass: Option<Pass>,
+    /// Those of its live attempt are to be given back if that returns unstarted.
+    pub yields_pass: bool,
     /// While it is held with an output: the holder of that, and the attempt's value.
     pub output: Option<(Member, Payload)>,
 }
@@ -129,6 +144,10 @@ static UNEVENTFUL: History = History {
     deferred_since: None,
     highest_number: 0,
     checkpoint: None,
+    story: Vec::new(),
+    progress: None,
+    pass: None,
+    yields_pass: false,
     output: None,
 };
 
@@ -147,6 +166,7 @@ impl Task {
             id,
             kind,
             payload,
+            description: None,
             submitted: now,
             deadline: now.after(options.timeout),
             options,
@@ -194,6 +214,15 @@ impl Task {
         self.history.get_or_insert_with(|| Box::new(UNEVENTFUL.clone()))
     }
 
+    #[inline]
+    pub fn take_pass(&mut self) -> Option<Pass> {
+        self.history.as_mut()?.pass.take()
+    }
+
+    pub fn placement_timeout(&self, fx: &Effects) -> Duration {
+        self.options.terms().placement_timeout.unwrap_or(fx.settings.placement_timeout)
+    }
+
     pub fn take_failed_attempts(&mut self) -> Vec<FailedAttempt> {
         self.history
             .as_mut()
@@ -227,7 +256,19 @@ impl Task {
     #[inline]
     pub fn claim(&self) -> Claim {
         let family = Family { kind: std::ptr::from_ref(self.kind).addr(), depth: self.depth() };
-        Claim { need: self.need(), family, is_awaited: self.is_awaited }
+        let needs = if self.options.terms.is_some() { self.digest_of_needs() } else { 0 };
+        Claim { need: self.need(), family, needs, is_awaited: self.is_awaited }
+    }
+
+    /// Tasks that a worker would serve in another order do not wait for each other here.
+    #[inline(never)]
+    fn digest_of_needs(&self) -> u64 {
+        let order = i64::from(self.options.priority).cast_unsigned() << 1
+            | u64::from(self.spec().briefing.inherited.is_empty());
+        match self.options.terms().digest() {
+            0 => 0,
+            digest => (digest ^ mix(order)) | 1,
+        }
     }
 
     /// Whether its failover policy has named the one node for its next attempt.
@@ -279,7 +320,7 @@ impl Task {
     pub fn begin_attempt(&mut self) {
         if let Some(history) = &mut self.history {
             self.number = self.number.max(history.highest_number);
-            history.deferred_since = None;
+            (history.deferred_since, history.yields_pass) = (None, false);
         }
         self.number += 1;
         self.takes_sick = false;
@@ -326,7 +367,8 @@ impl Task {
 
     #[inline(never)]
     fn size_with_extras(&self) -> usize {
-        let task = self.payload.len() + self.spec().briefing.step.len() + self.keys().size();
+        let Briefing { step, inputs, .. } = &self.spec().briefing;
+        let task = self.payload.len() + step.len() + inputs.len() + self.keys().size();
         task.max(self.history().checkpoint.as_ref().map_or(0, |it| it.state.len()))
     }
 
@@ -363,11 +405,28 @@ impl Task {
             age: now.since(self.submitted),
             inherited_time: (inherited != Time::NEVER).then(|| inherited.since(now)),
             durable_id: briefing.durable_id.clone(),
+            is_aggregator: briefing.is_aggregator,
+            provisions: self.provisions(),
+            keeps: briefing.keeps,
+            inputs: briefing.inputs.len() as u32,
+            trace: briefing.trace.clone(),
         };
-        let payload = match [&self.payload, &briefing.step, &self.keys().0, state, finished] {
-            [_, [], [], [], []] => self.payload.clone(),
+        let (inputs, step) = (&briefing.inputs, &briefing.step);
+        let payload = match [&self.payload, inputs, step, &self.keys().0, state, finished] {
+            [_, [], [], [], [], []] => self.payload.clone(),
             parts => parts.concat().into(),
         };
         (payload, Some(Box::new(layout)))
+    }
+
+    fn provisions(&self) -> Option<Box<Provisions>> {
+        let Briefing { inherited, units, .. } = &self.spec().briefing;
+        let provisions = Provisions {
+            needs: self.needs().clone(),
+            permits: self.options.terms().limits().map(|cap| cap.pool).collect(),
+            inherited: inherited.clone(),
+            units: units.clone(),
+        };
+        (provisions != Provisions::default()).then(|| Box::new(provisions))
     }
 }

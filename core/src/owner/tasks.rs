@@ -104,20 +104,14 @@ impl Tasks {
             State::Deferred(_) => _ = self.deferred.remove(&deferral(task)),
             State::InFlight(..) => self.in_flight -= 1,
             State::Held(Hold::WithOutput(link)) => _ = self.outputs.remove(&(link, key)),
-            State::Moving
-            | State::Waiting(_)
-            | State::Delayed(_)
-            | State::Held(Hold::ForController) => {}
+            State::Moving | State::Waiting(_) | State::Delayed(_) | State::Held(_) => {}
         }
         match state {
             State::Unschedulable(_) => _ = self.unschedulable.insert(task.rank()),
             State::Deferred(_) => _ = self.deferred.insert(deferral(task)),
             State::InFlight(..) => self.in_flight += 1,
             State::Held(Hold::WithOutput(link)) => _ = self.outputs.insert((link, key)),
-            State::Moving
-            | State::Waiting(_)
-            | State::Delayed(_)
-            | State::Held(Hold::ForController) => {}
+            State::Moving | State::Waiting(_) | State::Delayed(_) | State::Held(_) => {}
         }
         let wake = state.due().min(task.deadline);
         self.set_timer(key, wake);

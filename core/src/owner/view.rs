@@ -4,6 +4,7 @@ use super::Owner;
 use super::attempts::{RemoteWorker, Service};
 use super::route::Route;
 use super::spec::Spec;
+use super::stock::copies;
 use super::task::{Hold, State};
 use crate::effects::Effects;
 use crate::identity::{Checkpoint, Identity};
@@ -12,6 +13,7 @@ use crate::member::Member;
 use crate::payload::Payload;
 use crate::policy::guarded;
 use crate::task::{Kind, Options};
+use crate::terms::Needs;
 use crate::time::Time;
 use crate::wire::Ticket;
 use std::sync::Arc;
@@ -26,6 +28,8 @@ pub(crate) struct TaskInfo<'a> {
     pub spec: &'a Spec,
     /// Its deadline, or the one that it inherits if that is sooner.
     pub due: Time,
+    /// Its priority and its position, as the backlog's order has them.
+    pub order: (i32, i64),
     /// It is held with the output of its last attempt.
     pub has_output: bool,
 }
@@ -53,6 +57,7 @@ impl Owner {
             options: &task.options,
             spec: task.spec(),
             due: task.due(),
+            order: (task.rank().priority.0, task.position.number()),
             has_output: matches!(task.state, State::Held(Hold::WithOutput(_))),
         })
     }
@@ -72,6 +77,7 @@ impl Owner {
         let is_eligible = |node: &Member| {
             node.slots() > 0
                 && node.runs(kind.name, kind.version)
+                && node.lacks(options.terms().needs()).is_none()
                 && guarded(|| options.filter.admits(&fx.me, node)) == Ok(true)
                 && options.mapping.ask(|policy| policy.allows(node)) == Ok(true)
         };
@@ -80,9 +86,12 @@ impl Owner {
         open.filter(|worker| is_eligible(&worker.member)).map(|worker| worker.link).collect()
     }
 
-    /// A node's slots, less the attempts that other owners have there.
-    pub fn slots_left_by_others(&self, link: LinkId) -> usize {
-        self.workers.get(link).map_or(0, RemoteWorker::slots_left_by_others)
+    /// How many tasks with these needs a node has slots and resources for, less the slots in which
+    /// other owners have attempts.
+    pub fn places_left_by_others(&self, link: LinkId, needs: &Needs) -> usize {
+        let places =
+            |it: &RemoteWorker| it.slots_left_by_others().min(copies(needs, &it.member) as usize);
+        self.workers.get(link).map_or(0, places)
     }
 
     pub fn task_count(&self) -> usize {
@@ -97,6 +106,11 @@ impl Owner {
     /// The nodes in view, this one included.
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.workers.iter().map(|worker| &worker.member)
+    }
+
+    /// The links to the nodes in view, each with its node.
+    pub fn links(&self) -> impl Iterator<Item = (LinkId, &Member)> {
+        self.workers.iter().map(|worker| (worker.link, &worker.member))
     }
 
     pub fn member_at(&self, link: LinkId) -> Option<&Member> {

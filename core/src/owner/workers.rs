@@ -7,6 +7,7 @@ use crate::ids::{LinkId, NodeId};
 use crate::member::Member;
 use crate::policy::{Load, Loads};
 use crate::table::Table;
+use crate::terms::Needs;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
@@ -127,8 +128,9 @@ impl Workers {
     }
 }
 
-/// The workers as a task with this claim finds them.
-pub(super) struct LoadsFor<'a>(pub &'a Workers, pub Claim);
+/// The workers as a task with this claim finds them. Only those that have these resources free have
+/// room for it.
+pub(super) struct LoadsFor<'a>(pub &'a Workers, pub Claim, pub Option<&'a Needs>);
 
 impl Loads for LoadsFor<'_> {
     fn load(&self, node: NodeId) -> Load {
@@ -136,7 +138,7 @@ impl Loads for LoadsFor<'_> {
         worker.map_or(Load::default(), |worker| Load {
             attempts: worker.load_for(self.1),
             slots: worker.member.slots(),
-            has_room: worker.has_room(self.1),
+            has_room: worker.has_room(self.1) && self.2.is_none_or(|needs| worker.has_free(needs)),
         })
     }
 

@@ -14,7 +14,7 @@ use crate::task::{Kind, Options};
 use crate::time::Time;
 use std::time::Duration;
 
-static KIND: Kind = Kind { name: "task", version: 1, check_value: |_, _| Ok(()) };
+static KIND: Kind = Kind::new("task", 1);
 
 struct Accept;
 

@@ -146,6 +146,7 @@ pub fn locate<'a>(
 ) -> Option<Member> {
     let eligible = |member: &&Member| {
         member.slots() > 0
+            && member.lacks(options.terms().needs()).is_none()
             && guarded(|| options.filter.admits(owner, member)) == Ok(true)
             && options.mapping.ask(|policy| policy.allows(member)) == Ok(true)
     };

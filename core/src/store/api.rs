@@ -15,11 +15,20 @@ pub struct CallId(pub(crate) u64);
 /// build wrote comparable.
 pub type Reread = fn(&str) -> Option<String>;
 
+/// When new tasks may start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Onset {
+    /// The time until they are due.
+    pub delay: Duration,
+    /// The ids of the tasks that must have succeeded, none of them twice.
+    pub after: Vec<String>,
+}
+
 /// What a node's user asks. Each names its [`Reply`].
 #[derive(Clone, Debug)]
 pub enum Request {
-    /// Tasks, each with its id, that are due after a delay. `Done`.
-    Submit(Template, Duration, Reread, Vec<(String, String)>),
+    /// Tasks, each with its id. `Done`.
+    Submit(Template, Onset, Reread, Vec<(String, String)>),
     /// `Rows`, of this id or none.
     Status(String),
     /// `Rows`, of this id once it has ended. It has no deadline.

@@ -8,9 +8,11 @@
 //! pin this crate's exact version if you write another.
 
 pub(crate) mod api;
+mod gates;
 mod ops;
 mod rows;
 
+pub use gates::{Admitted, Gate, MAX_ADMITTED, MAX_GATES, Rate, blame_predecessor};
 pub use ops::{Answer, Heads, Insert, Inserted, Listing, Op, Save, Settlement, Survey, Tick};
 pub use ops::{MAX_HEADS, MAX_SCHEDULES};
 pub use rows::{Cadence, Class, Row, ScheduleRow, Session, Stamp, State, Template, Timing};

@@ -1,6 +1,6 @@
 //! All that the core asks of a store.
 
-use super::{Class, Row, ScheduleRow, Session, Stamp, State, Template};
+use super::{Admitted, Class, Gate, Row, ScheduleRow, Session, Stamp, State, Template};
 use std::time::Duration;
 
 /// The most classes in one [`Heads`].
@@ -13,7 +13,12 @@ pub const MAX_SCHEDULES: usize = 100;
 pub enum Op {
     /// Adds the rows whose ids are new. [`Answer::Inserted`].
     Insert(Insert),
-    /// Claims waiting rows that are due: by priority, then due time, then id. A claim raises the
+    /// Looks at each gate in turn. At a limit or a rate, the rows that are due pass by priority, due time
+    /// and id, until one finds as many counted as it allows. [`Answer::Admitted`].
+    Admit(Vec<Gate>),
+    /// Reads the gates after this one at which rows wait. [`Answer::Gates`].
+    Gates(Option<Gate>),
+    /// Claims waiting rows that are due and at no gate: by priority, then due time, then id. A claim raises the
     /// epoch. [`Answer::Rows`], in that order.
     Claim {
         /// Who claims them.
@@ -87,9 +92,12 @@ pub struct Insert {
     pub template: Template,
     /// The time until they are due.
     pub delay: Duration,
+    /// The ids of their predecessors, none of them twice.
+    pub after: Vec<String>,
     /// Each one's id and task.
     pub rows: Vec<(String, String)>,
-    /// This session claims so many of the first, unless a row of their class was due before.
+    /// This session claims so many of the first, unless a row of their class was due before. Rows that
+    /// have a gate must not be claimed so.
     pub claim: Option<(Session, usize)>,
 }
 
@@ -123,6 +131,8 @@ pub struct Settlement {
     pub has_failed: bool,
     /// It counts a lost node.
     pub is_lost: bool,
+    /// The first gate of the row, for its claimant to look at afterwards. The store ignores it.
+    pub gate: Option<Gate>,
 }
 
 /// A checkpoint, progress or both, which does nothing unless the row runs in this epoch.
@@ -177,6 +187,10 @@ pub enum Answer {
     Inserted(Stamp, Vec<Inserted>),
     /// Durable tasks.
     Rows(Vec<Row>),
+    /// What a look at some gates has done.
+    Admitted(Admitted),
+    /// Up to [`MAX_GATES`](super::MAX_GATES), in order.
+    Gates(Vec<Gate>),
     /// The classes that have waiting rows.
     Heads(Heads),
     /// All that an idle node must know.
@@ -207,4 +221,8 @@ pub struct Survey {
     pub next_tick: Option<Stamp>,
     /// The earliest end of a row that has not failed, and of one that has.
     pub first_ended: [Option<Stamp>; 2],
+    /// Whether a row waits at any gate.
+    pub has_gates: bool,
+    /// Whether one waits for predecessors.
+    pub has_successors: bool,
 }

@@ -1,5 +1,6 @@
 //! What a store holds.
 
+use super::{Gate, Rate};
 use serde::{Deserialize, Serialize};
 use std::ops::Add;
 use std::time::{Duration, UNIX_EPOCH};
@@ -97,6 +98,12 @@ pub struct Template {
     pub labels: String,
     /// Higher goes first.
     pub priority: i32,
+    /// How much of each resource it needs, as a JSON object.
+    pub needs: String,
+    /// The key and the size of its limit.
+    pub limit: Option<(String, u32)>,
+    /// Its rate.
+    pub rate: Option<Rate>,
     /// How many of its own failures are retried.
     pub retries: u32,
     /// The wait before the first of those retries, in whole milliseconds.
@@ -116,6 +123,9 @@ impl Template {
             version,
             labels,
             priority: 0,
+            needs: "{}".into(),
+            limit: None,
+            rate: None,
             retries: 0,
             backoff,
             timeout: None,
@@ -125,8 +135,14 @@ impl Template {
 
     /// The class of a row of this template.
     pub fn class(&self, is_suspect: bool) -> Class {
-        let Self { name, version, labels, priority, .. } = self.clone();
-        Class { name, version, labels, priority, is_suspect }
+        let Self { name, version, labels, priority, needs, .. } = self.clone();
+        Class { name, version, labels, priority, needs, is_suspect }
+    }
+
+    /// Where a row of this template waits once it has no predecessors left.
+    pub fn first_gate(&self) -> Option<Gate> {
+        let limit = self.limit.as_ref().map(|(key, _)| Gate::Limit(key.clone()));
+        limit.or_else(|| Some(Gate::Rate(self.rate.as_ref()?.name.clone())))
     }
 
     /// Whether a row that has lost this many nodes has at most one more to lose.
@@ -135,7 +151,7 @@ impl Template {
     }
 }
 
-/// Waiting rows that go to the same workers, in the order of their due times. Stores sort classes by
+/// Waiting rows that are at no gate and go to the same workers, in the order of their due times. Stores sort classes by
 /// these fields, and text by its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
@@ -147,6 +163,8 @@ pub struct Class {
     pub labels: String,
     /// As in [`Template`].
     pub priority: i32,
+    /// As in [`Template`].
+    pub needs: String,
     /// As [`Template::suspects`].
     pub is_suspect: bool,
 }
@@ -162,6 +180,8 @@ pub struct Row {
     pub task: String,
     /// Where it stands.
     pub state: State,
+    /// What it must pass before it can be claimed.
+    pub gate: Option<Gate>,
     /// When it was submitted.
     pub created: Stamp,
     /// When it may start, or might.
@@ -191,6 +211,7 @@ impl Row {
     pub fn new(id: String, template: Template, task: String, now: Stamp) -> Self {
         Self {
             id,
+            gate: template.first_gate(),
             template,
             task,
             state: State::Waiting,

@@ -7,7 +7,7 @@ use crate::identity::Identity;
 use crate::ids::{AttemptId, NodeId, RunId, TaskId};
 use crate::io::Report;
 use crate::member::Member;
-use crate::operator::Question;
+use crate::operator::{Among, Query, Question};
 use crate::outcome::{Exit, Fault, Progress};
 use crate::payload::Payload;
 use crate::place::{ForkOf, Place};
@@ -17,15 +17,54 @@ use crate::rng::Rng;
 use crate::steps::{JobPlan, Mapped, Reduced, Segment};
 use crate::streams::StreamInput;
 use crate::task::{Kind, Options, Spread, Submission};
+use crate::terms::{PoolId, Provisions, SLOTLESS};
 use crate::wire::{self, Ticket, What};
 use crate::wire::{
     Attempt, Chunk, End, Ending, Flow, Heartbeat, Lane, Layout, Message, Signal, StreamMessage,
 };
+use crate::wire::{CopyEnd, Found, Inquiry, PermitMessage, ValueMessage, Want};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-pub static KIND: Kind = Kind { name: "task", version: 0, check_value };
+pub static KIND: Kind = Kind { check_value, ..Kind::new("task", 0) };
+
+fn provisions(rng: &mut Rng) -> Provisions {
+    let needs = [(SLOTLESS.into(), [0, 1, 200, 300][rng.below(4)])].into();
+    Provisions { needs, permits: vec![PoolId(1); rng.below(3)], ..Provisions::default() }
+}
+
+fn permit_message(rng: &mut Rng) -> PermitMessage {
+    let (id, pool, period) = (rng.below(4) as u64, PoolId(rng.below(2) as u64), number(rng));
+    match rng.below(10) {
+        0 => PermitMessage::Rally,
+        1 => PermitMessage::Follow,
+        2 => PermitMessage::Unfollow,
+        3 => PermitMessage::Want(Want {
+            id,
+            pool,
+            size: number(rng) as u32,
+            period,
+            urgency: (1, 0),
+        }),
+        4 => PermitMessage::Grant(id),
+        5 => PermitMessage::Hold(id, pool, period),
+        6 => PermitMessage::Return(id),
+        7 => PermitMessage::Spent(id, period),
+        8 => PermitMessage::AskGone(segment(rng).holder),
+        _ => PermitMessage::Gone(segment(rng).holder),
+    }
+}
+
+fn value_message(rng: &mut Rng) -> ValueMessage {
+    let (id, serial, at) = (number(rng), number(rng), Segment { offset: 0, ..segment(rng) });
+    match rng.below(4) {
+        0 => ValueMessage::Locate(Inquiry { id, serial, missed: Some(at), is_patient: true }),
+        1 => ValueMessage::Located(id, Found::At(at)),
+        2 => ValueMessage::Copy(at),
+        _ => ValueMessage::Copied(at.output, CopyEnd::Held),
+    }
+}
 
 fn check_value(value: &[u8], _: &Options) -> Result<(), String> {
     if value.len() == 1 { Err("one byte".into()) } else { Ok(()) }
@@ -69,6 +108,11 @@ fn attempt(ticket: Ticket, rng: &mut Rng) -> Attempt {
         lineage: vec![number(rng) as u32; [0, 1, 200][rng.below(3)]],
         failures: number(rng) as u32,
         slotless: rng.chance(0.5),
+        is_aggregator: rng.chance(0.2),
+        provisions: maybe(rng, |rng| Box::new(provisions(rng))),
+        keeps: rng.chance(0.2),
+        inputs: if rng.chance(0.1) { number(rng) as u32 } else { 0 },
+        trace: crate::wire::TraceContext::new(vec![7; rng.below(2000)]),
         inherited_time: maybe(rng, |rng| Duration::from_nanos(number(rng))),
         tenant: maybe(rng, |_| crate::policy::Tenant::named("tenant")),
         age: duration(rng),
@@ -166,7 +210,12 @@ pub fn answer(ticket: Ticket, rng: &mut Rng) -> Message {
 pub fn message(vacant: Ticket, rng: &mut Rng) -> Message {
     let ticket =
         if rng.chance(0.5) { rng.below(vacant as usize) as u32 } else { number(rng) as u32 };
-    match rng.below(134) {
+    match rng.below(146) {
+        134 => Message::Lacking(ticket),
+        135 => Message::Demands(vec![(SLOTLESS.into(), number(rng)); rng.below(3)]),
+        136 => Message::Waits,
+        137..=142 => Message::Permit(permit_message(rng)),
+        143..=145 => Message::Value(Box::new(value_message(rng))),
         133 => Message::Store([wire::StoreNews::HasStore, wire::StoreNews::Ended][rng.below(2)]),
         132 => Message::Facts(vec![("a".repeat(rng.below(70)), number(rng)); rng.below(3)]),
         124 | 125 => Message::Stalled(rng.chance(0.5)),
@@ -178,8 +227,8 @@ pub fn message(vacant: Ticket, rng: &mut Rng) -> Message {
         }
         129 | 130 => Message::Clear(ticket),
         131 => Message::ThiefFailed(ticket, NodeId(number(rng))),
-        120 | 121 => Message::Ask(number(rng), Question::Status(number(rng) as u32)),
-        122 if rng.chance(0.1) => Message::Ask(0, Question::Drain(duration(rng))),
+        120 | 121 => Message::Ask(number(rng), Box::new(question(rng, NodeId(0)))),
+        122 if rng.chance(0.1) => Message::Ask(0, Box::new(Question::Drain(duration(rng)))),
         123 => Message::Answer(number(rng)),
         108..111 => Message::Surplus,
         111..116 => Message::Steal { id: number(rng), slots: number(rng) as u32 },
@@ -386,5 +435,26 @@ pub fn submission(runs: &[RunId], fickle: &Fickle, rng: &mut Rng) -> Submission 
         _ => Spread::One,
     };
     let parent = maybe(rng, |rng| rng.pick(runs).copied()).flatten().map(Into::into);
-    Submission { kind: &KIND, payload: payload(rng), options: Arc::new(options), spread, parent }
+    if rng.chance(0.2) {
+        options.terms_mut().cap("limit".into(), rng.below(3) as u32, maybe(rng, duration));
+        options.terms_mut().need(SLOTLESS.into(), rng.below(2) as u32);
+    }
+    Submission { spread, parent, ..Submission::new(&KIND, payload(rng), Arc::new(options)) }
+}
+
+/// Any but a drain, which may be about a task of `owner`.
+pub fn question(rng: &mut Rng, owner: NodeId) -> Question {
+    let id = TaskId::new(owner, rng.below(8) as u64);
+    let query = Query {
+        limit: number(rng) as u32,
+        among: *rng.pick(&[Among::Live, Among::Waiting, Among::Failed, Among::All]).expect("some"),
+        id: rng.chance(0.3).then_some(id),
+        since: rng.chance(0.3).then(|| duration(rng)),
+        text: rng.chance(0.3).then(|| "T".into()),
+        ..Query::default()
+    };
+    let (timeline, tasks) = (Question::Timeline(duration(rng)), Question::Tasks(query));
+    let all = [timeline, tasks.clone(), tasks, Question::Cancel(id), Question::Activity];
+    let all = [&all[..], &[Question::Status, Question::Failures, Question::Work, Question::Limits]];
+    rng.pick(&all.concat()).expect("some").clone()
 }

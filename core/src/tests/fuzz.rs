@@ -256,9 +256,9 @@ fn opening(world: &World, choices: &mut Choices) -> Vec<u8> {
     let mut out = if choices.below(4) == 0 {
         let question = match choices.below(8) {
             0 => Question::Drain(arbitrary::duration(&mut choices.rng())),
-            listed => Question::Status(listed as u32 - 1),
+            _ => arbitrary::question(&mut choices.rng(), me),
         };
-        Inquiry::ask(&settings.cluster, choices.pick([None, Some(id)]), choices.vary(question))
+        Inquiry::ask(&settings.cluster, choices.pick([None, Some(id)]), &choices.vary(question))
     } else {
         let mut profile =
             Profile { tasks: vec![(KIND.name.into(), 0)], ..profile(choices.pick([1, 1, 0])) };

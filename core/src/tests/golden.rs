@@ -4,7 +4,7 @@ use crate::identity::Identity;
 use crate::ids::{NodeId, TaskId};
 use crate::keys::Keys;
 use crate::member::{Introduction, Member, Profile};
-use crate::operator::{Answer, Entry, Peer, Question};
+use crate::operator::{Answer, Budget, Detail, Entry, Peer, Query, Question, Standing};
 use crate::outcome::{Fault, Progress};
 use crate::policy;
 use crate::rng::stable_hash;
@@ -49,6 +49,11 @@ fn messages_keep_their_bytes() {
         age: Duration::new(4, 5),
         inherited_time: None,
         durable_id: None,
+        is_aggregator: true,
+        provisions: None,
+        keeps: false,
+        inputs: 3,
+        trace: wire::TraceContext::new(vec![9]),
     };
     let (time_left, layout) = (Some(Duration::new(5, 6)), Some(Box::new(layout)));
     let full = Attempt { time_left, layout, ..plain.clone() };
@@ -61,7 +66,7 @@ fn messages_keep_their_bytes() {
         (Message::Attempt(plain), "000102fb2c0104050000"),
         (
             Message::Attempt(full),
-            "000102fb2c010405010506010b06010710010102000102000002080901030a00010004050000",
+            "000102fb2c010405010506010b06010710010102000102000002080901030a0001000405000001000003010109",
         ),
         (Message::Cancel(9), "0109"),
         (Message::Recall(9), "0209"),
@@ -133,8 +138,12 @@ fn messages_keep_their_bytes() {
         ),
         (note(StreamMessage::Finish(output)), "180907080009"),
         (note(StreamMessage::HandOver(output)), "180a07080009"),
-        (Message::Ask(9, Question::Status(1)), "19090001"),
-        (Message::Ask(9, Question::Drain(Duration::new(1, 2))), "1909010102"),
+        (Message::Ask(9, Box::new(Question::Status)), "190900"),
+        (
+            Message::Ask(9, Box::new(Question::Tasks(Query { limit: 1, ..Query::default() }))),
+            "190902010000000000000000",
+        ),
+        (Message::Ask(9, Box::new(Question::Drain(Duration::new(1, 2)))), "1909010102"),
         (Message::Answer(9), "1a09"),
         (Message::AskMembers, "1b"),
         (Message::Members { members: vec![(NodeId(7), None)], more: true }, "1c01070001"),
@@ -152,6 +161,12 @@ fn messages_keep_their_bytes() {
         (Message::ThiefFailed(1, NodeId(2)), "200102"),
         (Message::Facts(vec![("a".into(), 2)]), "2101016102"),
         (Message::Store(wire::StoreNews::Ended), "2203"),
+        (Message::Ended(1, Ending::Kept(9)), "05010609"),
+        (Message::Lacking(1), "2301"),
+        (Message::Demands(vec![("a".into(), 2)]), "2401016102"),
+        (Message::Permit(wire::PermitMessage::Spent(1, 2)), "25070102"),
+        (Message::Waits, "26"),
+        (Message::Value(Box::new(wire::ValueMessage::Located(1, wire::Found::Inline))), "27010100"),
     ];
     let kinds: BTreeSet<_> = cases.iter().map(|(_, golden)| &golden[..2]).collect();
     assert_eq!(kinds.len(), Message::COUNT, "a message has no golden bytes");
@@ -198,6 +213,7 @@ fn frames_keep_their_bytes() {
 #[test]
 fn an_introduction_and_keys_keep_their_bytes() {
     let profile = Profile {
+        resources: [("gpu".into(), 2)].into(),
         name: "n".into(),
         is_named: true,
         address: Some("a".into()),
@@ -210,7 +226,7 @@ fn an_introduction_and_keys_keep_their_bytes() {
     };
     let introduction =
         Introduction::new(NodeId(7), Duration::new(1, 2), profile, &Settings::default());
-    let golden = "070102016e0101016101730172016d01016b017608010174090500fc0000000400";
+    let golden = "070102016e0101016101730172016d01016b017601036770750208010174090500fc0000000400";
     assert_eq!(hex(&wire::encoded(&introduction)), golden);
     assert_eq!(hex(&Keys::from_iter(["a", "bc"]).0), "0100000061020000006263");
 }
@@ -218,9 +234,8 @@ fn an_introduction_and_keys_keep_their_bytes() {
 #[test]
 fn an_answer_keeps_its_bytes() {
     let (task, second) = (TaskId::new(NodeId(7), 8), Duration::from_secs(1));
-    let (name, state, worker) = ("t".into(), "s".into(), Some(NodeId(9)));
-    let entry =
-        Entry { task, name, attempt: 2, priority: 3, age: second, running: None, worker, state };
+    let entry = Entry::new(task, "t", Standing::Running, "s".into());
+    let entry = Entry { attempt: 2, priority: 3, age: second, worker: Some(NodeId(9)), ..entry };
     let peer = Peer { id: NodeId(9), name: "p".into(), address: None, silent: true, protocol: 1 };
     let answer = Answer {
         id: NodeId(7),
@@ -229,11 +244,13 @@ fn an_answer_keeps_its_bytes() {
         draining: true,
         stats: vec![("c".into(), 4)],
         peers: vec![peer],
-        tasks: vec![entry],
-        attempts: Vec::new(),
+        slots_in_use: 5,
+        units_in_use: vec![("g".into(), 1)],
+        budgets: vec![Budget { name: "b".into(), used: 1, size: 2 }],
+        detail: Detail { tasks: vec![entry], ..Detail::default() },
     };
-    let golden = "070000000000000000000100010101630401090170000101010708000174020601000001090173\
-        00";
+    let golden = "070000000000000000000001000101016304010901700001010501016701010162010201070800070800\
+        0000017400000206010000000109000001017300000000000000000000";
     assert_eq!(hex(&wire::encoded(&answer)), golden);
 }
 

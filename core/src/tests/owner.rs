@@ -3,7 +3,7 @@
 use super::stage::{Generous, PeerId, Stage, heartbeat, options, task};
 use crate::ids::TaskId;
 use crate::io::Input;
-use crate::operator::{Answer, Question};
+use crate::operator::{Answer, Query, Question};
 use crate::outcome::{Cause, RuledOut, Started};
 use crate::policy::{FailoverPolicy, Failure, KeyMapping, MappingPolicy, SharedPolicy, Verdict};
 use crate::policy::{Placement, Reason, Selection};
@@ -139,17 +139,19 @@ fn an_operator_is_told_what_each_task_waits_for() {
     (0..3).for_each(|_| _ = stage.submit(task(options())));
     let first = stage.sent(worker)[0].ticket;
     stage.say(worker, Message::Started(first));
-    stage.say(worker, Message::Ask(0, Question::Status(9)));
+    stage.say(
+        worker,
+        Message::Ask(0, Box::new(Question::Tasks(Query { limit: 9, ..Query::default() }))),
+    );
     let (_, answer) = stage.heard_with_payloads(worker).pop().expect("it answers");
-    let (Answer { tasks, .. }, _) = wire::take(&answer).expect("it is an answer");
-    let states = Vec::from_iter(tasks.into_iter().map(|task| task.state));
+    let (Answer { detail, .. }, _) = wire::take(&answer).expect("it is an answer");
+    let states = Vec::from_iter(detail.tasks.into_iter().map(|task| task.state));
     assert_eq!(states, ["runs on worker", "was sent to worker", "waits for room on worker"]);
 }
 
 #[test]
 fn a_value_is_decoded_on_trial_only_if_it_is_small_and_could_be_retried() {
-    static GARBLED: Kind =
-        Kind { name: "garbled", version: 0, check_value: |_, _| Err("no".into()) };
+    static GARBLED: Kind = Kind { check_value: |_, _| Err("no".into()), ..Kind::new("garbled", 0) };
     let is_passed_on = |options, size| {
         let mut stage = Stage::with(0, |config| config.kinds = vec![&GARBLED]);
         let worker = stage.worker("worker", 1, 1);

@@ -1,7 +1,7 @@
 //! What the machines above a link say to each other. Each message is followed by a payload, which
 //! is empty unless its variant says otherwise.
 
-use super::StreamMessage;
+use super::{PermitMessage, Question, StreamMessage, ValueMessage};
 use crate::identity::Identity;
 use crate::ids::{AttemptId, NodeId};
 use crate::outcome::{Fault, Progress};
@@ -9,6 +9,7 @@ use crate::payload::Payload;
 use crate::place::ForkOf;
 use crate::steps::Segment;
 use crate::tenant::Tenant;
+use crate::terms::Provisions;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ pub(crate) type Ticket = u32;
 #[cfg_attr(test, derive(strum::EnumCount))]
 #[repr(u64)]
 pub(crate) enum Message {
-    /// To a worker: run this. The payload is the task, its step, its keys, its checkpoint, and
+    /// To a worker: run this. The payload is the task, its inputs, its step, its keys, its checkpoint, and
     /// the children that had finished by that.
     Attempt(Attempt),
     /// To a worker: stop it, or never start it.
@@ -45,10 +46,18 @@ pub(crate) enum Message {
     Progress(Ticket, Progress),
     /// To an owner: keep the payload for the next attempt. It ends in `finished` bytes that list
     /// children, which go on top of those listed before if it `adds`.
-    Checkpoint { ticket: Ticket, finished: u32, adds: bool },
+    Checkpoint {
+        ticket: Ticket,
+        finished: u32,
+        adds: bool,
+    },
     /// To an owner: how many attempts it may have here, how many others have, and how many bytes of
     /// payloads it may have here without announcing them.
-    Credit { attempts: u32, others: u32, bytes: u32 },
+    Credit {
+        attempts: u32,
+        others: u32,
+        bytes: u32,
+    },
     /// To an owner: this worker is leaving.
     Draining,
 
@@ -59,7 +68,7 @@ pub(crate) enum Message {
     /// The last message of a leaver. Attempts that it has not answered never started.
     Goodbye,
 
-    /// To a worker: the output of this map, if there is one, is no longer wanted.
+    /// To a worker: the output of this attempt, if there is one, is no longer wanted.
     Release(AttemptId),
     /// Send these bytes, or get them from their holder. Answered by `Fetched` with the same number,
     /// at this priority.
@@ -70,9 +79,15 @@ pub(crate) enum Message {
     /// The sender has work that the receiver may steal, until it says otherwise.
     Surplus,
     /// The sender has this many free slots. Answered by `Stolen`.
-    Steal { id: u64, slots: u32 },
+    Steal {
+        id: u64,
+        slots: u32,
+    },
     /// What was given has been sent or recalled. Without `more`, the sender has no surplus.
-    Stolen { id: u64, more: bool },
+    Stolen {
+        id: u64,
+        more: bool,
+    },
     /// To an owner: the attempt has forked, and wants its tree now and whenever that changes.
     WantTree(Ticket),
     /// To a worker: the payload is the attempt's [`Tree`].
@@ -84,7 +99,7 @@ pub(crate) enum Message {
     Aggregation(Box<StreamMessage>),
 
     /// An operator's question. Answered by `Answer` with the same number.
-    Ask(u64, Question),
+    Ask(u64, Box<Question>),
     /// The payload is an encoded [`Answer`](crate::operator::Answer).
     Answer(u64),
 
@@ -92,7 +107,10 @@ pub(crate) enum Message {
     AskMembers,
     /// Some nodes of the sender's cluster, with their addresses. Those without one have been told
     /// to dial the receiver.
-    Members { members: Vec<(NodeId, Option<String>)>, more: bool },
+    Members {
+        members: Vec<(NodeId, Option<String>)>,
+        more: bool,
+    },
 
     /// To an owner: whether this worker's slots start nothing.
     Stalled(bool),
@@ -107,6 +125,14 @@ pub(crate) enum Message {
     Facts(Vec<(String, u64)>),
     /// Between nodes that have a store. It only spares the receiver a wait for its next poll.
     Store(StoreNews),
+    /// To an owner: the attempt waits for resources, and does not count against credit meanwhile.
+    Lacking(Ticket),
+    /// To an owner: how much of each resource other owners' attempts hold and wait for.
+    Demands(Vec<(String, u64)>),
+    Permit(PermitMessage),
+    /// The payload lists the sender's tasks that wait while they or their ancestors hold something.
+    Waits,
+    Value(Box<ValueMessage>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,15 +152,6 @@ pub(crate) struct Announcement {
     pub bytes: u32,
     pub priority: i32,
     pub depth: u16,
-}
-
-/// What an operator asks a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Question {
-    /// How it is, with up to this many of its oldest tasks and attempts.
-    Status(u32),
-    /// To leave within this grace period, and how it is.
-    Drain(Duration),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,6 +184,34 @@ pub(crate) struct Layout {
     /// What is left of the time of the tasks that it works for.
     pub inherited_time: Option<Duration>,
     pub durable_id: Option<String>,
+    pub is_aggregator: bool,
+    pub provisions: Option<Box<Provisions>>,
+    pub keeps: bool,
+    pub inputs: u32,
+    pub trace: Option<TraceContext>,
+}
+
+/// The span of a task in a distributed trace. The core only carries it to the task's attempts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceContext(Box<[u8]>);
+
+impl TraceContext {
+    /// Room for W3C's ids, flags and `tracestate`.
+    const MAX_BYTES: usize = 600;
+
+    /// Unless there are too many bytes.
+    pub fn new(bytes: Vec<u8>) -> Option<Self> {
+        Some(Self(bytes.into())).filter(Self::is_within_bounds)
+    }
+
+    /// What it was made of.
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub(crate) fn is_within_bounds(&self) -> bool {
+        self.0.len() <= Self::MAX_BYTES
+    }
 }
 
 /// What the owner of a tree's root says to all its forks.
@@ -198,4 +243,6 @@ pub(crate) enum Ending {
     Stopped {
         entered: bool,
     },
+    /// Its value has this many bytes, and stays on its worker.
+    Kept(u64),
 }

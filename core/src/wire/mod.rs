@@ -7,14 +7,21 @@ mod aggregation;
 mod entry;
 mod frame;
 mod message;
+mod permits;
+mod question;
+mod values;
 
 pub use aggregation::{Chunk, End, MAX_RECORD, MAX_WEIGHT};
 pub(crate) use aggregation::{Flow, StreamMessage, What};
 pub(crate) use entry::{put_entry, take_entry};
 pub(crate) use frame::{Deframer, Frame, Heartbeat, Lane, MAX_CHUNK, PROTOCOL, Signal, TLS};
 pub(crate) use frame::{put_chunk, put_signal};
-pub use message::Question;
+pub use message::TraceContext;
 pub(crate) use message::{Announcement, Attempt, Ending, Layout, Message, StoreNews, Ticket, Tree};
+pub(crate) use permits::{PermitId, PermitMessage, Want};
+pub(crate) use question::MAX_QUESTION;
+pub use question::{Among, Query, Question};
+pub(crate) use values::{CopyEnd, Found, Inquiry, ValueMessage};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

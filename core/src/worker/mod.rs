@@ -11,6 +11,7 @@ mod parents;
 mod queue;
 mod ready;
 mod reports;
+mod resources;
 mod run;
 mod slots;
 mod stall;
@@ -34,11 +35,13 @@ use crate::policy::{Contained, QueuePolicy, Waiting};
 use crate::stats::Stats;
 use crate::table::{self, Table};
 use crate::task::{Assignment, Kind};
+use crate::terms::{PoolId, Provisions};
 use crate::time::Time;
 use crate::wire::{Attempt, Ending, Message, Ticket, Violation};
 use intake::Intake;
 use memory::Unsent;
 use parents::Parents;
+use resources::Resources;
 use run::{Intent, RemoteOwner, Run, State};
 use slab::Slab;
 use stall::Stall;
@@ -50,6 +53,7 @@ pub(crate) struct Worker {
     runs: Slab<Run>,
     owners: Table<RemoteOwner>,
     parents: Parents,
+    resources: Resources,
     intake: Intake,
     unsent: Unsent,
     /// Of the slots' pulls, while a runner has not arrived.
@@ -81,7 +85,7 @@ pub(crate) struct Worker {
 }
 
 census!(Worker {
-    empty: runs parents intake offered queued claims taking_back to_stop lapsed untold running;
+    empty: runs parents resources intake offered queued claims taking_back to_stop lapsed untold running;
     each: owners;
     lasting: kinds policy unsent stall touched next_tick next_review next_load serial started draining abandoned;
 });
@@ -94,6 +98,7 @@ impl Worker {
             runs: Slab::new(),
             owners: Table::default(),
             parents: Parents::default(),
+            resources: Resources::default(),
             intake: Intake::default(),
             unsent: Unsent::None,
             stall: Stall::default(),
@@ -225,9 +230,23 @@ impl Worker {
         }
     }
 
+    /// The attempts of one owner that have permits, each with the limits that those are of.
+    pub fn permits_of(&mut self, link: LinkId) -> Vec<(RunId, Vec<PoolId>)> {
+        let ids: Vec<_> =
+            self.owner(link).iter().flat_map(|it| it.tickets.values()).copied().collect();
+        let permits = |id: RunId| {
+            let run = &self.runs[id.index()];
+            let may_run = run.state.claims_slot() || run.state == State::Parked;
+            let permits = &run.assignment.provisions().filter(|_| may_run)?.permits;
+            (!permits.is_empty()).then(|| (id, permits.clone()))
+        };
+        ids.into_iter().filter_map(permits).collect()
+    }
+
     pub fn down(&mut self, link: LinkId, links: &mut Links, fx: &mut Effects) {
         let owner = self.owners.remove(link.index()).expect("a link goes up before it goes down");
         self.intake.down(link);
+        self.resources.down(link);
         for &id in owner.tickets.values() {
             let run = &mut self.runs[id.index()];
             if run.entered {
@@ -268,6 +287,11 @@ impl Worker {
         }
         let assignment =
             run::unpack(&owner.member, attempt, payload).ok_or("a truncated attempt")?;
+        let is_possible =
+            |it: &Provisions| it.is_within_bounds() && fx.me.lacks(&it.needs).is_none();
+        if !assignment.provisions().is_none_or(is_possible) {
+            return Err("an attempt that needs more than this node has");
+        }
         owner.tickets.insert(ticket as usize, id);
         owner.most_tickets = owner.most_tickets.max(owner.tickets.len());
         let (attempt, priority, depth) =
@@ -300,6 +324,7 @@ impl Worker {
             is_overdrawn: false,
             queued_bytes,
             progress: None,
+            kept: None,
         });
         self.next_review = self.next_review.min(fx.now + fx.settings.heartbeat());
         self.enqueue(id, links, fx);
@@ -342,7 +367,7 @@ impl Worker {
             fx.record(|| Event::Dequeued(attempt));
         }
         match run.state {
-            State::Queued | State::Held => {
+            State::Queued | State::Held | State::Lacking => {
                 self.dequeue(id);
                 self.finish(id, Ending::Unstarted, Payload::EMPTY, links, fx);
             }
@@ -395,6 +420,9 @@ impl Worker {
         self.intake.queued -= run.queued_bytes;
         if !self.parents.is_empty() {
             self.parents.on_ended(id, run, fx);
+        }
+        if run.has_needs() {
+            self.release_units(id);
         }
         self.runs.remove(id.index());
         table::release(&mut self.runs);

@@ -42,7 +42,7 @@ impl Attempt {
     }
 
     /// All that the core knows of it. A driver with [`Slots`](crate::driver::options::Slots) is started
-    /// only on aggregators, and reports on them as on any other attempt.
+    /// only on attempts that take no slot, and reports on them as on any other attempt.
     #[doc(hidden)]
     pub fn into_ready(self) -> Ready {
         self.ready

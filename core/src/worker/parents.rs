@@ -105,6 +105,7 @@ impl Parents {
 impl Worker {
     /// An attempt has a new child, has parked, or is about to hear that a child has ended.
     pub fn note_parent(&mut self, id: RunId, fx: &Effects) {
+        self.resources.note_parent(id);
         if self.run(id).is_some_and(|run| !run.assignment.is_slotless()) {
             let kept_until = fx.now + fx.settings.heartbeat() / KEPT_FOR;
             self.parents.alive.entry(id).or_default().kept_until = kept_until;
@@ -202,7 +203,7 @@ impl Worker {
                     fx.now < parents.resumes_until || Some(&parents.level(run)) > furthest_resumed;
                 woken.is_some_and(&waited_since) && may_resume
             }
-            State::Held | State::TakingBack | State::Running => false,
+            State::Lacking | State::Held | State::TakingBack | State::Running => false,
         };
         let urgency = |run: &&Run| {
             (parents.level(run), run.waiting.priority, std::cmp::Reverse(run.waiting.run))

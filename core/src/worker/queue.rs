@@ -20,7 +20,9 @@ const LOOK_AHEAD: usize = 1024;
 
 impl Worker {
     pub(super) fn enqueue(&mut self, id: RunId, links: &mut Links, fx: &mut Effects) {
-        if self.runs[id.index()].assignment.is_slotless() {
+        if self.runs[id.index()].has_needs() && !self.is_provided(id) {
+            return;
+        } else if self.runs[id.index()].assignment.is_slotless() {
             return self.clear_to_start(id, links, fx);
         }
         self.runs[id.index()].is_overdrawn = false;
@@ -106,12 +108,19 @@ impl Worker {
         if !self.lapsed.is_empty() {
             self.release_held(links, fx);
         }
+        self.provide(links, fx);
         if self.taking_back == 0 && self.queued > 0 {
             self.offer_queued(links, fx);
         }
         if self.taking_back == 0 && !self.parents.is_empty() {
             self.overdraw(links, fx);
         }
+    }
+
+    /// Whether resources have come free since the last [`offer`](Self::offer), or during it.
+    #[inline]
+    pub fn has_more_to_offer(&self) -> bool {
+        self.resources.has_changed
     }
 
     fn offer_queued(&mut self, links: &mut Links, fx: &mut Effects) {

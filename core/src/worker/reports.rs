@@ -37,7 +37,7 @@ impl Worker {
         }
         let Some(run) = self.run(id) else { return };
         match (report, run.state) {
-            (_, State::Queued | State::Held) => {}
+            (_, State::Queued | State::Held | State::Lacking) => {}
             (Report::Returned, State::TakingBack) if run.entered => {}
             (Report::Returned, State::TakingBack) if run.intent == Intent::Run => {
                 self.enqueue(id, links, fx);
@@ -99,6 +99,7 @@ impl Worker {
                     links.send_at(run.waiting.priority, link, message, payload);
                 }
             }
+            (Report::Keeps(len), _) => run.kept = Some(len),
             (Report::Exited(exit), _) => self.on_exit(id, exit, links, fx),
             (Report::Returned | Report::Kept | Report::Stale, _) => {}
             (Report::Holds | Report::Fetch(..) | Report::Forked | Report::Surveyed(_), _) => {}
@@ -118,13 +119,13 @@ impl Worker {
     fn on_exit(&mut self, id: RunId, exit: Exit, links: &mut Links, fx: &mut Effects) {
         let run = &self.runs[id.index()];
         let (link, entered) = (run.owner.map(|(link, _)| link), run.entered);
-        let limit = run.assignment.max_payload;
+        let (limit, kept) = (run.assignment.max_payload, run.kept);
         let fault = |fault: Fault| (Ending::Fault(Box::new(fault.shortened())), Payload::EMPTY);
         let (ending, value) = match exit {
             Exit::Value(value) | Exit::Error(value) if value.len() > limit => {
                 fault(Fault::TooLarge { size: value.len(), limit })
             }
-            Exit::Value(value) => (Ending::Value, value),
+            Exit::Value(value) => (kept.map_or(Ending::Value, Ending::Kept), value),
             Exit::Error(error) => (Ending::Error, error),
             Exit::Fault(what) => fault(*what),
             Exit::Stopped => (Ending::Stopped { entered }, Payload::EMPTY),

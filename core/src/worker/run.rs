@@ -11,11 +11,13 @@ use crate::policy::Waiting;
 use crate::table::Table;
 use crate::task::{Assignment, Extras};
 use crate::time::Time;
-use crate::wire::{Attempt, Ticket};
+use crate::wire::{Attempt, Ticket, TraceContext};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
+    /// It waits for resources.
+    Lacking,
     /// With the queue policy.
     Queued,
     /// Set aside until its owner's lease is renewed, or earlier results have been sent.
@@ -35,7 +37,7 @@ impl State {
     pub fn claims_slot(self) -> bool {
         match self {
             Self::Offered | Self::TakingBack | Self::Running => true,
-            Self::Queued | Self::Held | Self::Parked => false,
+            Self::Lacking | Self::Queued | Self::Held | Self::Parked => false,
         }
     }
 }
@@ -70,6 +72,8 @@ pub(super) struct Run {
     pub queued_bytes: usize,
     /// Progress that the owner has not been told.
     pub progress: Option<Progress>,
+    /// The size of its value, if the driver holds that.
+    pub kept: Option<u64>,
 }
 
 pub(super) struct RemoteOwner {
@@ -109,9 +113,11 @@ pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> 
         let checkpoint_end = payload.len().checked_sub(layout.finished as usize)?;
         let keys_end = checkpoint_end.checked_sub(layout.checkpoint.unwrap_or(0) as usize)?;
         let step_end = keys_end.checked_sub(layout.keys as usize)?;
-        let task_end = step_end.checked_sub(layout.step as usize)?;
+        let inputs_end = step_end.checked_sub(layout.step as usize)?;
+        let task_end = inputs_end.checked_sub(layout.inputs as usize)?;
         extras = Some(Arc::new(Extras {
-            step: payload.slice(task_end..step_end),
+            inputs: payload.slice(task_end..inputs_end),
+            step: payload.slice(inputs_end..step_end),
             keys: Keys(payload.slice(step_end..keys_end)),
             checkpoint: layout.checkpoint.map(|_| payload.slice(keys_end..checkpoint_end)),
             finished: payload.slice(checkpoint_end..payload.len()),
@@ -121,9 +127,13 @@ pub(super) fn unpack(owner: &Member, attempt: Attempt, mut payload: Payload) -> 
             failures: layout.failures,
             fork: layout.fork,
             slotless: layout.slotless,
+            is_aggregator: layout.is_aggregator,
+            provisions: layout.provisions,
+            keeps: layout.keeps,
             tenant: layout.tenant,
             age: layout.age,
             durable_id: layout.durable_id,
+            trace: layout.trace.filter(TraceContext::is_within_bounds),
         }));
         payload = payload.slice(0..task_end);
     }

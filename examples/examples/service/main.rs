@@ -12,17 +12,18 @@ mod replica;
 mod simulated;
 
 use anyhow::Context as _;
-use axum::{Router, routing::get};
+use axum::{Router, http::StatusCode, routing::get};
 use clap::Parser;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use tasklane::Node;
 use tasklane_tcp::Config;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Run one replica of a service that answers GET /primes/N, /members and /metrics
+/// Run one replica of a service that answers GET /primes/N, /members, /ready and /metrics
 ///
 /// The node's settings come from --config, then from TASKLANE_* variables, then from these flags.
 #[derive(Parser)]
@@ -36,6 +37,9 @@ struct Args {
     /// The --node address of another replica; may be repeated
     #[arg(long, value_name = "ADDRESS")]
     peer: Vec<String>,
+    /// /ready fails until this many members have been in view at once, this one included
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    ready_with: usize,
     /// The node's name [default: its address]
     #[arg(long)]
     name: Option<String>,
@@ -77,10 +81,16 @@ async fn main() -> anyhow::Result<()> {
     let http = TcpListener::bind(&args.http).await;
     let http = http.with_context(|| format!("cannot listen on {}", args.http))?;
     let node = config(&args)?.start(replica::describe(Node::builder()).peers(args.peer)).await?;
+    // Once it has linked it stays ready, or the loss of the others would take this one out too.
+    let (own, members) = (node.clone(), args.ready_with);
+    let linking = Arc::new(tokio::spawn(async move { own.wait_for_members(members).await }));
+    let ready = async move || {
+        if linking.is_finished() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+    };
     let serve = async |routes: Router, stop| {
         println!("http {} node {}", http.local_addr()?, node.member().address().unwrap_or("-"));
         let routes = routes.route("/metrics", get(async move || metrics.render()));
-        axum::serve(http, routes).with_graceful_shutdown(stop).await
+        axum::serve(http, routes.route("/ready", get(ready))).with_graceful_shutdown(stop).await
     };
     replica::run(&node, async move { sigterm.recv().await }, serve).await?;
 

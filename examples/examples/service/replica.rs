@@ -22,6 +22,10 @@ impl Task for CountPrimes {
     type Output = (usize, String);
     type Error = NoError;
 
+    fn describe(&self) -> Option<String> {
+        Some(format!("below {}", self.below))
+    }
+
     async fn run(self, cx: Context) -> Result<(usize, String), NoError> {
         let is_prime = |n: &u32| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
         let count = cx.blocking(move || (2..self.below).filter(is_prime).count()).await;
@@ -48,7 +52,7 @@ pub fn describe(node: NodeBuilder) -> NodeBuilder {
     node.register::<CountPrimes>()
 }
 
-/// Serves until `sigterm` comes or an operator asks for a drain, and then leaves the cluster.
+/// Serves until `sigterm` comes, an operator asks for a drain or the node stops, and then leaves the cluster.
 /// `serve` is to take requests until the future that it is given ends, and finish the open ones.
 pub async fn run(
     node: &Node,
@@ -57,12 +61,14 @@ pub async fn run(
 ) -> io::Result<()> {
     let routes =
         Router::new().route("/primes/{below}", get(primes)).route("/members", get(members));
-    let drain_asked = node.drain_asked();
+    let (drain_asked, own) = (node.drain_asked(), node.clone());
+    let (report, has_failed) = tokio::sync::oneshot::channel();
     let stop = async move {
         tokio::select! {
             biased;
             _ = sigterm => tracing::info!("stopping on SIGTERM"),
             _ = drain_asked => tracing::info!("stopping for an operator"),
+            () = own.stopped() => report.send(()).unwrap_or_default(),
         }
     };
     #[cfg(test)]
@@ -70,5 +76,6 @@ pub async fn run(
     // HTTP drains first: a node that is leaving would refuse the tasks of requests that still come.
     serve(routes.with_state(node.clone()), stop.boxed()).await?;
     node.leave(GRACE).await;
-    Ok(())
+    // A process without its node could only refuse requests, so its supervisor is to start another.
+    has_failed.await.map_or(Ok(()), |()| Err(io::Error::other("the node has stopped")))
 }

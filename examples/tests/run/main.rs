@@ -5,6 +5,7 @@
 mod checksum;
 mod index;
 mod jobs;
+mod pipeline;
 mod queens;
 mod service;
 mod short;

@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Lines};
 use std::process::{ChildStdout, Stdio};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// More than three replicas have slots on a small machine, so that tasks are queued at a drain.
 const CLIENTS: usize = 12;
@@ -29,8 +29,12 @@ struct Replica {
 
 impl Replica {
     fn start(peers: &[Self]) -> Self {
+        Self::start_with(peers.iter().flat_map(|peer| ["--peer", &peer.node]))
+    }
+
+    fn start_with<'a>(args: impl IntoIterator<Item = &'a str>) -> Self {
         let mut command = example("service");
-        command.args(peers.iter().flat_map(|peer| ["--peer", &peer.node]));
+        command.args(args);
         let mut process = Running(command.stdout(Stdio::piped()).spawn().unwrap());
         let mut lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
         let line = lines.next().expect("the replica starts").unwrap();
@@ -145,6 +149,20 @@ fn a_lone_replica_serves_and_refuses_bad_requests() {
     assert_eq!(get("/primes/many").0, 400);
     assert_eq!(get("/primes/10000001"), (400, "10000001 is above the limit of 10000000\n".into()));
     assert_eq!(replica.terminate(), "drained: submitted 1, failed 0, ran 1");
+}
+
+#[test]
+fn a_replica_is_ready_once_it_has_linked_and_stays_so() {
+    let replica = Replica::start_with(["--ready-with", "2"]);
+    let status = || get(&replica.http, "/ready").unwrap().0;
+    assert_eq!(status(), 503);
+    let other = Replica::start(std::slice::from_ref(&replica));
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while status() != 200 {
+        assert!(Instant::now() < deadline, "it never became ready");
+    }
+    other.terminate();
+    assert_eq!(status(), 200);
 }
 
 #[test]

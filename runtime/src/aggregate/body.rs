@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{self, Poll};
+use tasklane_core::Progress;
 use tasklane_core::internals::{
     BatchAction, Batcher, Batching, Decoded, Fault, Kind, Ledger, Payload,
 };
@@ -25,7 +26,12 @@ use tasklane_core::internals::{
 const TURNS_PER_POLL: usize = 16;
 
 pub(super) fn kind<S: Sink>() -> &'static Kind {
-    const { &Kind::new(S::NAME, S::VERSION) }
+    const {
+        &Kind {
+            error_as_json: crate::task::error_as_json::<S::Error>,
+            ..Kind::new(S::NAME, S::VERSION)
+        }
+    }
 }
 
 pub(super) fn decoder<S: Sink>(depth: usize) -> Decoder {
@@ -39,7 +45,7 @@ pub(crate) fn registration<S: Sink>() -> Registration {
 fn prepare<S: Sink>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> {
     let cx = Context::new(attempt);
     let (limits, decoder) = (cx.limits(), decoder::<S>(cx.limits().depth));
-    if !cx.attempt.assignment.is_slotless() {
+    if !cx.attempt.assignment.is_aggregator() {
         return Err(Fault::Undecodable(format!("the task: {:?} is a sink here", S::NAME)));
     }
     let (sink, batching): (S, Batching) =
@@ -60,6 +66,8 @@ fn prepare<S: Sink>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> 
             shards,
             actions,
             alarm: Alarm::new(),
+            received: 0,
+            written: 0,
         };
         Halt::exit(poll_fn(|cx| running.poll(cx)).await, limits)
     }))
@@ -84,6 +92,9 @@ struct Running<'a, S: Sink> {
     shards: BTreeMap<u32, Held<S::Shard>>,
     actions: FuturesUnordered<BoxFuture<'a, Outcome<Done<S>, S>>>,
     alarm: Alarm,
+    /// How many records this attempt has received, and how many it has written.
+    received: u64,
+    written: u64,
 }
 
 async fn close<S: Sink>(sink: &S, held: Option<Held<S::Shard>>, cx: &Context) -> Outcome<(), S> {
@@ -152,6 +163,7 @@ impl<S: Sink> Running<'_, S> {
         let Some(feed) = cx.attempt.next_feed() else { return Ok(false) };
         self.batcher
             .feed(cx.attempt.shared.now(), feed, |bytes| {
+                self.received += 1;
                 let key = key_hash(bytes);
                 let record: (S::Key, S::Value) = take_record(bytes, decoder::<S>(depth))?;
                 Ok(Decoded { partition: sink.partition(&record.0, cx), key, record })
@@ -200,6 +212,8 @@ impl<S: Sink> Running<'_, S> {
             Done::Written(partition, shard, entries, summary) => {
                 S::merge(&mut self.summary, summary);
                 self.batcher.written(now, partition, &entries);
+                self.written += entries.len() as u64;
+                cx.attempt.set_progress(Progress::new(self.written, self.received));
                 self.shards.insert(partition, shard);
             }
             Done::Moved(partition, entries) => {

@@ -5,7 +5,7 @@ use super::{Sink, Writer};
 use crate::codec::encoding::encode;
 use crate::state::mailbox::Receiver;
 use crate::task::error::{Error, typed};
-use crate::task::submitter::Submitter;
+use crate::task::submitter::{Described, Submitter};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -86,6 +86,12 @@ impl<S: Sink> AggregatorBuilder<S> {
         if !(1..=MAX_AGGREGATORS).contains(&count) {
             return Err(refused(Cause::LimitReached(Limit::Aggregators(MAX_AGGREGATORS))));
         }
+        let mut limits = submitter.options.terms().caps().iter().filter(|it| it.period.is_none());
+        if let Some(limit) = limits.find(|limit| (limit.size as usize) < count) {
+            let problem =
+                format!("{count} aggregators run at once, and their limit is {}", limit.size);
+            return Err(refused(Cause::Invalid(problem)));
+        }
         let payload = encode("the sink", &(&sink, batching), shared.limits)
             .map_err(|it| refused(it.into()))?;
         let sink = match count {
@@ -98,7 +104,12 @@ impl<S: Sink> AggregatorBuilder<S> {
         let submit = |_| {
             submitter.send_encoded(
                 kind::<S>(),
-                Ok((Spread::Aggregator { pinned }, payload.clone())),
+                Ok(Described {
+                    description: None,
+                    spread: Spread::Aggregator { pinned },
+                    payload: payload.clone(),
+                    links: None,
+                }),
                 None,
             )
         };

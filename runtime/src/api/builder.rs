@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tasklane_core::internals::SharedPolicy;
 use tasklane_core::internals::durable::{DEFAULT_RETENTION, Setup};
-use tasklane_core::internals::{Config, Core, DEFAULT_DEPTH, Options, Profile, Settings};
+use tasklane_core::internals::{Config, Core, DEFAULT_DEPTH, Options, Profile, SLOTLESS, Settings};
 use tasklane_core::store::Store;
 use tasklane_core::{SettingError, Time};
 
@@ -93,6 +93,8 @@ impl NodeBuilder {
         /// How many attempts run at once. The default is the machine's cores; with 0 the node only
         /// submits.
         slots(slots: usize) => |it| it.slots = Some(slots);
+        /// How many [`slotless`](crate::Executor::slotless) attempts run at once. The default is 256.
+        max_slotless(count: u32) => |it| it.profile.resources.insert(SLOTLESS.into(), count);
         /// The node's data centre or zone, for scopes.
         site(site: impl Into<String>) => |it| it.profile.site = site.into();
         /// The node's rack within its site, for scopes.
@@ -125,8 +127,8 @@ impl NodeBuilder {
         /// refused. Once unread results fill half of it, only the tasks that are awaited run. The
         /// default is 1 GiB.
         max_task_bytes(bytes: usize) => |it| it.settings.max_task_bytes = bytes;
-        /// The memory for the shuffles of all MapReduce jobs on this node, past which they spill to
-        /// disk. The default is 256 MiB, and the least 1 KiB.
+        /// The memory for the shuffles of all MapReduce jobs on this node and for the values that it keeps,
+        /// past which they spill to disk. The default is 256 MiB, and the least 1 KiB.
         shuffle_memory(bytes: usize) => |it| it.budget.memory = bytes;
         /// The folder for the spill file. `start` fails if no file can be made there. The default is
         /// the system's temporary folder; or, where that is memory, a usual one on a disk, such as
@@ -172,6 +174,13 @@ impl NodeBuilder {
     /// A fact about this node, for filters and policies.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.profile.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Gives this node so many units of something that tasks can [need](crate::Executor::needs), such
+    /// as GPUs or gigabytes. The units are numbered from 0.
+    pub fn resource(mut self, name: impl Into<String>, units: u32) -> Self {
+        self.profile.resources.insert(name.into(), units);
         self
     }
 
@@ -289,6 +298,7 @@ impl NodeBuilder {
             is_passive: *is_passive,
             retention,
             mappings: durable_mappings,
+            kinds: config.kinds.clone(),
             default_mapping: options.mapping.clone(),
         });
         let core = Core::new(config, Time::ZERO + host.now())?;

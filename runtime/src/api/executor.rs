@@ -8,11 +8,12 @@ use crate::codec::encoding::{KeyEncoder, encode, encode_key};
 use crate::mapreduce::{JobBuilder, MapReduce};
 use crate::state::mailbox::{Origin, Receiver};
 use crate::task::context::Context;
-use crate::task::submitter::Submitter;
+use crate::task::submitter::{Described, Submitter};
 use crate::task::{Task, kind};
 use serde::Serialize;
 use std::sync::Arc;
 use std::time::Duration;
+use tasklane_core::internals::Description;
 use tasklane_core::internals::{Options, SharedPolicy, Spread, locate};
 use tasklane_core::{Cause, Filter, Member};
 
@@ -24,20 +25,28 @@ use tasklane_core::{Cause, Filter, Member};
 #[must_use = "settings return a new executor, and leave this one as it was"]
 pub struct Executor {
     pub(super) submitter: Submitter,
-    spread: Result<Spread, Cause>,
+    pub(super) spread: Result<Spread, Cause>,
 }
 
 tasklane_core::opaque_debug!(Executor);
 
 impl Executor {
     pub(crate) fn new(origin: Origin) -> Self {
-        let submitter = Submitter { options: origin.shared().options.clone(), origin };
+        let submitter =
+            Submitter { options: origin.shared().options.clone(), origin, refusal: None };
         Self { submitter, spread: Ok(Spread::One) }
     }
 
-    fn with(&self, change: impl FnOnce(&mut Options)) -> Self {
+    pub(super) fn with(&self, change: impl FnOnce(&mut Options)) -> Self {
         let mut changed = self.clone();
         change(Arc::make_mut(&mut changed.submitter.options));
+        changed
+    }
+
+    /// One whose every submission fails, as one of its settings cannot work.
+    pub(super) fn refusing(&self, cause: Cause) -> Self {
+        let mut changed = self.clone();
+        changed.submitter.refusal = Some(Arc::new(cause));
         changed
     }
 
@@ -92,14 +101,27 @@ impl Executor {
         self.with(|options| options.stealable = true)
     }
 
-    /// Where `key` lives now, among the nodes with slots that the filter and the mapping policy
-    /// admit. A task goes elsewhere if that node has not registered it.
+    /// Where `key` lives now, among the nodes that run any task and that these settings admit. If not
+    /// all of those have registered your task, use [`locate_task`](Self::locate_task).
     pub fn locate<K: Serialize + ?Sized>(&self, key: &K) -> Option<Member> {
+        self.locate_among(key, |node| node.tasks().next().is_some())
+    }
+
+    /// Where a `T` with this key would go now: the key's home among the nodes that have registered `T`
+    /// and that these settings admit.
+    pub fn locate_task<T: Task>(&self, key: &(impl Serialize + ?Sized)) -> Option<Member> {
+        self.locate_among(key, |node| node.tasks().any(|task| task == (T::NAME, T::VERSION)))
+    }
+
+    fn locate_among<K>(&self, key: &K, has_task: impl Fn(&Member) -> bool) -> Option<Member>
+    where
+        K: Serialize + ?Sized,
+    {
         let shared = self.submitter.origin.shared();
         let key = encode_key(key, shared.limits).ok()?;
         let members: Vec<_> = shared.view.lock().members.values().cloned().collect();
-        let serving = members.iter().filter(|(_, draining)| !draining).map(|(member, _)| member);
-        locate(&self.submitter.options, &shared.me, serving, &key)
+        let serving = members.iter().filter(|(node, is_draining)| !is_draining && has_task(node));
+        locate(&self.submitter.options, &shared.me, serving.map(|(node, _)| node), &key)
     }
 
     /// Runs `task` on one node. It starts now, whether or not the handle is polled.
@@ -134,7 +156,7 @@ impl Executor {
     {
         let receiver = Typed::new(Receiver::new(self.submitter.origin.clone()));
         let template =
-            self.spread.clone().map(|spread| self.submitter.template(kind::<T>(), spread));
+            self.spread.clone().and_then(|spread| self.submitter.template(kind::<T>(), spread));
         Map::new(receiver, template, Box::new(tasks.into_iter()))
     }
 
@@ -165,14 +187,21 @@ impl Executor {
         }
     }
 
+    #[inline]
+    pub(super) fn describe<T: Task>(
+        &self,
+        spread: Result<Spread, Cause>,
+        task: &T,
+    ) -> Result<Described, Cause> {
+        let (origin, spread) = (&self.submitter.origin, spread?);
+        let (payload, links) =
+            origin.linking(|| encode("the task", task, origin.shared().limits))?;
+        Ok(Described { spread, payload, links, description: task.describe().map(Description::new) })
+    }
+
     fn send<T: Task>(&self, spread: Result<Spread, Cause>, task: &T) -> Typed<T> {
-        let payload = encode("the task", task, self.submitter.origin.shared().limits);
-        let what = spread.and_then(|spread| Ok((spread, payload?)));
-        Typed::new(self.submitter.send_encoded(
-            kind::<T>(),
-            what,
-            Some(self.submitter.origin.digest(task)),
-        ))
+        let (what, digest) = (self.describe(spread, task), self.submitter.origin.digest(task));
+        Typed::new(self.submitter.send_encoded(kind::<T>(), what, Some(digest)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The futures and streams that submissions return.
 
+use super::watcher::{ProgressUpdates, TaskState, TaskWatcher};
 use crate::state::mailbox::{Delivery, Receiver};
 use crate::task::Task;
 use crate::task::error::{Outcome, outcome};
@@ -7,7 +8,7 @@ use futures_util::Stream;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use tasklane_core::{Member, Progress};
+use tasklane_core::{Member, Progress, TaskId};
 
 /// A receiver that knows the type of its results.
 pub(crate) struct Typed<T>(pub Receiver, PhantomData<fn() -> T>);
@@ -45,9 +46,30 @@ impl<T: Task> TaskHandle<T> {
         self.0.0.detached = true;
     }
 
-    /// The latest that the task has said through [`Context::progress`](crate::Context::progress).
+    /// Something to watch and cancel the task with, while this is awaited elsewhere.
+    pub fn watcher(&self) -> TaskWatcher {
+        TaskWatcher { origin: self.0.0.origin.clone(), mailbox: self.0.0.mailbox.clone() }
+    }
+
+    /// As [`TaskWatcher::id`].
+    pub fn id(&self) -> impl Future<Output = Option<TaskId>> + Send + use<T> {
+        let watcher = self.watcher();
+        async move { watcher.id().await }
+    }
+
+    /// As [`TaskWatcher::state`].
+    pub fn state(&self) -> TaskState {
+        self.watcher().state()
+    }
+
+    /// As [`TaskWatcher::progress`].
     pub fn progress(&self) -> Option<Progress> {
         self.0.0.progress()
+    }
+
+    /// As [`TaskWatcher::progress_updates`].
+    pub fn progress_updates(&self) -> ProgressUpdates {
+        self.watcher().progress_updates()
     }
 }
 

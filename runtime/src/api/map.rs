@@ -3,13 +3,14 @@
 use super::handle::Typed;
 use crate::codec::encoding::encode;
 use crate::state::mailbox::Encoded;
-use crate::task::Task;
 use crate::task::error::Outcome;
+use crate::task::{Task, kind};
 use futures_util::Stream;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Waker, ready};
 use tasklane_core::Cause;
+use tasklane_core::internals::Description;
 use tasklane_core::internals::{MapWindow, Submission};
 
 /// Tasks go to the driver in batches of up to this many, or bytes, so that it can start on them.
@@ -73,14 +74,16 @@ impl<'a, T: Task> Map<'a, T> {
             };
             let (limits, index, before) =
                 (self.receiver.0.shared().limits, self.window.taken(), bytes);
-            match (&self.template, encode("the task", &task, limits)) {
-                (Err(cause), _) => self.receiver.0.refuse(index, cause.clone()),
-                (_, Err(fault)) => self.receiver.0.refuse(index, fault.into()),
-                (Ok(template), Ok(payload)) => {
+            let encoded = self.receiver.0.origin.linking(|| encode("the task", &task, limits));
+            match (&self.template, encoded) {
+                (Err(cause), _) => self.receiver.0.refuse(kind::<T>(), index, cause.clone()),
+                (_, Err(cause)) => self.receiver.0.refuse(kind::<T>(), index, cause),
+                (Ok(template), Ok((payload, links))) => {
                     bytes += payload.len();
                     let digest = self.receiver.0.origin.digest(&task);
                     let branch = self.receiver.0.name(index, template, digest);
-                    self.encoded.push(Encoded { index, payload, branch });
+                    let description = task.describe().map(Description::new);
+                    self.encoded.push(Encoded { index, payload, branch, links, description });
                 }
             }
             self.window.take(bytes - before);

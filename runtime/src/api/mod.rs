@@ -7,5 +7,8 @@ pub(crate) mod map;
 pub(crate) mod node;
 pub mod operator;
 pub mod policies;
+pub(crate) mod remote;
 pub(crate) mod standalone;
+mod terms;
 pub(crate) mod view;
+pub(crate) mod watcher;

@@ -31,7 +31,7 @@ impl Node {
         Self(Executor::new(Origin::Outside(Arc::new(keep_alive))))
     }
 
-    fn shared(&self) -> &Arc<Shared> {
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
         self.0.submitter.origin.shared()
     }
 

@@ -62,3 +62,15 @@ where
 pub(crate) fn parse_checkpoint(bytes: &[u8]) -> Option<(&[u8], u64)> {
     bytes.split_last_chunk().map(|(state, forks)| (state, u64::from_le_bytes(*forks)))
 }
+
+/// The text that the key of a limit is counted under.
+///
+/// # Errors
+/// Why it has none.
+pub(crate) fn key_text<K: Serialize + ?Sized>(key: &K) -> Result<String, String> {
+    match serde_json::to_value(key) {
+        Ok(serde_json::Value::String(text)) => Ok(text),
+        Ok(value) => Ok(value.to_string()),
+        Err(error) => Err(format!("the key of a limit is no JSON: {error}")),
+    }
+}

@@ -6,16 +6,18 @@ use super::store::StoreCalls;
 use super::waiters::Waiters;
 use super::{events, outputs};
 use crate::slots;
-use crate::state::shared::Shared;
+use crate::state::shared::{AnswerTo, Shared};
 use crate::transport::Transport;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Poll;
 use tasklane_core::driver::options::{Aggregators, Durables, Forks, Jobs, Slots};
 use tasklane_core::driver::{Attempt, ConnId, Driver, Payload, Resolution, RunId, TaskKey};
 use tasklane_core::internals::{
-    Event, Feed, ReadId, Ready, Segment, StreamEvent, StreamInput, mix,
+    Event, Feed, Piece, ReadId, Ready, Segment, StreamEvent, StreamInput, mix,
 };
-use tasklane_core::{AttemptId, JobProgress, Progress, TaskId, Time};
+use tasklane_core::{AttemptId, JobProgress, Member, Progress, TaskId, Time};
+use tokio::sync::mpsc::UnboundedSender;
 
 pub(super) struct Duties<T: Transport> {
     pub shared: Arc<Shared>,
@@ -24,6 +26,10 @@ pub(super) struct Duties<T: Transport> {
     pub waiters: Waiters,
     pub meters: Meters,
     pub store: StoreCalls,
+    /// Those who read a kept value, under their numbers.
+    pub readers: BTreeMap<u64, UnboundedSender<Piece>>,
+    /// Those who wait for the answer to a question, under their numbers.
+    pub askers: BTreeMap<u64, AnswerTo>,
     /// The time of the present turn.
     pub now: Time,
     /// This turn's offers, which go to the slots under one hold of their lock.
@@ -42,6 +48,8 @@ impl<T: Transport> Duties<T> {
         let (now, offers, took_back, lent, overdrawn, has_more_slots) = Default::default();
         Self {
             store: StoreCalls::new(shared.store.clone()),
+            readers: BTreeMap::new(),
+            askers: BTreeMap::new(),
             shared,
             sockets,
             waiters,
@@ -100,8 +108,18 @@ impl<T: Transport> Driver for Duties<T> {
         self.waiters.progress(task, progress);
     }
 
+    fn running(&mut self, task: TaskKey, node: Option<Member>) {
+        self.waiters.running(task, node);
+    }
+
     fn split(&mut self, from: TaskKey, part: TaskKey) -> bool {
         self.waiters.split(from, part)
+    }
+
+    fn answered(&mut self, number: u64, answer: Payload) {
+        if let Some(asker) = self.askers.remove(&number) {
+            let _ = asker.send(Ok(answer));
+        }
     }
 
     fn event(&mut self, event: Event) {
@@ -186,6 +204,19 @@ impl<T: Transport> Jobs for Duties<T> {
 
     fn fetched(&mut self, run: RunId, number: u64, bytes: Option<Payload>) {
         self.shared.attempt(run).inspect(|attempt| attempt.deliver_chunk(number, bytes));
+    }
+
+    fn piece(&mut self, reader: u64, piece: Piece) {
+        let is_last = matches!(piece, Piece::End(_));
+        self.readers.get(&reader).map(|sender| sender.send(piece));
+        if is_last {
+            self.readers.remove(&reader);
+        }
+    }
+
+    fn copy(&mut self, output: AttemptId, pieces: Vec<Payload>) -> Poll<bool> {
+        outputs::copy(&self.shared, output, pieces);
+        Poll::Pending
     }
 
     fn discard(&mut self, output: AttemptId) {

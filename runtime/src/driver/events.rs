@@ -58,6 +58,20 @@ pub(super) fn note(shared: &Shared, meters: &Meters, event: Event) {
             tracing::warn!(node, %peer, "a worker starts no tasks; its runtime may be blocked");
         }
         Event::Stalled(peer, false) => tracing::info!(node, %peer, "a worker starts tasks again"),
+        Event::TaskFailed(it) => tracing::warn!(
+            node,
+            name = it.name,
+            task = it.id().map(tracing::field::display),
+            durable_id = it.durable_id,
+            description = it.description,
+            cause = it.cause(),
+            error = it.state,
+            nodes = ?it.nodes,
+            "task failed"
+        ),
+        Event::MoreFailed { name, cause, count } => {
+            tracing::warn!(node, name, cause, count, "more tasks failed than were logged");
+        }
         Event::StoreFailed(problem) => tracing::warn!(node, problem, "the store fails"),
         Event::StoreBack => tracing::info!(node, "the store answers again"),
         Event::BadSchedule(problem) => tracing::error!(node, problem, "a schedule cannot be used"),

@@ -1,7 +1,20 @@
 //! A node's counters, as the `metrics` crate's recorder gets them.
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+use std::collections::BTreeMap;
 use tasklane_core::Stats;
+use tasklane_core::internals::Samples;
+
+/// So many task names get series of their own. The names of durable tasks come from a database.
+const MAX_NAMES: usize = 100;
+const OTHER: &str = "other";
+
+/// The series of one task name.
+struct Named {
+    name: &'static str,
+    wait_seconds: Histogram,
+    outcomes: BTreeMap<&'static str, Counter>,
+}
 
 /// Made when the node starts, so the recorder must have been installed by then.
 pub(super) struct Meters {
@@ -12,6 +25,8 @@ pub(super) struct Meters {
     pub peers_lost: Counter,
     pub connections_dropped: Counter,
     published: Stats,
+    node: String,
+    by_name: BTreeMap<&'static str, Named>,
 }
 
 impl Meters {
@@ -27,6 +42,21 @@ impl Meters {
             peers_lost: count("peers_lost"),
             connections_dropped: count("connections_dropped"),
             published,
+            node: node.into(),
+            by_name: BTreeMap::new(),
+        }
+    }
+
+    /// Empties the samples into the series of their tasks' names.
+    pub fn record(&mut self, samples: &mut Samples) {
+        let Self { node, by_name, .. } = self;
+        for (kind, wait, count) in samples.waits.drain(..) {
+            named(by_name, node, kind.name).wait_seconds.record_many(wait, count);
+        }
+        for (kind, outcome, count) in samples.outcomes.drain(..) {
+            let Named { name, outcomes, .. } = named(by_name, node, kind.name);
+            let make = || counter!("tasklane_tasks_total", "node" => node.clone(), "name" => *name, "outcome" => outcome);
+            outcomes.entry(outcome).or_insert_with(make).increment(count as u64);
         }
     }
 
@@ -47,8 +77,31 @@ impl Meters {
     }
 }
 
+fn named<'a>(
+    by_name: &'a mut BTreeMap<&'static str, Named>,
+    node: &str,
+    name: &'static str,
+) -> &'a mut Named {
+    let name = if by_name.len() < MAX_NAMES || by_name.contains_key(name) { name } else { OTHER };
+    by_name.entry(name).or_insert_with(|| {
+        let wait_seconds =
+            histogram!("tasklane_wait_seconds", "node" => node.to_owned(), "name" => name);
+        Named { name, wait_seconds, outcomes: BTreeMap::new() }
+    })
+}
+
 impl Drop for Meters {
     fn drop(&mut self) {
         self.gauges.iter().for_each(|gauge| gauge.set(0));
     }
+}
+
+#[test]
+fn names_past_the_bound_share_one_series() {
+    let mut by_name = BTreeMap::new();
+    let names: Vec<_> = (0..2 * MAX_NAMES)
+        .map(|nth| named(&mut by_name, "n", nth.to_string().leak()).name)
+        .collect();
+    assert_eq!(names.iter().filter(|name| **name == OTHER).count(), MAX_NAMES);
+    assert_eq!(named(&mut by_name, "n", "0").name, "0");
 }

@@ -27,6 +27,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
 use tasklane_core::driver::{Core, NextTurn, RunId};
 use tasklane_core::internals::Report;
+use tasklane_core::internals::operator::Holdings;
 use tasklane_core::{Stats, Time};
 use tokio::sync::oneshot;
 
@@ -65,7 +66,9 @@ struct Loop<T: Transport> {
 }
 
 impl<T: Transport> Loop<T> {
-    fn new(core: Core, shared: Arc<Shared>, sockets: Sockets<T>) -> Self {
+    fn new(mut core: Core, shared: Arc<Shared>, sockets: Sockets<T>) -> Self {
+        // From this first call on, the core keeps them.
+        core.samples();
         Self {
             core,
             duties: Duties::new(shared.clone(), sockets),
@@ -96,7 +99,16 @@ impl<T: Transport> Loop<T> {
         self.duties.end_turn();
         let stats = self.stats();
         self.duties.meters.publish(stats);
-        let congestion = self.duties.waiters.deliver(stats);
+        self.duties.meters.record(self.core.samples());
+        let (congestion, task_bytes) = self.duties.waiters.deliver(stats);
+        let Stats { shuffle_bytes, spilled_bytes, .. } = stats;
+        let shuffle_memory = self.shared.spill_store.budget();
+        self.core.set_holdings(Holdings {
+            task_bytes,
+            shuffle_bytes,
+            spilled_bytes,
+            shuffle_memory,
+        });
         if congestion != self.shared.congestion() {
             self.set_congestion(congestion, now);
             cx.waker().wake_by_ref();
@@ -167,8 +179,31 @@ impl<T: Transport> Loop<T> {
                     let live = mailbox.lock().live_tasks();
                     live.into_iter().for_each(|task| core.close_aggregator(now, task));
                 }
+                Command::ForgetValue(serial) => core.forget_value(now, serial),
+                Command::ReadValue(reader, wanted, sender) => {
+                    self.duties.readers.insert(reader, sender);
+                    core.read_value(now, reader, *wanted);
+                }
+                Command::AbandonRead(reader) => {
+                    self.duties.readers.remove(&reader);
+                    core.abandon_read(reader);
+                }
+                Command::Copied(output, is_held) => core.on_copied(now, output, is_held),
                 Command::Durable(asked) => self.duties.store.ask(*asked, now, core),
                 Command::ForgetRequest(id) => self.duties.store.forget(id, core),
+                Command::Ask(number, peer, question, answer_to) => {
+                    match core.ask(now, number, peer, *question) {
+                        Ok(()) => _ = self.duties.askers.insert(number, answer_to),
+                        Err(problem) => _ = answer_to.send(Err(problem)),
+                    }
+                }
+                Command::ForgetQuestion(number) => _ = self.duties.askers.remove(&number),
+                Command::Refused => {
+                    let refusals = self.shared.inbox.lock().refusals.take();
+                    for (kind, cause, count) in refusals {
+                        core.note_refused(now, kind, &cause, count);
+                    }
+                }
                 Command::Leave(grace) => core.leave(now, grace),
                 Command::HeedDrain => core.heed_drain(now),
                 Command::Publish => {

@@ -1,20 +1,31 @@
-//! The outputs of finished maps, read and dropped without blocking the driver.
+//! The outputs of finished maps and kept values, stored, read and dropped without blocking the driver.
 
 use crate::state::shared::{Command, Shared};
 use crate::state::spill::SpillBuffer;
 use std::sync::Arc;
 use std::task::Poll;
+use tasklane_core::AttemptId;
 use tasklane_core::internals::{Payload, ReadId, Segment};
-use tasklane_core::{AttemptId, Cause};
 
 fn read_now(shared: &Shared, spill_buffer: &SpillBuffer, chunk: Segment) -> Option<Payload> {
-    let mut bytes = Vec::with_capacity(chunk.len as usize);
-    let read = spill_buffer.read(chunk.offset..chunk.offset.saturating_add(chunk.len), &mut bytes);
-    if let Err(problem) = read.map_err(Cause::from) {
-        tracing::warn!(node = shared.me.name(), %problem, "a map's output is lost");
-        return None;
-    }
-    Some(bytes.into())
+    let read = spill_buffer.slice(chunk.offset..chunk.offset.saturating_add(chunk.len));
+    read.inspect_err(
+        |problem| tracing::warn!(node = shared.me.name(), %problem, "an output is lost"),
+    )
+    .ok()
+}
+
+/// Stores a value that is moved here. Whether that worked comes later as a command.
+pub(super) fn copy(shared: &Arc<Shared>, output: AttemptId, pieces: Vec<Payload>) {
+    let lent = shared.clone();
+    shared.host.blocking(Box::new(move || {
+        let stored = SpillBuffer::of(lent.spill_store.clone(), &pieces);
+        let stored = stored.map(|buffer| lent.outputs.lock().insert(output, Arc::new(buffer)));
+        if let Err(problem) = &stored {
+            tracing::warn!(node = lent.me.name(), %problem, "cannot take over a kept value");
+        }
+        lent.command(Command::Copied(output, stored.is_ok()));
+    }));
 }
 
 /// If the bytes are on disk, they come later as a command.

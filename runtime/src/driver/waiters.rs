@@ -1,13 +1,16 @@
 //! Who waits for each of the core's tasks, and what each counts for in the quota.
 
-use crate::state::mailbox::{Delivery, Encoded, Mail, Mailbox};
+use crate::state::mailbox::{Delivery, Encoded, Mail, Mailbox, wake_watchers};
 use crate::state::shared::{Command, Shared};
+use crate::state::trace;
 use metrics::Histogram;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
-use tasklane_core::internals::{Bug, Core, Failed, Resolution, Submission, Table, TaskKey};
-use tasklane_core::{Cause, JobProgress, Progress, Started, Stats, TaskId, Time};
+use tasklane_core::internals::{
+    Bug, Core, Description, Failed, Resolution, Submission, Table, TaskKey,
+};
+use tasklane_core::{Cause, JobProgress, Member, Progress, Started, Stats, TaskId, Time};
 use tracing::{Span, field::Empty};
 
 /// The bytes of a submission. Its parts share them, and the last to end releases them.
@@ -36,7 +39,7 @@ pub(super) struct Waiters {
     /// ends, which is before the driver gets its outcome.
     displaced: BTreeMap<TaskKey, Waiter>,
     /// Empty between calls, and kept for its memory.
-    admitted: Vec<(usize, Bytes, TaskKey)>,
+    admitted: Vec<(usize, Bytes, TaskKey, Option<Box<Span>>)>,
     resolved: Vec<(Arc<Mailbox>, usize, Delivery)>,
     /// Changes to the quota that have not been made yet.
     new_parts: usize,
@@ -83,26 +86,35 @@ impl Waiters {
         tasks: Vec<Encoded>,
     ) {
         // The core asks users' policies, so no lock is held meanwhile.
-        self.admitted.extend(tasks.into_iter().map(|Encoded { index, payload, branch }| {
-            let submission = template.for_task(payload, branch);
-            let bytes = Bytes::Own(submission.size());
-            (index, bytes, core.submit(now, submission))
-        }));
+        self.admitted.extend(tasks.into_iter().map(
+            |Encoded { index, payload, branch, mut links, description }| {
+                let mut submission = template.for_task(payload, branch);
+                submission.edges = links.as_mut().map(|it| Box::new(std::mem::take(&mut it.edges)));
+                let bytes = Bytes::Own(
+                    submission.size() + description.as_ref().map_or(0, Description::size),
+                );
+                let (node, name) = (&self.shared.me, template.kind.name);
+                let span = tracing::info_span!(
+                    parent: parent, "task", task = %core.next_id(), name, %node, outcome = Empty
+                );
+                let span = (!span.is_disabled()).then(|| Box::new(span));
+                let trace = span.as_deref().and_then(trace::context_of);
+                (index, bytes, core.submit_with(now, submission, description, trace), span)
+            },
+        ));
         // Its reader may have begun to wait, or have let go, before the congestion began.
         if self.shared.is_congested() && mailbox.lock().is_read_at_once() {
-            self.admitted.iter().for_each(|(.., task)| core.await_task(now, *task));
+            self.admitted.iter().for_each(|(_, _, task, _)| core.await_task(now, *task));
         }
         let (mut admitted, mut mail) = (std::mem::take(&mut self.admitted), mailbox.lock());
-        for (index, bytes, task) in admitted.drain(..) {
+        for (index, bytes, task, span) in admitted.drain(..) {
             let live = mail.live.insert(task);
-            let (node, name) = (&self.shared.me, template.kind.name);
-            let span = tracing::info_span!(
-                parent: parent, "task", task = %core.id_of(task), name, %node, outcome = Empty
-            );
-            let (mailbox, span) = (mailbox.clone(), (!span.is_disabled()).then(|| Box::new(span)));
+            mail.id.get_or_insert_with(|| core.shown_id(task));
+            let mailbox = mailbox.clone();
             self.insert(Waiter { task, mailbox, live, index, bytes, submitted: now, span });
         }
         self.admitted = admitted;
+        wake_watchers(mail);
     }
 
     /// Adds a waiter for a part that was split off `from`, and returns whether the part is still
@@ -161,7 +173,16 @@ impl Waiters {
     }
 
     pub fn progress(&mut self, task: TaskKey, progress: Progress) {
-        self.get(task).mailbox.lock().progress = Some(progress);
+        let mut mail = self.get(task).mailbox.lock();
+        mail.progress = Some(progress);
+        wake_watchers(mail);
+    }
+
+    pub fn running(&mut self, task: TaskKey, node: Option<Member>) {
+        let mut mail = self.get(task).mailbox.lock();
+        mail.progress.take_if(|_| node.is_none());
+        mail.watch.get_or_insert_default().node = node;
+        wake_watchers(mail);
     }
 
     pub fn job_progress(&mut self, job: TaskKey, progress: Box<JobProgress>) {
@@ -193,8 +214,9 @@ impl Waiters {
         self.resolved.push((mailbox, live, Delivery { index, resolution }));
     }
 
-    /// Publishes the counters, and then the results that they count. Returns the quota's congestion.
-    pub fn deliver(&mut self, stats: Stats) -> u64 {
+    /// Publishes the counters, and then the results that they count. Returns the quota's congestion
+    /// and its bytes.
+    pub fn deliver(&mut self, stats: Stats) -> (u64, usize) {
         if Bug::ResultsSwapped.is(self.shared.bug)
             && let [(.., first), (.., second), ..] = &mut self.resolved[..]
         {
@@ -202,14 +224,15 @@ impl Waiters {
         }
         let results: usize = self.resolved.iter().map(|(_, _, delivery)| delivery.size()).sum();
         let mut inbox = self.shared.inbox.lock();
-        let charged = results + stats.checkpoint_bytes;
+        let held = |stats: &Stats| stats.checkpoint_bytes + stats.kept_bytes;
+        let charged = results + held(&stats);
         inbox.quota.charge_results(results);
-        let released = std::mem::take(&mut self.released_bytes) + inbox.stats.checkpoint_bytes;
-        inbox.quota.charge(std::mem::take(&mut self.new_parts), stats.checkpoint_bytes);
+        let released = std::mem::take(&mut self.released_bytes) + held(&inbox.stats);
+        inbox.quota.charge(std::mem::take(&mut self.new_parts), held(&stats));
         inbox.quota.release(0, released);
         inbox.stats = stats;
         let starved = if released > charged { std::mem::take(&mut inbox.starved) } else { vec![] };
-        let congestion = inbox.quota.congestion();
+        let quota = (inbox.quota.congestion(), inbox.quota.bytes());
         drop(inbox);
         starved.into_iter().for_each(Waker::wake);
 
@@ -222,6 +245,7 @@ impl Waiters {
             {
                 mail.live.try_remove(live);
                 mail.unresolved -= 1;
+                mail.has_succeeded = delivery.resolution.result.is_ok();
                 if mail.closed {
                     (unwanted, unwanted_bytes) = (unwanted + 1, unwanted_bytes + delivery.size());
                 } else {
@@ -229,11 +253,11 @@ impl Waiters {
                 }
             }
             let waker = mail.waker.take();
-            drop(mail);
+            wake_watchers(mail);
             waker.into_iter().for_each(Waker::wake);
         }
         self.shared.release(unwanted, unwanted_bytes);
-        congestion
+        quota
     }
 }
 

@@ -17,13 +17,14 @@ use crate::codec::stored;
 use crate::state::shared::{KeepAlive, Shared};
 use crate::task::context::Context;
 use crate::task::{Task, kind};
+use serde::Serialize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane_core::Cause;
-use tasklane_core::internals::durable::{Reply, Request};
+use tasklane_core::internals::durable::{Onset, Reply, Request};
 use tasklane_core::internals::value::to_json;
-use tasklane_core::store::{Row, Template};
+use tasklane_core::store::{Rate, Row, Template};
 
 /// Submits durable tasks with one set of settings, and asks about them.
 ///
@@ -47,10 +48,13 @@ tasklane_core::opaque_debug!(Durable);
 #[derive(Clone)]
 struct Settings {
     id: Option<String>,
-    delay: Duration,
+    onset: Onset,
     labels: BTreeMap<String, String>,
-    /// Without its type and its labels.
+    needs: BTreeMap<String, u32>,
+    /// Without its type, its labels and its needs.
     template: Template,
+    /// What is wrong with them.
+    problem: Option<String>,
 }
 
 /// Stores keep whole milliseconds.
@@ -60,8 +64,9 @@ fn rounded_up(time: Duration) -> Duration {
 
 impl Durable {
     pub(crate) fn new(shared: Arc<Shared>, keep_alive: Option<Arc<KeepAlive>>) -> Self {
-        let (id, delay, labels) = Default::default();
-        let settings = Arc::new(Settings { id, delay, labels, template: Template::new("", 0) });
+        let ((id, onset, labels, needs, problem), template) =
+            (Default::default(), Template::new("", 0));
+        let settings = Arc::new(Settings { id, onset, labels, needs, template, problem });
         Self { shared, keep_alive, settings }
     }
 
@@ -79,7 +84,50 @@ impl Durable {
 
     /// Starts tasks no sooner than this long after they are stored, by the store's clock.
     pub fn after(&self, delay: Duration) -> Self {
-        self.with(|settings| settings.delay = rounded_up(delay))
+        self.with(|settings| settings.onset.delay = rounded_up(delay))
+    }
+
+    /// Starts tasks only once those with these ids, and those given before, have succeeded. If one of
+    /// them fails, is cancelled or does not exist, they fail. There may be up to 10,000.
+    pub fn after_tasks(&self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|Settings { onset: Onset { after, .. }, .. }| {
+            after.extend(ids.into_iter().map(Into::into));
+            after.sort_unstable();
+            after.dedup();
+        })
+    }
+
+    /// As [`Executor::needs`](crate::Executor::needs). While no node has enough, tasks wait.
+    pub fn needs(&self, resource: impl Into<String>, amount: u32) -> Self {
+        self.with(|settings| _ = settings.needs.insert(resource.into(), amount))
+    }
+
+    /// As [`Executor::limit`](crate::Executor::limit), and the store keeps count too, so it holds among
+    /// current claims in a partition. A durable task has at most one limit.
+    pub fn limit<K: Serialize + ?Sized>(&self, key: &K, size: u32) -> Self {
+        self.with(|Settings { template, problem, .. }| match stored::key_text(key) {
+            Ok(key) if template.limit.as_ref().is_some_and(|(earlier, _)| *earlier != key) => {
+                *problem = Some("a durable task can have only one limit".into())
+            }
+            Ok(key) => template.limit = Some((key, size)),
+            Err(error) => *problem = Some(error),
+        })
+    }
+
+    /// As [`Executor::rate`](crate::Executor::rate), and the store keeps count too, so it holds among
+    /// claims in a partition and through a restart of all nodes. A durable task has at most one rate.
+    pub fn rate(&self, name: impl Into<String>, count: u32, period: Duration) -> Self {
+        let rate = Rate { name: name.into(), count, period: rounded_up(period) };
+        self.with(|Settings { template, problem, .. }| {
+            if template
+                .rate
+                .as_ref()
+                .is_some_and(|earlier| (&earlier.name, earlier.period) != (&rate.name, rate.period))
+            {
+                *problem = Some("a durable task can have only one rate".into());
+            }
+            template.rate = Some(rate);
+        })
     }
 
     /// Higher goes first; 0 unless given.
@@ -114,14 +162,16 @@ impl Durable {
         self.with(|settings| _ = settings.labels.insert(key.into(), value.into()))
     }
 
-    fn template<T: Task>(&self) -> Template {
-        let labels = serde_json::to_string(&self.settings.labels).expect("they are strings");
-        Template {
+    fn template<T: Task>(&self) -> Result<Template, DurableError> {
+        let Settings { labels, needs, template, problem, .. } = &*self.settings;
+        problem.clone().map_or(Ok(()), |problem| Err(DurableError::Invalid(problem)))?;
+        Ok(Template {
             name: T::NAME.into(),
             version: T::VERSION,
-            labels,
-            ..self.settings.template.clone()
-        }
+            labels: serde_json::to_string(labels).expect("they are strings"),
+            needs: serde_json::to_string(needs).expect("they are numbers"),
+            ..template.clone()
+        })
     }
 
     fn encode<T: Task>(&self, task: &T) -> Result<String, DurableError> {
@@ -131,7 +181,7 @@ impl Durable {
 
     /// One node's ids sort in the order in which it made them.
     fn new_id(&self) -> String {
-        format!("{}-{:012x}", self.shared.me.id(), self.shared.next_durable_serial())
+        format!("{}-{:012x}", self.shared.me.id(), self.shared.next_serial())
     }
 
     /// Stores a task, and gives its id once that has committed.
@@ -175,7 +225,7 @@ impl Durable {
         let rows = tasks.into_iter().map(|(id, task)| Ok((id.into(), self.encode(&task)?)));
         let rows = rows.collect::<Result<_, DurableError>>()?;
         let reread = |task: &str| to_json(&serde_json::from_str::<T>(task).ok()?).ok();
-        self.ask(Request::Submit(self.template::<T>(), self.settings.delay, reread, rows))
+        self.ask(Request::Submit(self.template::<T>()?, self.settings.onset.clone(), reread, rows))
             .await
             .map(drop)
     }
@@ -212,8 +262,7 @@ impl Durable {
     /// since tasks that waited for each other could fill every slot and every claim for good.
     pub async fn result<T: Task>(&self, id: &str) -> Result<T::Output, ResultError<T::Error>> {
         if self.keep_alive.is_none() {
-            let problem =
-                "a task may not wait for a durable result; submit a child, or ask for `status`";
+            let problem = "a task may not wait for a durable result; submit a child, use `after_tasks`, or ask for `status`";
             return Err(DurableError::Invalid(problem.into()).into());
         }
         let found = self.rows(Request::Await(id.into())).await?.pop();

@@ -19,8 +19,7 @@ impl Durable {
         if self.shared.store.is_none() {
             return Err(DurableError::NoStore);
         }
-        let (id, (reply_to, reply)) =
-            (RequestId(self.shared.next_durable_serial()), oneshot::channel());
+        let (id, (reply_to, reply)) = (RequestId(self.shared.next_serial()), oneshot::channel());
         let mut unanswered = Unanswered(&self.shared, Some(id));
         self.shared.command(Command::Durable(Box::new(Asked { id, request, reply_to })));
         let reply = reply.await;

@@ -1,9 +1,9 @@
 //! Durable tasks that are made at set instants.
 
-use super::{Cadence, Durable, DurableError, State};
+use super::{Cadence, Durable, DurableError, State, Timing};
 use crate::task::Task;
-use std::time::SystemTime;
-use tasklane_core::internals::durable::{Reply, Request};
+use std::time::{Duration, SystemTime};
+use tasklane_core::internals::durable::{Onset, Reply, Request};
 use tasklane_core::store::{MAX_SCHEDULES, ScheduleRow};
 
 /// Where a schedule stands.
@@ -25,6 +25,18 @@ pub struct ScheduleStatus {
 }
 
 impl ScheduleStatus {
+    /// For the command and the dashboard.
+    #[doc(hidden)]
+    pub fn timing_in_words(&self) -> String {
+        match self.cadence.as_ref().map(|cadence| &cadence.timing) {
+            Some(Timing::EveryMs(millis)) => {
+                format!("every {}", humantime::format_duration(Duration::from_millis(*millis)))
+            }
+            Some(Timing::Cron { line, zone }) => format!("{line} in {zone}"),
+            None => "unreadable".into(),
+        }
+    }
+
     fn of(ScheduleRow { name, cadence, template, next, is_paused, last, .. }: ScheduleRow) -> Self {
         let cadence = serde_json::from_str(&cadence).ok();
         Self { name, cadence, task_name: template.name, next: next.into(), is_paused, last }
@@ -39,20 +51,22 @@ impl Durable {
     /// and so does its next instant unless the cadence has changed.
     ///
     /// # Errors
-    /// As [`submit`](Self::submit), and if these settings have an [`id`](Self::id) or a delay.
+    /// As [`submit`](Self::submit), and if these settings have an [`id`](Self::id), a delay or predecessors.
     pub async fn schedule<T: Task>(
         &self,
         name: &str,
         cadence: impl Into<Cadence>,
         task: T,
     ) -> Result<(), DurableError> {
-        if self.settings.id.is_some() || !self.settings.delay.is_zero() {
-            return Err(DurableError::Invalid("a schedule takes neither `id` nor `after`".into()));
+        if self.settings.id.is_some() || self.settings.onset != Onset::default() {
+            return Err(DurableError::Invalid(
+                "a schedule takes no `id`, `after` or `after_tasks`".into(),
+            ));
         }
         let request = Request::Declare(
             name.into(),
             cadence.into(),
-            self.template::<T>(),
+            self.template::<T>()?,
             self.encode(&task)?,
         );
         drop(task);

@@ -4,6 +4,7 @@ use crate::codec::encoding::encode;
 use crate::codec::{Limits, footprint};
 use crate::state::attempt::Attempt;
 use crate::state::fork_table::{Child, EncodedOutcome, Settled};
+use crate::state::references::lending;
 use crate::task::context::Context;
 use crate::task::error::{Error, outcome};
 use crate::task::{NoError, Task, kind};
@@ -77,7 +78,7 @@ impl<T: Task> Forkable for Typed<T> {
     }
 
     fn encode(&self, limits: Limits) -> Result<Payload, Fault> {
-        encode("the fork", &self.0, limits)
+        lending(|| encode("the fork", &self.0, limits))
     }
 }
 

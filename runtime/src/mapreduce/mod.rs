@@ -138,7 +138,12 @@ pub trait OutputWriter<J: MapReduce> {
 }
 
 fn kind<J: MapReduce>() -> &'static Kind {
-    const { &Kind { name: J::NAME, version: J::VERSION, check_value: |_, _| Ok(()) } }
+    const {
+        &Kind {
+            error_as_json: crate::task::error_as_json::<J::Error>,
+            ..Kind::new(J::NAME, J::VERSION)
+        }
+    }
 }
 
 fn decoder<J: MapReduce>(depth: usize) -> Decoder {

@@ -4,8 +4,9 @@ use super::merge::{Cursor, Merge};
 use super::{JobProgress, MapReduce, decoder, kind};
 use crate::codec::encoding::{KeyEncoder, encode};
 use crate::state::mailbox::Receiver;
+use crate::state::references::Links;
 use crate::task::error::{Error, typed};
-use crate::task::submitter::Submitter;
+use crate::task::submitter::{Described, Submitter};
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -21,7 +22,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 pub struct JobBuilder<J> {
     submitter: Submitter,
     /// The encoded job and its plan, or why it will be refused.
-    described: Result<(Payload, JobPlan), Cause>,
+    described: Result<(Job, JobPlan), Cause>,
     /// The digests of the job and of its inputs, which give it its id if a task submits it.
     digests: [u64; 2],
     job: PhantomData<fn() -> J>,
@@ -41,8 +42,9 @@ pub struct JobOutput {
 
 impl<J: MapReduce> JobBuilder<J> {
     pub(crate) fn new(submitter: Submitter, job: J) -> Self {
-        let encoded = encode("the job", &job, submitter.origin.shared().limits);
-        let described = encoded.map(|job| (job, JobPlan::default())).map_err(Cause::from);
+        let origin = &submitter.origin;
+        let encoded = origin.linking(|| encode("the job", &job, origin.shared().limits));
+        let described = encoded.map(|job| (job, JobPlan::default()));
         let digests = [submitter.origin.digest(&job), 0];
         Self { submitter, described, digests, job: PhantomData }
     }
@@ -136,14 +138,17 @@ impl<J: MapReduce> JobBuilder<J> {
         collator: impl FnOnce(Results<'_, J>, JobProgress) -> Result<T, J::Error> + Send + 'a,
     ) -> JobHandle<'a, J, T> {
         let digest = self.digests[0].rotate_left(1) ^ self.digests[1] ^ u64::from(writes);
-        let described = self.described.map(|(job, mut plan)| {
+        let described = self.described.map(|((payload, links), mut plan)| {
             plan.writes = writes;
-            (Spread::Job(Arc::new(plan)), job)
+            Described { spread: Spread::Job(Arc::new(plan)), payload, links, description: None }
         });
         let receiver = self.submitter.send_encoded(kind::<J>(), described, Some(digest));
         JobHandle { receiver, collator: Some(Box::new(collator)) }
     }
 }
+
+/// An encoded job, and its inputs.
+type Job = (Payload, Option<Box<Links>>);
 
 type Results<'r, J> =
     &'r mut dyn Iterator<Item = (<J as MapReduce>::Key, <J as MapReduce>::Output)>;

@@ -21,7 +21,7 @@ pub(crate) fn update(shared: &Arc<Shared>, change: impl FnOnce(&mut SlotPool)) {
     spawn_runners(shared, slots);
 }
 
-/// Starts an attempt that takes no slot, which is an aggregator.
+/// Starts an attempt that takes no slot.
 pub(crate) fn launch(shared: &Arc<Shared>, Ready { run, assignment, .. }: Ready) {
     shared.record(|| Event::Pulled(assignment.attempt));
     let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));

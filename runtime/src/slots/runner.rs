@@ -4,14 +4,17 @@ use super::spawn_runners;
 use super::strands::{Strands, in_turn};
 use crate::host::{Symptom, Work};
 use crate::state::attempt::Attempt;
+use crate::state::references::lending;
 use crate::state::registration::Body;
 use crate::state::shared::{Command, Shared};
 use crate::state::slot_pool::Slots;
+use crate::state::trace;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
+use tasklane_core::Time;
 use tasklane_core::internals::{Event, Exit, Fault, Next, Payload, Ready, panic_message};
 use tracing::{Instrument, Level, Span, level_filters::LevelFilter};
 
@@ -22,6 +25,8 @@ struct Runner {
     shared: Arc<Shared>,
     /// The runner has ended in order: it gave its slot back, passed it on or never had one.
     retired: bool,
+    /// When its attempt began.
+    began: Time,
 }
 
 impl Drop for Runner {
@@ -36,9 +41,12 @@ impl Drop for Runner {
 
 /// Makes a runner. Given a `launched` attempt, the runner has no slot and runs only that attempt.
 pub(super) fn new(shared: Arc<Shared>, mut launched: Option<Arc<Attempt>>) -> Work {
-    let mut runner = Runner { shared, retired: false };
+    let mut runner = Runner { shared, retired: false, began: Time::ZERO };
     Box::pin(async move {
         let (mut ended, mut runs) = (None, 0);
+        if launched.is_some() {
+            runner.began = runner.shared.now();
+        }
         while let Some(attempt) = launched.take().or_else(|| runner.next(ended.take())) {
             let exit = pin!(run(&attempt)).instrument(span_of(&attempt)).await;
             ended = Some((attempt, exit));
@@ -54,14 +62,18 @@ fn span_of(Attempt { shared, assignment, .. }: &Attempt) -> Span {
     if LevelFilter::current() < Level::INFO {
         return Span::none();
     }
-    tracing::info_span!(
+    let span = tracing::info_span!(
         parent: None,
         "attempt",
         task = %assignment.attempt.task(),
         attempt = assignment.attempt.number(),
         name = shared.tasks[assignment.kind as usize].kind.name,
         node = %shared.me,
-    )
+    );
+    if let Some(parent) = assignment.extras.as_ref().and_then(|extras| extras.trace.as_ref()) {
+        trace::set_parent(&span, parent);
+    }
+    span
 }
 
 /// What became of a runner's slot once the runner was free.
@@ -87,7 +99,8 @@ impl Runner {
                 (true, None)
             }
         };
-        let slot_use = if has_slot { pull(shared, &mut slots) } else { SlotUse::None };
+        let now = shared.now();
+        let slot_use = if has_slot { pull(shared, &mut slots, now) } else { SlotUse::None };
         // While the runner has work, its reports can wait for a driver that is about to take a turn.
         if matches!(slot_use, SlotUse::Start(_)) && slots.is_driver_due() {
             drop(slots);
@@ -103,8 +116,10 @@ impl Runner {
             SlotUse::None => None,
         };
         if let Some(attempt) = ended {
+            shared.run_seconds[attempt.assignment.kind as usize].record(now.since(self.began));
             attempt.finish();
         }
+        self.began = now;
         self.retired = next.is_none();
         next
     }
@@ -118,8 +133,8 @@ fn report_exit(slots: &mut Slots, attempt: &Attempt, exit: Exit) -> bool {
 }
 
 /// Asks the pool what a free slot is for.
-fn pull(shared: &Arc<Shared>, slots: &mut Slots) -> SlotUse {
-    slots.pulled_at = shared.now();
+fn pull(shared: &Arc<Shared>, slots: &mut Slots, now: Time) -> SlotUse {
+    slots.pulled_at = now;
     match slots.pool.next(slots.pulled_at) {
         Next::Start(Ready { run, assignment, .. }) => {
             shared.record(|| Event::Pulled(assignment.attempt));
@@ -201,7 +216,7 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
             prepare(&assignment.payload, attempt.clone())
         }
     };
-    let mut running = match guarded(prepare) {
+    let mut running = match guarded(|| lending(prepare)) {
         Ok(Ok(body)) => Running { body, strands: Strands::default(), is_resident },
         Ok(Err(fault)) => return Exit::Fault(Box::new(fault)),
         Err(panicked) => return panicked,
@@ -216,6 +231,7 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
         let mut first = true;
         exit = poll_fn(|cx| poll_body(attempt, &mut running, std::mem::take(&mut first), cx)).await;
     }
+    let exit = attempt.explain(exit);
     // How the body ended matters more than a panic in its destructors.
     let _ = guarded(|| drop(running));
     if Arc::strong_count(attempt) > 2 {

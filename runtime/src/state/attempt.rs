@@ -16,6 +16,7 @@ use tasklane_core::Progress;
 use tasklane_core::internals::{
     Assignment, Checkpoint, ChildNames, Extras, Feed, Payload, Place, Report, RunId, Segment, Waits,
 };
+use tasklane_core::internals::{Location, ValueId};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -68,6 +69,10 @@ pub(crate) struct Control {
     feeds: VecDeque<Feed>,
     feed_waker: Option<Waker>,
     tokens: Tokens,
+    /// Where its inputs were, once it has asked.
+    pub inputs: Option<BTreeMap<ValueId, Location>>,
+    /// Why one of them could not be fetched.
+    pub lost_input: Option<Box<str>>,
 }
 
 /// Lets the attempt give up its slot while it waits for a child.
@@ -93,7 +98,7 @@ impl Attempt {
         let (fork_table, generators, child_names, joins, stopped, control, changed) =
             Default::default();
         // An aggregator's successor goes on with other records, so its forks are other work.
-        let first_fork = if assignment.is_slotless() { assignment.attempt.number() } else { 0 };
+        let first_fork = if assignment.is_aggregator() { assignment.attempt.number() } else { 0 };
         Self {
             shared,
             run,

@@ -1,18 +1,19 @@
 //! The way of results from the driver to a handle or a stream.
 
 use super::attempt::{Attempt, Wait};
+use super::references::{Links, digesting};
 use super::shared::{Command, KeepAlive, Shared};
 use crate::codec;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 use serde::Serialize;
 use slab::Slab;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use tasklane_core::internals::{Admission, Submitter};
-use tasklane_core::internals::{Failed, Payload, Resolution, Spread, Submission, TaskKey};
-use tasklane_core::{Cause, JobProgress, Progress, Started, TaskId};
+use tasklane_core::internals::{Admission, Description, Submitter};
+use tasklane_core::internals::{Failed, Kind, Payload, Resolution, Spread, Submission, TaskKey};
+use tasklane_core::{Cause, JobProgress, Member, Progress, Started, TaskId};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// A result, with its task's place in the order of submission.
@@ -41,6 +42,10 @@ pub(crate) struct Mail {
     pub unresolved: usize,
     pub progress: Option<Progress>,
     pub job_progress: Option<Box<JobProgress>>,
+    /// The id of its first task, and how its last has ended.
+    pub id: Option<TaskId>,
+    pub has_succeeded: bool,
+    pub watch: Option<Box<Watch>>,
     /// The id of its aggregator, once that takes records.
     pub serving: Option<TaskId>,
     pub waker: Option<Waker>,
@@ -51,6 +56,32 @@ pub(crate) struct Mail {
     awaited_in: u64,
     /// It is a `map`'s, whose window grows with the slots in view.
     pub follows_slots: bool,
+}
+
+/// What only watchers need.
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// Where its task runs.
+    pub node: Option<Member>,
+    pub wakers: Vec<Waker>,
+}
+
+/// Lets go of the mail, which has changed, and wakes its watchers.
+#[inline]
+pub(crate) fn wake_watchers(mut mail: MutexGuard<'_, Mail>) {
+    if let Some(wakers) = mail.watch.as_mut().map(|watch| std::mem::take(&mut watch.wakers)) {
+        drop(mail);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Cancels what is unresolved of a mailbox.
+pub(crate) fn cancel(mailbox: &Arc<Mailbox>, shared: &Shared) {
+    let mut mail = mailbox.lock();
+    if mail.unresolved > 0 && !std::mem::replace(&mut mail.cancelled, true) {
+        drop(mail);
+        shared.command(Command::Cancel(mailbox.clone()));
+    }
 }
 
 impl Mail {
@@ -90,6 +121,15 @@ pub(crate) struct Encoded {
     pub payload: Payload,
     /// As [`Parent::branch`](tasklane_core::internals::Parent::branch).
     pub branch: Option<u64>,
+    pub links: Option<Box<Links>>,
+    pub description: Option<Description>,
+}
+
+impl Encoded {
+    /// What it counts for in the quota, beside its template.
+    fn size(&self) -> usize {
+        self.payload.len() + self.description.as_ref().map_or(0, Description::size)
+    }
 }
 
 impl Origin {
@@ -103,7 +143,9 @@ impl Origin {
         match self {
             Self::Outside(_) => 0,
             // What cannot be hashed cannot be encoded either, and is refused for that.
-            Self::Within(_) => codec::digest(value, self.shared().limits.depth).unwrap_or_default(),
+            Self::Within(_) => {
+                digesting(|| codec::digest(value, self.shared().limits.depth)).unwrap_or_default()
+            }
         }
     }
 
@@ -125,7 +167,7 @@ struct Child {
 /// The reading end of a mailbox. Dropping it cancels what is unresolved.
 pub(crate) struct Receiver {
     pub origin: Origin,
-    mailbox: Arc<Mailbox>,
+    pub mailbox: Arc<Mailbox>,
     /// Taken from the mailbox, or refused before they got there.
     buffer: VecDeque<Delivery>,
     /// The attempt in `origin` waits for us.
@@ -152,7 +194,7 @@ impl Receiver {
     pub fn name(&mut self, index: usize, template: &Submission, digest: u64) -> Option<u64> {
         let Origin::Within(parent) = &self.origin else { return None };
         // An aggregator's successor goes on with other records, so its children are other work.
-        if parent.attempt.assignment.is_slotless() {
+        if parent.attempt.assignment.is_aggregator() {
             return None;
         }
         let spread = match &template.spread {
@@ -189,7 +231,18 @@ impl Receiver {
         }
     }
 
-    pub fn refuse(&mut self, index: usize, cause: Cause) {
+    /// The branch of its first task, if that is a child.
+    pub fn branch(&self) -> Option<u64> {
+        self.open.get(&0).map(|child| child.branch)
+    }
+
+    /// Why its first task never reached the driver, if it did not.
+    pub fn refusal(&self) -> Option<Cause> {
+        Some(self.buffer.front()?.resolution.result.as_ref().err()?.cause.clone())
+    }
+
+    pub fn refuse(&mut self, kind: &'static Kind, index: usize, cause: Cause) {
+        self.shared().note_refusal(kind, &cause);
         let resolution = Failed::new(cause, Started::No).into();
         self.buffer.push_back(Delivery { index, resolution });
     }
@@ -215,7 +268,7 @@ impl Receiver {
                     (Some(_), Origin::Outside(_)) => Submitter::Map,
                     (Some(_), Origin::Within(_)) => Submitter::NestedMap { open: open + admitted },
                 };
-                let bytes = template.size() + tasks[admitted].payload.len();
+                let bytes = template.size() + tasks[admitted].size();
                 admission = inbox.quota.admit(bytes, submitter);
                 admitted += usize::from(admission == Admission::Admitted);
             }
@@ -243,7 +296,7 @@ impl Receiver {
                 shared.driver.wake();
             }
             let Some(cause) = refusal else { return };
-            self.refuse(tasks.remove(0).index, cause);
+            self.refuse(template.kind, tasks.remove(0).index, cause);
         }
     }
 
@@ -317,11 +370,7 @@ impl Receiver {
     }
 
     pub fn cancel(&self) {
-        let mut mail = self.mailbox.lock();
-        if mail.unresolved > 0 && !std::mem::replace(&mut mail.cancelled, true) {
-            drop(mail);
-            self.shared().command(Command::Cancel(self.mailbox.clone()));
-        }
+        cancel(&self.mailbox, self.shared());
     }
 }
 

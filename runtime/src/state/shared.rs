@@ -3,6 +3,7 @@
 use super::attempt::Attempt;
 use super::mailbox::{Encoded, Mailbox};
 use super::producer_buffer::{ProducerBuffer, ProducerBuffers};
+use super::refusals::Refusals;
 use super::registration::Registration;
 use super::slot_pool::Slots;
 use super::spill::{Budget, Outputs, SpillStore};
@@ -12,22 +13,27 @@ use crate::codec::Limits;
 use crate::host::Host;
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use metrics::Histogram;
 use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 use tasklane_core::internals::durable::{Reply, Request, RequestId};
-use tasklane_core::internals::{Bug, SlotPool, TaskKey};
+use tasklane_core::internals::operator::Question;
+use tasklane_core::internals::{Bug, Kind, Piece, SlotPool, TaskKey, Wanted};
 use tasklane_core::internals::{Event, Options, Payload, Quota, ReadId, Settings, Submission};
 use tasklane_core::store::Store;
-use tasklane_core::{DurableError, Facts, Member, Stats, Time};
-use tokio::sync::{Notify, oneshot};
+use tasklane_core::{AttemptId, Cause, DurableError, Facts, Member, NodeId, Stats, Time};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 /// The values that tasks can ask their node for, one of each type.
 pub(crate) type States = BTreeMap<TypeId, Arc<dyn Any + Send + Sync>>;
 
 pub(crate) type ReplyTo = oneshot::Sender<Result<Reply, DurableError>>;
+
+/// Gets an encoded answer, or why there will be none.
+pub(crate) type AnswerTo = oneshot::Sender<Result<Payload, &'static str>>;
 
 /// A request about durable tasks.
 pub(crate) struct Asked {
@@ -60,8 +66,20 @@ pub(crate) enum Command {
     ProducerBuffer(Arc<ProducerBuffer>),
     /// Close the aggregator of this mailbox.
     Close(Arc<Mailbox>),
+    /// The last handle on the kept value with this serial has gone.
+    ForgetValue(u64),
+    /// Under the reader's number.
+    ReadValue(u64, Box<Wanted>, mpsc::UnboundedSender<Piece>),
+    AbandonRead(u64),
+    /// Whether the value that the core had copied here was stored.
+    Copied(AttemptId, bool),
     Durable(Box<Asked>),
     ForgetRequest(RequestId),
+    /// A question for this node or one of its peers, under its number.
+    Ask(u64, Option<NodeId>, Box<Question>, AnswerTo),
+    ForgetQuestion(u64),
+    /// The inbox has refusals.
+    Refused,
     Leave(Duration),
     HeedDrain,
     /// The node's facts have changed.
@@ -77,6 +95,7 @@ pub(crate) struct Inbox {
     pub quota: Quota,
     /// Streams that wait for room in the quota.
     pub starved: Vec<Waker>,
+    pub refusals: Refusals,
     pub stats: Stats,
     pub stopped: bool,
 }
@@ -103,10 +122,12 @@ pub(crate) struct Shared {
     pub outputs: Outputs,
     pub producer_buffers: ProducerBuffers,
     pub tasks: Vec<Registration>,
+    /// How long the attempts of each of those run.
+    pub run_seconds: Vec<Histogram>,
     pub states: States,
     pub options: Arc<Options>,
     pub store: Option<Arc<dyn Store>>,
-    durable_serial: AtomicU64,
+    serial: AtomicU64,
     pub inbox: Mutex<Inbox>,
     /// Only the driver changes these: the quota's congestion as the core has been told it, and the
     /// slots of all the nodes in view.
@@ -131,6 +152,7 @@ impl Shared {
         options.max_value_depth = max_value_depth;
         let mut stats = Stats::default();
         stats.members = 1;
+        let run_seconds = |task: &Registration| metrics::histogram!("tasklane_run_seconds", "node" => me.name().to_owned(), "name" => task.kind.name);
         Self {
             recording: host.is_recording(),
             bug: None,
@@ -141,15 +163,17 @@ impl Shared {
             producer_buffers: ProducerBuffers::default(),
             host,
             limits: Limits { bytes: settings.max_payload, depth: max_value_depth },
+            run_seconds: tasks.iter().map(run_seconds).collect(),
             tasks,
             states,
             options: Arc::new(options),
             store: None,
-            durable_serial: AtomicU64::new(0),
+            serial: AtomicU64::new(0),
             inbox: Mutex::new(Inbox {
                 commands: Vec::new(),
                 quota: Quota::new(settings),
                 starved: Vec::new(),
+                refusals: Refusals::default(),
                 stats,
                 stopped: false,
             }),
@@ -183,9 +207,9 @@ impl Shared {
         tables.into_iter().find(|(_, is_empty)| !is_empty()).map(|(name, _)| name)
     }
 
-    /// For requests, and for the ids that are made up.
-    pub fn next_durable_serial(&self) -> u64 {
-        self.durable_serial.fetch_add(1, Ordering::Relaxed)
+    /// For requests, kept values and the ids that are made up.
+    pub fn next_serial(&self) -> u64 {
+        self.serial.fetch_add(1, Ordering::Relaxed)
     }
 
     pub fn now(&self) -> Time {
@@ -196,6 +220,17 @@ impl Shared {
     pub fn record(&self, event: impl FnOnce() -> Event) {
         if self.recording {
             self.host.record(&self.me, event());
+        }
+    }
+
+    /// Has a task that never reached the core counted and logged as failed.
+    pub fn note_refusal(&self, kind: &'static Kind, cause: &Cause) {
+        let mut inbox = self.inbox.lock();
+        let is_first = inbox.refusals.is_empty();
+        inbox.refusals.add(kind, cause);
+        drop(inbox);
+        if is_first {
+            self.command(Command::Refused);
         }
     }
 

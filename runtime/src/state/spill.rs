@@ -1,4 +1,4 @@
-//! Where shuffled bytes are kept: in memory while the node's budget lasts, and then on disk.
+//! Where shuffled bytes and kept values are: in memory while the node's budget lasts, and then on disk.
 //!
 //! A node has one spill file, of equal blocks, for as long as any block is in use. It has no name,
 //! so the system removes it however the process ends.
@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use tasklane_core::internals::Fault;
+use tasklane_core::internals::{Fault, Payload};
 use tasklane_core::{AttemptId, Stats};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -50,7 +50,7 @@ pub(crate) struct SpillStore {
     disk: Mutex<Disk>,
 }
 
-/// The outputs of finished maps.
+/// The outputs of finished maps, and kept values.
 pub(crate) type Outputs = Mutex<BTreeMap<AttemptId, Arc<SpillBuffer>>>;
 
 impl SpillStore {
@@ -70,6 +70,10 @@ impl SpillStore {
             (self.in_memory.load(Relaxed), self.on_disk.load(Relaxed));
     }
 
+    pub fn budget(&self) -> usize {
+        self.budget.memory
+    }
+
     fn folder(&self) -> &Path {
         self.budget.folder.get_or_init(|| self.host.default_spill_folder())
     }
@@ -78,10 +82,14 @@ impl SpillStore {
         Fault::Spill(format!("in {}, the node's `spill_folder`: {error}", self.folder().display()))
     }
 
+    /// Counts bytes in as being in memory, if they fit.
+    fn admits(&self, bytes: usize) -> bool {
+        let fits = |used: usize| Some(used + bytes).filter(|it| *it <= self.budget.memory / 2);
+        self.in_memory.fetch_update(Relaxed, Relaxed, fits).is_ok()
+    }
+
     fn put(&self, bytes: &[u8]) -> io::Result<Block> {
-        let fits =
-            |used: usize| Some(used + bytes.len()).filter(|it| *it <= self.budget.memory / 2);
-        if self.in_memory.fetch_update(Relaxed, Relaxed, fits).is_ok() {
+        if self.admits(bytes.len()) {
             return Ok(Block::Memory(bytes.into()));
         }
         let mut disk = self.disk.lock();
@@ -128,6 +136,8 @@ enum Block {
 /// Bytes that are appended, sealed, and then read in any order.
 pub(crate) struct SpillBuffer {
     store: Arc<SpillStore>,
+    /// All its bytes, if they came as one piece and fit in memory. It then has no blocks.
+    whole: Payload,
     blocks: Vec<Block>,
     tail: Vec<u8>,
     len: u64,
@@ -136,7 +146,32 @@ pub(crate) struct SpillBuffer {
 
 impl SpillBuffer {
     pub fn new(store: Arc<SpillStore>) -> Self {
-        Self { store, blocks: Vec::new(), tail: Vec::new(), len: 0, spilled: false }
+        let (whole, blocks, tail) = Default::default();
+        Self { store, whole, blocks, tail, len: 0, spilled: false }
+    }
+
+    /// One that shares the memory of `bytes`, if the budget has room for them.
+    pub fn in_memory(store: &Arc<SpillStore>, bytes: &Payload) -> Option<Self> {
+        let mut buffer = store.admits(bytes.len()).then(|| Self::new(store.clone()))?;
+        (buffer.whole, buffer.len) = (bytes.clone(), bytes.len() as u64);
+        Some(buffer)
+    }
+
+    /// A sealed one with a copy of these bytes. This may block.
+    pub fn of(store: Arc<SpillStore>, pieces: &[Payload]) -> Result<Self, Fault> {
+        let mut buffer = Self::new(store);
+        pieces.iter().try_for_each(|piece| buffer.append(piece))?;
+        buffer.seal()
+    }
+
+    /// A range of its bytes, without a copy if it can.
+    pub fn slice(&self, range: Range<u64>) -> Result<Payload, Fault> {
+        if self.whole.get(range.start as usize..range.end as usize).is_some() {
+            return Ok(self.whole.slice(range.start as usize..range.end as usize));
+        }
+        let mut bytes =
+            Vec::with_capacity((range.end.min(self.len).saturating_sub(range.start)) as usize);
+        self.read(range, &mut bytes).map(|()| bytes.into())
     }
 
     pub fn len(&self) -> u64 {
@@ -209,6 +244,7 @@ impl SpillBuffer {
 
 impl Drop for SpillBuffer {
     fn drop(&mut self) {
+        self.store.in_memory.fetch_sub(self.whole.len(), Relaxed);
         self.blocks.drain(..).for_each(|block| self.store.free(block));
     }
 }

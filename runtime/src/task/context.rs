@@ -81,7 +81,7 @@ impl Context {
     /// Whether users' checkpoints are kept. An aggregator needs its checkpoint for its own ledger,
     /// so its sink has none.
     fn has_checkpoints(&self) -> bool {
-        self.is_root() && !self.attempt.assignment.is_slotless()
+        self.is_root() && !self.attempt.assignment.is_aggregator()
     }
 
     /// The node that runs this attempt.
@@ -139,6 +139,14 @@ impl Context {
         }
         let keys = self.attempt.extras().map(|extras| self.decoder().keys(&extras.keys));
         keys.unwrap_or(Ok(Vec::new())).map_err(Cause::Undecodable)
+    }
+
+    /// The numbers of the units of a resource that this attempt holds, in rising order. There are as
+    /// many as it [needs](crate::Executor::needs), and no other attempt on this node has them. A fork
+    /// has those of its root.
+    pub fn units(&self, resource: &str) -> impl Iterator<Item = u32> + use<'_> {
+        let units = self.attempt.assignment.provisions().and_then(|it| it.units.get(resource));
+        units.into_iter().flatten().cloned().flatten()
     }
 
     /// The value of type `S` that the node was given by [`state`](crate::NodeBuilder::state).

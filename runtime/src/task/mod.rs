@@ -5,7 +5,7 @@ pub(crate) mod error;
 pub(crate) mod submitter;
 
 use crate::codec::encoding::{Decoder, encode, encode_error};
-use crate::codec::{CHECKSUM, Limits, stored};
+use crate::codec::{self, CHECKSUM, Limits, stored};
 use crate::state::attempt::Attempt;
 use crate::state::registration::{Body, Registration};
 use context::Context;
@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
-use tasklane_core::internals::{Bug, Exit, Fault, Key, Kind, Options, Payload};
+use tasklane_core::internals::{Bug, Exit, Fault, Key, Kind, MAX_VALUE, Options, Payload};
 
 /// Work that can be sent to another node.
 ///
@@ -47,6 +47,16 @@ pub trait Task: Serialize + DeserializeOwned + Send + 'static {
     type Output: Serialize + DeserializeOwned + Send + 'static;
     /// How it fails: [`TaskError`], [`NoError`], or a type of your own.
     type Error: Serialize + DeserializeOwned + Send + 'static;
+
+    /// A line that tells operators which task this is, such as `report 7 for acme`. It appears in the
+    /// log if the task fails, in the `tasklane` command and in the dashboard, which show nothing else
+    /// of a task's fields. Its first 200 bytes are used.
+    ///
+    /// It is called at each submission, and the line stays with the task's owner. That of a durable task
+    /// is made by its claimant once it has started, if the claimant has registered its type.
+    fn describe(&self) -> Option<String> {
+        None
+    }
 
     /// The body. It is dropped at an `await` when the task is cancelled, times out or loses its
     /// owner. Put work that blocks or computes for long in [`Context::blocking`].
@@ -129,7 +139,27 @@ pub(crate) fn registration<T: Task>() -> Registration {
 }
 
 pub(crate) fn kind<T: Task>() -> &'static Kind {
-    const { &Kind { name: T::NAME, version: T::VERSION, check_value: check_value::<T> } }
+    const {
+        let (check_value, error_as_json) = (check_value::<T>, error_as_json::<T::Error>);
+        &Kind {
+            name: T::NAME,
+            version: T::VERSION,
+            check_value,
+            error_as_json,
+            describe_stored: describe_stored::<T>,
+        }
+    }
+}
+
+pub(crate) fn error_as_json<E>(bytes: &[u8], options: &Options) -> Option<String>
+where
+    E: Serialize + DeserializeOwned,
+{
+    serde_json::to_string(&codec::decode::<E>(bytes, options.max_value_depth).ok()?).ok()
+}
+
+fn describe_stored<T: Task>(json: &[u8]) -> Option<String> {
+    serde_json::from_slice::<T>(json).ok()?.describe()
 }
 
 fn check_value<T: Task>(bytes: &[u8], options: &Options) -> Result<(), String> {
@@ -140,7 +170,7 @@ fn check_value<T: Task>(bytes: &[u8], options: &Options) -> Result<(), String> {
 fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> {
     let cx = Context::new(attempt);
     let limits = cx.limits();
-    if cx.attempt.extras().is_some_and(|extras| extras.slotless || !extras.step.is_empty()) {
+    if cx.attempt.extras().is_some_and(|extras| extras.is_aggregator || !extras.step.is_empty()) {
         return Err(Fault::Undecodable(format!("the job or sink: {:?} is a task here", T::NAME)));
     }
     let decoder = Decoder { kind: kind::<T>(), depth: limits.depth };
@@ -153,6 +183,9 @@ fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> 
         decoder.decode("the task", bytes)
     };
     let task: T = task.map_err(Fault::Undecodable)?;
+    if cx.attempt.extras().is_some_and(|extras| extras.keeps) {
+        return Ok(kept_body(task, cx));
+    }
     Ok(Box::pin(async move {
         let exit = match task.run(cx).await {
             outcome if is_durable => durable_exit::<T>(outcome, limits),
@@ -161,6 +194,29 @@ fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> 
         };
         exit.unwrap_or_else(|fault| Exit::Fault(Box::new(fault)))
     }))
+}
+
+/// The body of a task whose value stays here, and so is no message that `max_payload` would bound.
+#[inline(never)]
+fn kept_body<T: Task>(task: T, cx: Context) -> Body {
+    Box::pin(async move {
+        let (attempt, limits) = (cx.attempt.clone(), cx.limits());
+        let encoded = match task.run(cx).await {
+            Ok(value) => {
+                encode("the result", &value, Limits { bytes: MAX_VALUE, ..limits }).map(Ok)
+            }
+            Err(error) => encode_error(&error, limits).map(Err),
+        };
+        let exit = match encoded {
+            Ok(Ok(value)) => attempt.keep(value).await,
+            Ok(Err(error)) => Ok(Exit::Error(error)),
+            Err(Fault::TooLarge { size, .. }) => Err(Fault::Unencodable(format!(
+                "the result: {size} bytes are more than can be kept"
+            ))),
+            Err(fault) => Err(fault),
+        };
+        exit.unwrap_or_else(|fault| Exit::Fault(Box::new(fault)))
+    })
 }
 
 #[inline(never)]

@@ -1,20 +1,34 @@
 //! Sends an encoded task, job or aggregator to the driver.
 
 use crate::state::mailbox::{Encoded, Origin, Receiver};
+use crate::state::references::Links;
 use std::sync::Arc;
 use tasklane_core::Cause;
-use tasklane_core::internals::{Kind, Options, Parent, Payload, Spread, Submission};
+use tasklane_core::internals::{Description, Kind, Options, Parent, Payload, Spread, Submission};
 
 /// Who submits, and with which settings.
 #[derive(Clone)]
 pub(crate) struct Submitter {
     pub origin: Origin,
     pub options: Arc<Options>,
+    /// One of its settings cannot work.
+    pub refusal: Option<Arc<Cause>>,
+}
+
+/// An encoded task, job or sink.
+pub(crate) struct Described {
+    pub spread: Spread,
+    pub payload: Payload,
+    pub links: Option<Box<Links>>,
+    pub description: Option<Description>,
 }
 
 impl Submitter {
     /// A submission that lacks only its payload and its branch.
-    pub fn template(&self, kind: &'static Kind, spread: Spread) -> Submission {
+    pub fn template(&self, kind: &'static Kind, spread: Spread) -> Result<Submission, Cause> {
+        if let Some(cause) = &self.refusal {
+            return Err((**cause).clone());
+        }
         let parent = match &self.origin {
             Origin::Outside(_) => None,
             Origin::Within(parent) => Some(Parent {
@@ -23,24 +37,33 @@ impl Submitter {
                 reruns: parent.reruns.clone(),
             }),
         };
-        Submission { kind, payload: Payload::EMPTY, options: self.options.clone(), spread, parent }
+        Ok(Submission {
+            spread,
+            parent,
+            ..Submission::new(kind, Payload::EMPTY, self.options.clone())
+        })
     }
 
     /// Without a `digest`, what a task submits has a new id in each of the task's attempts.
     pub fn send_encoded(
         &self,
         kind: &'static Kind,
-        what: Result<(Spread, Payload), Cause>,
+        what: Result<Described, Cause>,
         digest: Option<u64>,
     ) -> Receiver {
         let mut receiver = Receiver::new(self.origin.clone());
-        match what {
-            Ok((spread, payload)) => {
-                let template = self.template(kind, spread);
+        match what.and_then(|it| {
+            Ok((self.template(kind, it.spread)?, it.payload, it.links, it.description))
+        }) {
+            Ok((template, payload, links, description)) => {
                 let branch = digest.and_then(|digest| receiver.name(0, &template, digest));
-                receiver.submit(&template, &mut vec![Encoded { index: 0, payload, branch }], None);
+                receiver.submit(
+                    &template,
+                    &mut vec![Encoded { index: 0, payload, branch, links, description }],
+                    None,
+                );
             }
-            Err(cause) => receiver.refuse(0, cause),
+            Err(cause) => receiver.refuse(kind, 0, cause),
         }
         receiver
     }

@@ -193,6 +193,15 @@ async fn close_writes_what_is_left_and_with_no_records_the_sink_is_never_called(
 }
 
 #[tokio::test]
+async fn more_aggregators_than_their_limit_allows_are_refused() {
+    let site = site(|node| node).await;
+    let both = site.owner.executor().limit("database", 1).aggregate(Rows).aggregators(2);
+    let Err(error) = both.start().soon().await else { panic!("one would wait for ever") };
+    let problem = "2 aggregators run at once, and their limit is 1";
+    assert_eq!(error.cause(), &Cause::Invalid(problem.into()));
+}
+
+#[tokio::test]
 async fn a_batch_goes_when_it_is_full_old_or_flushed() {
     let site = site(|node| node).await;
     let aged = site

@@ -226,10 +226,14 @@ async fn a_key_with_more_values_than_the_budget_is_exact_and_unread_values_are_s
 async fn the_outputs_of_a_killed_node_are_made_again() {
     let mut cluster = Cluster::new();
     let [owner, doomed] = cluster.nodes_with(["owner", "doomed"], |_, node| with_jobs(node)).await;
-    // It takes the slot after the maps and before the reduces.
+    let _gate = owner.submit(Held(1));
+    let gate = cluster.next_run().await;
     let mut job = owner.executor().map_reduce(Words::<true>).splits(texts()).collect::<Counts>();
-    until(|| owner.stats().submitted > 20).await;
+    until(|| owner.stats().submitted > 21).await;
+    // It takes the slot after the maps and before the reduces.
     let plug = owner.submit(Held(0));
+    until(|| owner.stats().submitted > 22).await;
+    gate.succeed();
     let _run = cluster.next_run().await;
     until(|| job.progress().maps.done() == 20).await;
     drop(doomed);

@@ -10,7 +10,8 @@ use tasklane_core::store::{Answers, Op, StoreError};
 use tokio::task::AbortHandle;
 use tokio_postgres::Client;
 
-const MIGRATIONS: &[&str; SCHEMA_VERSION] = &[include_str!("v1.sql")];
+const MIGRATIONS: &[&str; SCHEMA_VERSION] =
+    &[concat!(include_str!("v1.sql"), include_str!("v1-gates.sql"))];
 const LONGEST_CONNECT: Duration = Duration::from_secs(10);
 /// The bytes of "tasklane", as the key of the lock that migrations take.
 const MIGRATION_LOCK: i64 = i64::from_be_bytes(*b"tasklane");

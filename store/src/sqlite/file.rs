@@ -137,6 +137,7 @@ mod tests {
         let insert = |id: &str, size| {
             let rows = vec![(id.into(), "1".repeat(size))];
             Op::Insert(Insert {
+                after: Vec::new(),
                 template: Template::new("task", 0),
                 delay: Duration::ZERO,
                 rows,

@@ -1,6 +1,7 @@
 //! SQLite: two connections, each on a thread of its own.
 
 pub(crate) mod file;
+mod gates;
 mod ops;
 
 use crate::sql::{IfEmpty, only_reads};

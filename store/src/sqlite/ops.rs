@@ -1,6 +1,9 @@
 //! Each operation in SQLite, where a statement for each row is cheap and one writer holds the lock.
 
-use crate::sql::{self, CLASS, Cells, Param, ROW, Statement, TEMPLATE, int, text};
+use super::gates;
+use crate::sql::{
+    self, CLASS, Cells, FIRST_GATE, IS_OPEN, Param, ROW, Statement, TEMPLATE, int, text,
+};
 use rusqlite::types::{Assign, ToSql, ValueRef};
 use rusqlite::{Connection, Result, params_from_iter};
 use std::cmp::Reverse;
@@ -10,8 +13,7 @@ use tasklane_core::store::{
 };
 use tasklane_core::store::{Stamp, Survey, Tick};
 
-const IN_CLASS: &str =
-    "state = 'waiting' AND (name, version, labels, priority, is_suspect) = (?1, ?2, ?3, ?4, ?5)";
+const IN_CLASS: &str = "state = 'waiting' AND gate IS NULL AND (name, version, labels, priority, needs, is_suspect) = (?1, ?2, ?3, ?4, ?5, ?6)";
 
 impl ToSql for Param<'_> {
     fn to_sql(&self, to: Assign) -> Result<()> {
@@ -48,11 +50,11 @@ impl Cells for rusqlite::Row<'_> {
     }
 }
 
-fn execute(db: &Connection, sql: &str, params: &[Param]) -> Result<usize> {
+pub(super) fn execute(db: &Connection, sql: &str, params: &[Param]) -> Result<usize> {
     db.prepare_cached(sql)?.execute(params_from_iter(params))
 }
 
-fn query<T>(
+pub(super) fn query<T>(
     db: &Connection,
     sql: &str,
     params: &[Param],
@@ -79,6 +81,8 @@ pub(super) fn apply(db: &Connection, op: &Op, now: Stamp) -> Result<Answer> {
         (Op::Claim { session, classes, limit }, None) => {
             Answer::Rows(claim(db, *session, classes, *limit)?)
         }
+        (Op::Admit(all), None) => Answer::Admitted(gates::admit(db, all, now)?),
+        (Op::Gates(after), None) => Answer::Gates(gates::list(db, after.as_ref())?),
         (Op::Settle(all), None) => Answer::Count(settle(db, all, now)?),
         (Op::Release { session, beats, is_lost }, None) => {
             Answer::Count(release(db, *session, *beats, *is_lost)?)
@@ -113,16 +117,24 @@ fn insert(db: &Connection, insert: &Insert, now: Stamp) -> Result<Vec<Inserted>>
         claim = claim.filter(|_| ahead.is_empty());
     }
     let mut statement = db.prepare_cached(&format!(
-        "INSERT INTO tasklane_tasks ({TEMPLATE}, created, due, id, task, session, state, epoch) \
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, now(), ?9, ?10, ?11, ?12, \
-         iif(?12 IS NULL, 'waiting', 'running'), ?12 IS NOT NULL) ON CONFLICT (id) DO NOTHING"
+        "INSERT INTO tasklane_tasks ({TEMPLATE}, created, due, stage, id, task, session, state, epoch) \
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, now(), ?15, ?16, ?17, ?18, ?19, \
+         iif(?19 IS NULL, 'waiting', 'running'), ?19 IS NOT NULL) ON CONFLICT (id) DO NOTHING"
     ))?;
     let mut common = sql::template_params(&insert.template);
-    common.push(Param::Time(now + insert.delay));
+    common.extend([Param::Time(now + insert.delay), Param::Flag(insert.after.is_empty())]);
     let add = |(place, (id, task)): (usize, &(String, String))| {
         let session = claim.filter(|(_, count)| place < *count).map(|(session, _)| session.0);
         let own = [text(id), text(task), Param::Int(session)];
-        Ok(match (statement.execute(params_from_iter(common.iter().chain(&own)))?, session) {
+        let added = statement.execute(params_from_iter(common.iter().chain(&own)))?;
+        for predecessor in insert.after.iter().filter(|_| added > 0) {
+            execute(
+                db,
+                "INSERT INTO tasklane_edges VALUES (?1, ?2)",
+                &[text(predecessor), text(id)],
+            )?;
+        }
+        Ok(match (added, session) {
             (0, _) => Inserted::No,
             (_, None) => Inserted::Waiting,
             (_, Some(_)) => Inserted::Claimed,
@@ -133,7 +145,7 @@ fn insert(db: &Connection, insert: &Insert, now: Stamp) -> Result<Vec<Inserted>>
 
 fn claim(db: &Connection, session: Session, classes: &[Class], limit: usize) -> Result<Vec<Row>> {
     let sql = format!(
-        "SELECT due, id FROM tasklane_tasks WHERE {IN_CLASS} AND due <= now() ORDER BY due, id LIMIT ?6"
+        "SELECT due, id FROM tasklane_tasks WHERE {IN_CLASS} AND due <= now() ORDER BY due, id LIMIT ?7"
     );
     let mut due = BTreeSet::new();
     for class in classes {
@@ -151,12 +163,16 @@ fn claim(db: &Connection, session: Session, classes: &[Class], limit: usize) -> 
     for (.., id) in due.iter().take(limit) {
         rows.extend(query(db, &sql, &[text(id), int(session.0)], |it| sql::row(it))?);
     }
+    for rate in rows.iter().filter_map(|row| row.template.rate.as_ref()) {
+        let sql = "INSERT INTO tasklane_starts VALUES (?1, now() + ?2)";
+        execute(db, sql, &[text(&rate.name), int(rate.period.as_micros())])?;
+    }
     Ok(rows)
 }
 
 fn settle(db: &Connection, all: &[Settlement], now: Stamp) -> Result<usize> {
     let mut statement = db.prepare_cached(&format!(
-        "UPDATE tasklane_tasks SET state = ?3, session = NULL, due = coalesce(?4, due), result = ?5, \
+        "UPDATE tasklane_tasks SET state = ?3, session = NULL, stage = iif(?3 = 'waiting', 1, stage), due = coalesce(?4, due), result = ?5, \
          errors = coalesce(?6, errors), failures = failures + ?7, losses = losses + ?8, is_suspect = {}, \
          ended = iif(?3 = 'waiting', NULL, now()), checkpoint = iif(?3 = 'succeeded', NULL, checkpoint), \
          resume = iif(?3 = 'succeeded', NULL, resume) WHERE id = ?1 AND epoch = ?2 AND session IS NOT NULL",
@@ -192,7 +208,7 @@ fn release(db: &Connection, session: Session, beats: Option<u64>, is_lost: bool)
     }
     execute(db, "DELETE FROM tasklane_sessions WHERE session = ?1", &[int(session.0)])?;
     let sql = format!(
-        "UPDATE tasklane_tasks SET state = 'waiting', session = NULL, losses = losses + ?2, is_suspect = {} \
+        "UPDATE tasklane_tasks SET state = 'waiting', session = NULL, stage = 1, losses = losses + ?2, is_suspect = {} \
          WHERE state = 'running' AND session = ?1",
         sql::is_suspect("?2")
     );
@@ -204,11 +220,11 @@ fn release(db: &Connection, session: Session, beats: Option<u64>, is_lost: bool)
 fn heads(db: &Connection, mut after: Option<Class>, now: Stamp) -> Result<Heads> {
     let sql = format!(
         "SELECT {CLASS}, due FROM tasklane_tasks INDEXED BY tasklane_waiting \
-         WHERE state = 'waiting' AND ({CLASS}) >= (?1, ?2, ?3, ?4, ?5 + 1) ORDER BY {CLASS}, due LIMIT 1"
+         WHERE {IS_OPEN} AND ({CLASS}) >= (?1, ?2, ?3, ?4, ?5, ?6 + 1) ORDER BY {CLASS}, due LIMIT 1"
     );
     let mut classes = Vec::new();
     while classes.len() < MAX_HEADS {
-        let read = |it: &rusqlite::Row| (sql::class(it), it.time(5).unwrap_or_default());
+        let read = |it: &rusqlite::Row| (sql::class(it), it.time(6).unwrap_or_default());
         let Some(head) = query(db, &sql, &sql::class_params(after.as_ref()), read)?.pop() else {
             break;
         };
@@ -231,7 +247,12 @@ fn survey(db: &Connection, session: Session, heads: Heads) -> Result<Survey> {
         WHERE state = 'running' AND session = ?1 ORDER BY id";
     let first =
         |sql| Ok::<_, rusqlite::Error>(query(db, sql, &[], |it| it.time(0))?.pop().flatten());
+    let first_gate =
+        query(db, &format!("SELECT {FIRST_GATE}"), &[], |it| it.text(0))?.pop().flatten();
+    let (has_gates, has_successors) = sql::has_gates(first_gate);
     Ok(Survey {
+        has_gates,
+        has_successors,
         heads,
         sessions: query(db, sessions, own, |it| {
             (Session(it.int(0).unwrap_or(0)), it.int(1).unwrap_or(0).cast_unsigned())

@@ -25,6 +25,8 @@ pub(super) enum Waiter {
     /// With the task's group, and its place in that.
     Plan(usize, u32),
     Parent(RunId),
+    /// Its value is kept.
+    Nobody,
 }
 
 pub(super) struct Caller {
@@ -80,7 +82,9 @@ impl Machine {
             self.caller.unread.insert((group, nth), Vec::new());
             out.time.at(out.time.now + delay, Due::On(self.boot, Job::Await(group, nth)));
         }
-        if out.harness.plan.tasks[group].map > 0 {
+        if out.harness.plan.tasks[group].graph.is_some() {
+            self.submit_graph(group, nth, core, out);
+        } else if out.harness.plan.tasks[group].map > 0 {
             self.caller.maps.insert((group, nth), MapWindow::default());
         } else {
             let role = Role { group, child: false };
@@ -107,8 +111,8 @@ impl Machine {
         }
         let (1.., awaited) = awaited else { return is_news };
         for (task, (waiter, _)) in waiters {
-            let is_unread =
-                matches!(*waiter, Waiter::Plan(group, nth) if unread.contains_key(&(group, nth)));
+            let is_unread = *waiter == Waiter::Nobody
+                || matches!(*waiter, Waiter::Plan(group, nth) if unread.contains_key(&(group, nth)));
             if !is_unread && awaited.insert(*task) {
                 core.await_task(now, *task);
                 is_news = true;
@@ -148,7 +152,7 @@ impl Machine {
         has_submitted
     }
 
-    fn template(&mut self, role: Role, spec: &TaskSpec, out: &Outside) -> Submission {
+    pub fn template(&mut self, role: Role, spec: &TaskSpec, out: &Outside) -> Submission {
         let policies = &out.simulator.policies;
         let template = self.caller.templates.entry(role).or_insert_with(|| {
             let mut options = Options::new(
@@ -158,7 +162,7 @@ impl Machine {
                 policies.failover.as_ref().map_or_else(|| spec.failover(), |make| Some(make()));
             options.failover = failover.filter(|_| !spec.broadcast).map(SharedPolicy::failover);
             (options.filter, options.priority) = (spec.filter(), spec.priority);
-            options.stealable = spec.stealable;
+            (options.stealable, options.terms) = (spec.stealable, spec.terms().map(Arc::new));
             options.tenant = spec.tenant().as_deref().map(Tenant::named);
             (options.timeout, options.attempt_timeout) = (spec.timeout, spec.attempt_timeout);
             let build = out.harness.plan.nodes[self.boot.0].build;
@@ -204,7 +208,7 @@ impl Machine {
                     spec.keys_of(nth).map(|key| script::encode(&key).to_vec()).collect(),
                 );
             }
-            Waiter::Plan(..) => {}
+            Waiter::Plan(..) | Waiter::Nobody => {}
         }
         let bytes = submission.size();
         let admission = self.caller.quota.admit(bytes, submitter);
@@ -217,6 +221,23 @@ impl Machine {
         (admission, bytes)
     }
 
+    /// Submits a task, if the quota has room for it.
+    pub fn admit(
+        &mut self,
+        submission: Submission,
+        waiter: Waiter,
+        core: &mut Core,
+        out: &Outside,
+    ) -> bool {
+        let bytes = submission.size();
+        let is_admitted = self.caller.quota.admit(bytes, Submitter::Single) == Admission::Admitted;
+        if is_admitted {
+            let task = core.submit(self.now(out), submission);
+            self.caller.waiters.insert(task, (waiter, bytes));
+        }
+        is_admitted
+    }
+
     pub fn resolve(&mut self, task: TaskKey, resolution: Resolution, out: &mut Outside) {
         let Some((waiter, bytes)) = self.caller.waiters.remove(&task) else {
             let what = "a handle got a second outcome";
@@ -224,7 +245,7 @@ impl Machine {
         };
         let unread = match waiter {
             Waiter::Plan(group, nth) => self.caller.unread.get_mut(&(group, nth)),
-            Waiter::Parent(_) => None,
+            Waiter::Parent(_) | Waiter::Nobody => None,
         };
         self.caller.quota.release(usize::from(unread.is_none()), bytes);
         if let Some(sizes) = unread {
@@ -233,6 +254,7 @@ impl Machine {
             sizes.push(size);
         }
         match waiter {
+            Waiter::Nobody => {}
             Waiter::Parent(run) => self.child_ended(run, out),
             _ if let Some((_, book)) = self.producers.created.remove(&task) => {
                 let summary = resolution.result.ok().and_then(|it| script::take(&mut &it[..]));
@@ -244,12 +266,14 @@ impl Machine {
                 if let Some(window) = self.caller.maps.get_mut(&(group, nth)) {
                     window.read(resolution.result.as_ref().map_or(0, |value| value.len()));
                 }
-                let TaskSpec { job, tree, .. } = &out.harness.plan.tasks[group];
+                self.merged(group, nth, resolution.result.is_ok());
+                let TaskSpec { job, tree, graph, .. } = &out.harness.plan.tasks[group];
                 let verdict = match (&resolution.result, job, tree) {
                     (Ok(_), Some(job), _) => job.verify(steps::notes(resolution)),
                     (Ok(total), _, Some(tree)) => {
                         tree.verify(script::take(&mut &total[..]).unwrap_or(0))
                     }
+                    (Ok(value), ..) if let Some(graph) = graph => graph.verify(graph.steps, value),
                     _ => Ok(()),
                 };
                 out.harness.judge(group, verdict);

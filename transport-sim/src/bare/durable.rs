@@ -4,7 +4,7 @@ use super::Outside;
 use super::machine::Machine;
 use super::timeline::{Due, Job};
 use crate::harness::Observation;
-use crate::plan::{LABEL, TaskSpec, Where};
+use crate::plan::{GPU, LABEL, TaskSpec, Where};
 use crate::script::durable::{Deed, Errand, Outcome, Sighting};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use tasklane::policies::Collocate;
 use tasklane::{DurableError, Task};
 use tasklane_core::driver::{Core, Kind, SharedPolicy};
 use tasklane_core::internals::durable::{
-    CallId, DEFAULT_RETENTION, Reply, Request, RequestId, Setup,
+    CallId, DEFAULT_RETENTION, Onset, Reply, Request, RequestId, Setup,
 };
 use tasklane_core::internals::{Assignment, Checkpoint, Payload};
-use tasklane_core::store::{Op, State, Template};
+use tasklane_core::store::{Op, Rate, State, Template};
 
 pub(super) static ERRAND: Kind = Kind::new(Errand::NAME, 0);
 
@@ -26,6 +26,7 @@ pub(super) fn setup() -> Setup {
         is_passive: false,
         retention: DEFAULT_RETENTION,
         mappings,
+        kinds: Vec::new(),
         default_mapping,
     }
 }
@@ -34,6 +35,7 @@ pub(super) fn setup() -> Setup {
 struct Asker {
     group: usize,
     id: String,
+    predecessor: Option<String>,
     deeds: VecDeque<Deed>,
 }
 
@@ -92,7 +94,15 @@ impl Claim {
 
 fn template(spec: &TaskSpec) -> Template {
     let labels = BTreeMap::from_iter((spec.filter == Where::Labelled).then_some(LABEL));
+    let needs = BTreeMap::from_iter((spec.gpus > 0).then_some((GPU, spec.gpus)));
     Template {
+        needs: serde_json::to_string(&needs).expect("they are numbers"),
+        limit: spec.limit.as_ref().map(|it| (it.key.to_string(), it.size.into())),
+        rate: spec.rate.as_ref().map(|it| Rate {
+            name: it.key.to_string(),
+            count: it.count.into(),
+            period: it.period,
+        }),
         labels: serde_json::to_string(&labels).expect("they are strings"),
         priority: spec.priority,
         retries: spec.failover.retries(),
@@ -107,7 +117,8 @@ impl Machine {
     pub fn act(&mut self, group: usize, nth: u32, cancels: bool, out: &Outside) {
         let spec = out.harness.plan.tasks[group].durable.as_ref().expect("the caller has looked");
         let deeds = if cancels { vec![Deed::Cancel] } else { spec.deeds() };
-        self.askers.ready.push(Asker { group, id: spec.id(group, nth), deeds: deeds.into() });
+        let (id, predecessor) = (spec.id(group, nth), spec.predecessor(group, nth));
+        self.askers.ready.push(Asker { group, id, predecessor, deeds: deeds.into() });
     }
 
     /// Makes each ready submitter's next request. Returns whether there was one.
@@ -126,7 +137,13 @@ impl Machine {
                 serde_json::to_string(&Errand { group: asker.group }).expect("it is plain data");
             let request = match deed {
                 Deed::Submit => {
-                    Request::Submit(template(spec), own.delay, |_| None, vec![(id, task)])
+                    let after = asker.predecessor.iter().cloned().collect();
+                    Request::Submit(
+                        template(spec),
+                        Onset { delay: own.delay, after },
+                        |_| None,
+                        vec![(id, task)],
+                    )
                 }
                 Deed::Declare => Request::Declare(id, own.cadence(), template(spec), task),
                 Deed::Await => Request::Await(id),

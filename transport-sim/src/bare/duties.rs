@@ -10,7 +10,7 @@ use std::time::Duration;
 use tasklane_core::driver::options::{Aggregators, Durables, Forks, Jobs, Slots};
 use tasklane_core::driver::{Attempt, ConnId, Core, Driver, Payload, Resolution, RunId, TaskKey};
 use tasklane_core::internals::durable::{CallId, Reply, RequestId};
-use tasklane_core::internals::{Event, Feed, Joined, ReadId, Ready, Segment, Survey};
+use tasklane_core::internals::{Event, Feed, Joined, Piece, ReadId, Ready, Segment, Survey};
 use tasklane_core::internals::{StreamEvent, StreamInput};
 use tasklane_core::store::Op;
 use tasklane_core::{AttemptId, DurableError, JobProgress, Member, TaskId};
@@ -157,6 +157,20 @@ impl Jobs for Duties<'_, '_> {
 
     fn fetched(&mut self, run: RunId, number: u64, bytes: Option<Payload>) {
         self.0.fetched(run, number, bytes, self.1);
+    }
+
+    fn piece(&mut self, reader: u64, piece: Piece) {
+        self.0.hear_piece(reader, piece, self.1);
+    }
+
+    fn copy(&mut self, output: AttemptId, pieces: Vec<Payload>) -> Poll<bool> {
+        let is_held = !self.0.cannot_spill(self.1);
+        if is_held {
+            self.0
+                .outputs
+                .hold(output, pieces.iter().map(|it| &it[..]).collect::<Vec<_>>().concat());
+        }
+        Poll::Ready(is_held)
     }
 
     fn discard(&mut self, output: AttemptId) {

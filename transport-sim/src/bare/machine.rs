@@ -4,6 +4,7 @@ use super::Outside;
 use super::caller::Caller;
 use super::durable::{self, Askers, ERRAND};
 use super::duties::Duties;
+use super::graphs::Graphs;
 use super::net::{EndId, Segment};
 use super::producers::Producers;
 use super::slots::Slots;
@@ -11,9 +12,10 @@ use super::steps::Outputs;
 use super::timeline::{Boot, Due, Job, Timeline};
 use crate::Who;
 use crate::harness::{Clock, Conditions, Order};
-use crate::plan::{Build, LABEL};
+use crate::plan::{Build, GPU, LABEL};
 use crate::script::Script;
 use crate::script::build::Current;
+use crate::script::graph::Stage;
 use crate::script::sink::Store;
 use crate::script::tree::Branch;
 use std::collections::BTreeMap;
@@ -21,13 +23,14 @@ use std::time::Duration;
 use tasklane::{DialError, Member, Sink, Stats, Task};
 use tasklane_core::Time;
 use tasklane_core::driver::{Config, ConnEvent, ConnId, Core, Kind, NextTurn, Profile, Settings};
-use tasklane_core::internals::Event;
 use tasklane_core::internals::operator::{Inquiry, Question};
+use tasklane_core::internals::{Event, SLOTLESS};
 
 pub(super) static KIND: Kind = Kind::new(Script::<Current>::NAME, 0);
 pub(super) static NEXT: Kind = Kind::new(KIND.name, 1);
 pub(super) static JOB: Kind = Kind::new("job", 0);
 pub(super) static TREE: Kind = Kind::new(Branch::NAME, 0);
+pub(super) static STAGE: Kind = Kind::new(Stage::NAME, 0);
 pub(super) static SINK: Kind = Kind::new(Store::NAME, 0);
 
 /// All of a node but its core.
@@ -39,6 +42,7 @@ pub(super) struct Machine {
     pub askers: Askers,
     pub slots: Slots,
     pub outputs: Outputs,
+    pub graphs: Graphs,
     pub producers: Producers,
     pub ends: BTreeMap<ConnId, EndId>,
     /// What came up while it was paused.
@@ -66,6 +70,10 @@ impl Machine {
         profile
             .labels
             .extend(out.simulator.policies.labels.clone().into_iter().filter(|_| spec.labelled));
+        let resources = [(GPU, spec.gpus), (SLOTLESS, spec.max_slotless)].into_iter();
+        profile
+            .resources
+            .extend(resources.filter(|it| it.1 > 0).map(|it| (it.0.into(), it.1.into())));
         let queue = out
             .simulator
             .policies
@@ -80,7 +88,7 @@ impl Machine {
             Build::NextVersion => &[&NEXT],
             Build::BothVersions => &[&KIND, &NEXT],
         };
-        let kinds = versions.iter().copied().chain([&JOB, &TREE, &SINK, &ERRAND]);
+        let kinds = versions.iter().copied().chain([&JOB, &TREE, &SINK, &ERRAND, &STAGE]);
         config.kinds.extend(kinds.filter(|_| !spec.unregistered));
         config.steal =
             Some(out.simulator.policies.steal.as_ref().map_or_else(|| spec.steal(), |make| make()));
@@ -120,6 +128,7 @@ impl Machine {
             settings,
             slots,
             outputs: Outputs::default(),
+            graphs: Graphs::default(),
             producers: Producers::default(),
             ends: BTreeMap::new(),
             deferred: Vec::new(),
@@ -140,7 +149,8 @@ impl Machine {
         let mut stats = core.stats();
         let is_idle = self.slots.pool.is_idle() && self.caller.is_idle();
         stats.leftover = stats.leftover.or((!is_idle).then_some("its slots or its quota"));
-        stats.shuffle_bytes = self.outputs.bytes();
+        // This engine has no spill store. All counts as spilled, so that no budget is judged.
+        stats.spilled_bytes = self.outputs.bytes();
         stats
     }
 
@@ -178,7 +188,7 @@ impl Machine {
             Job::Read(end) => self.read(end, core, out),
             Job::Order(Order::Leave(_, grace)) => core.leave(now, grace),
             Job::Order(Order::Drain(_, grace)) => {
-                let question = Inquiry::ask(&self.settings.cluster, None, Question::Drain(grace));
+                let question = Inquiry::ask(&self.settings.cluster, None, &Question::Drain(grace));
                 let conn = core.accept(now, "an operator".into());
                 core.on_connection(now, conn, ConnEvent::Received(&question));
             }
@@ -233,7 +243,7 @@ impl Machine {
         keyed.into_iter().for_each(|fork| self.promote(fork, None, core, out));
         let has_any = self.tell_congestion(core, out) | self.ask_durable(core, out) || has_any;
         reports.into_iter().for_each(|(run, report)| core.report(now, run, report));
-        has_any
+        self.make_requests(core, out) || has_any
     }
 
     fn drive(&mut self, core: &mut Core, out: &mut Outside) {
@@ -256,8 +266,10 @@ impl Machine {
             core.validate();
             (out.harness.plan.nodes.len() / 32).pow(3)
         });
-        out.harness.counts.handles[self.boot.0] =
-            self.caller.open() + self.askers.open() + self.producers.unacknowledged();
+        out.harness.counts.handles[self.boot.0] = self.caller.open()
+            + self.askers.open()
+            + self.graphs.open()
+            + self.producers.unacknowledged();
         if deadline != Time::NEVER {
             // Like a real timer it never fires within the same instant.
             let at =

@@ -4,6 +4,7 @@ mod aggregators;
 mod caller;
 mod durable;
 mod duties;
+mod graphs;
 mod machine;
 mod net;
 mod producers;

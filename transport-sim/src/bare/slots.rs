@@ -3,12 +3,13 @@
 use super::Outside;
 use super::aggregators::AggregatorBody;
 use super::durable::Claim;
+use super::graphs::StageBody;
 use super::machine::Machine;
 use super::steps::StepBody;
 use super::timeline::{Due, Job};
 use super::trees::TreeBody;
 use crate::harness::{Observation, SICK_POLL, Sickness};
-use crate::plan::{Ending, NodeSpec, TaskSpec};
+use crate::plan::{Ending, GPU, NodeSpec, TaskSpec};
 use crate::script::{self, Role};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -40,10 +41,13 @@ pub(super) struct Body {
     pub step: Option<StepBody>,
     pub tree: Option<Box<TreeBody>>,
     pub aggregator: Option<Box<AggregatorBody>>,
+    pub stage: Option<Box<StageBody>>,
     claim: Option<Claim>,
+    units: Vec<u32>,
     failures: u32,
-    doing: Doing,
+    pub doing: Doing,
     waits: Waits,
+    is_slotless: bool,
     stopped: bool,
     /// Its node's sickness keeps it from beginning.
     is_delayed: bool,
@@ -69,6 +73,8 @@ pub(super) struct Slots {
     /// that have become tasks, under the tasks' serials.
     pub keyed: Vec<(RunId, u64)>,
     pub promoted: BTreeMap<u64, (RunId, u64)>,
+    /// The bodies without a slot whose wait is over.
+    woken: Vec<RunId>,
     /// The runners that have been spawned and have yet to run, and those between two attempts.
     spawned: usize,
     free: usize,
@@ -91,6 +97,7 @@ impl Slots {
             bodies,
             keyed,
             promoted,
+            woken: Vec::new(),
             spawned,
             free,
             stalled_until,
@@ -113,6 +120,11 @@ impl Slots {
 impl Machine {
     /// Has the free runners look for work: at once, in a moment, or as late as on a busy machine.
     pub fn rouse_slots(&mut self, out: &mut Outside) {
+        while let Some(run) = self.slots.woken.pop() {
+            if self.slots.bodies.get(&run).is_some_and(|body| body.doing == Doing::Waiting) {
+                self.go_on(run, out);
+            }
+        }
         let time = &mut out.time;
         self.slots.spawned += self.slots.pool.claim_runners();
         if self.slots.spawned + self.slots.free == 0 || time.now < self.slots.stalled_until {
@@ -144,18 +156,31 @@ impl Machine {
                 Next::HandOver(run) => {
                     let attempt = self.body(run).attempt;
                     self.record(Event::Resumed(attempt), out);
-                    match self.body(run).tree {
-                        Some(_) => self.climb(run, out),
-                        None => self.after_children(run, out),
-                    }
+                    self.go_on(run, out);
                 }
                 Next::Retire => {}
             }
         }
     }
 
+    /// A body's wait is over. It goes on when it has a slot again, if it takes one.
+    pub fn wake(&mut self, run: RunId) {
+        if !self.body(run).is_slotless {
+            self.slots.pool.resume(run);
+        } else if !self.slots.woken.contains(&run) {
+            self.slots.woken.push(run);
+        }
+    }
+
+    fn go_on(&mut self, run: RunId, out: &mut Outside) {
+        match self.body(run).tree {
+            Some(_) => self.climb(run, out),
+            None => self.after_children(run, out),
+        }
+    }
+
     pub fn start(&mut self, Ready { run, assignment, .. }: Ready, out: &mut Outside) {
-        let attempt = assignment.attempt;
+        let (attempt, is_slotless) = (assignment.attempt, assignment.is_slotless());
         self.record(Event::Pulled(attempt), out);
         let Some(task) = self.task_of(&assignment) else {
             let fault = Fault::Undecodable("a fork that this node does not have".into());
@@ -171,7 +196,19 @@ impl Machine {
         let step = assignment.extras.as_deref().and_then(|extras| StepBody::new(extras, &mut spec));
         let tree = spec.tree.is_some().then(|| TreeBody::new(&task, &assignment));
         let aggregator = AggregatorBody::new(&assignment, &spec);
-        let is_script = step.is_none() && tree.is_none() && aggregator.is_none() && claim.is_none();
+        let stage = spec.graph.is_some().then(|| StageBody::new(&assignment));
+        let is_script = step.is_none()
+            && tree.is_none()
+            && aggregator.is_none()
+            && claim.is_none()
+            && stage.is_none();
+        let mut units = Vec::new();
+        // A fork has the units of its root.
+        if assignment.extras.as_ref().is_none_or(|it| it.fork.is_none()) {
+            let ranges = assignment.provisions().and_then(|it| it.units.get(GPU));
+            units.extend(ranges.into_iter().flatten().cloned().flatten());
+            out.harness.observe(Observation::UnitsTaken(self.me.id(), spec.gpus, units.clone()));
+        }
         let registered = self.me.tasks().nth(assignment.kind as usize).filter(|_| is_script);
         if let Some(Err(problem)) = registered.map(|it| script::verify(&assignment.payload, it.1)) {
             out.harness.observe(Observation::Untrue(problem));
@@ -196,10 +233,13 @@ impl Machine {
                 step,
                 tree,
                 aggregator,
+                stage,
                 claim,
+                units,
                 failures,
                 doing,
                 waits: Waits::default(),
+                is_slotless,
                 stopped: false,
                 is_delayed: false,
             },
@@ -247,12 +287,12 @@ impl Machine {
             self.run_batcher(run, out);
         } else if self.body(run).tree.is_some() {
             self.climb(run, out);
-        } else if !self.fetch(run) {
+        } else if !self.fetch(run) && !self.read_inputs(run) {
             self.work_on(run, doing, out);
         }
     }
 
-    fn body(&mut self, run: RunId) -> &mut Body {
+    pub fn body(&mut self, run: RunId) -> &mut Body {
         self.slots.bodies.get_mut(&run).expect("the caller has found it")
     }
 
@@ -293,6 +333,7 @@ impl Machine {
             }
             (Doing::FirstHalf, _) => return self.fork(run, out),
             (_, Ending::Value) if body.step.is_some() => self.finish_step(run, out),
+            (_, Ending::Value) if body.stage.is_some() => self.finish_stage(run, out),
             (_, Ending::Value | Ending::Undecodable) => Exit::Value(value()),
             (_, Ending::Error) if body.claim.is_some() => Exit::Error(b"\"as planned\""[..].into()),
             (_, Ending::Error) => Exit::Error(script::encode(&"as planned")),
@@ -379,7 +420,7 @@ impl Machine {
             if waits.children == 0 && waits.blocking > 0 {
                 self.after_children(run, out);
             } else if waits.children == 0 {
-                self.slots.pool.resume(run);
+                self.wake(run);
             }
         }
     }
@@ -399,6 +440,8 @@ impl Machine {
 
     pub fn exit(&mut self, run: RunId, exit: Exit, out: &mut Outside) {
         let body = self.slots.bodies.remove(&run).expect("the caller has found it");
+        out.harness.observe(Observation::UnitsFreed(self.me.id(), body.units));
+        self.graphs.abandon_reads(run);
         self.end(run, body.attempt, exit, out);
         self.unlock(run, out);
     }

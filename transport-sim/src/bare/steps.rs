@@ -13,13 +13,17 @@ use tasklane_core::AttemptId;
 use tasklane_core::internals::{Exit, Extras, Fault, JobPlan, Mapped, Payload, Reduced, Report};
 use tasklane_core::internals::{Resolution, RunId, Segment, Step, stable_hash};
 
-/// The outputs of a node's finished maps.
+/// The outputs of a node's finished maps, and its kept values.
 #[derive(Default)]
 pub(super) struct Outputs(BTreeMap<AttemptId, Vec<u8>>);
 
 impl Outputs {
     pub fn read(&self, Segment { output, offset, len, .. }: Segment) -> Option<Payload> {
         Some(self.0.get(&output)?.get(offset as usize..(offset + len) as usize)?.into())
+    }
+
+    pub fn hold(&mut self, output: AttemptId, bytes: Vec<u8>) {
+        self.0.insert(output, bytes);
     }
 
     pub fn discard(&mut self, output: AttemptId) {
@@ -107,11 +111,14 @@ impl Machine {
         }
     }
 
+    pub fn cannot_spill(&self, out: &Outside) -> bool {
+        let node = self.boot.0;
+        out.harness.plan.nodes[node].shuffle_memory > 0 && out.harness.conditions.is_disk_full(node)
+    }
+
     pub fn finish_step(&mut self, run: RunId, out: &Outside) -> Exit {
-        let (body, node) = (&self.slots.bodies[&run], self.boot.0);
-        if out.harness.plan.nodes[node].shuffle_memory > 0
-            && out.harness.conditions.is_disk_full(node)
-        {
+        let body = &self.slots.bodies[&run];
+        if self.cannot_spill(out) {
             return Exit::Fault(Box::new(Fault::Spill("the disk is full".into())));
         }
         let (job, attempt) = (body.spec.job.as_ref().expect("a step has a job"), body.attempt);
@@ -128,7 +135,7 @@ impl Machine {
                     mapped.lengths.extend(run.iter().map(|segment| segment.len() as u64));
                     output.extend(run.concat());
                 }
-                self.outputs.0.insert(attempt, output);
+                self.outputs.hold(attempt, output);
                 self.slots.pool.report(run, Report::Holds);
                 mapped.encode()
             }

@@ -130,6 +130,6 @@ impl Machine {
             }
             Rejoin::Requeued { .. } | Rejoin::Abandoned => {}
         }
-        self.slots.pool.resume(run);
+        self.wake(run);
     }
 }

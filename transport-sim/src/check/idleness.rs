@@ -1,5 +1,6 @@
 //! `no-idle-slot`: no task waits long while a sound node that may run it has a free slot.
 
+use super::limits::same_cap;
 use super::scheduling::is_eligible;
 use super::{Rules, Step, Verdict};
 use crate::history::{History, TaskRecord};
@@ -44,13 +45,34 @@ pub(super) fn failures_of_kind(history: &History, task: &TaskRecord, life: usize
 
 /// Since when a task has had no attempt in a slot, unless it may be waiting out a backoff.
 fn waits_since(task: &TaskRecord) -> Option<Duration> {
+    let ready = task.ready?;
     let has_failed = |at: usize| task.attempts[at].failure.is_some();
     match (0..task.attempts.len()).rfind(|at| has_failed(*at)) {
         _ if task.resolved.is_some() || task.cancel_asked => None,
         _ if task.contenders().iter().any(|it| it.pulled.is_some()) => None,
-        Some(failed) => Some(task.attempts.get(failed + 1)?.placed),
-        None => Some(task.submitted),
+        Some(failed) => Some(task.attempts.get(failed + 1)?.placed.max(ready)),
+        None if task.is_remake => Some(task.attempts.first()?.placed.max(ready)),
+        None => Some(ready),
     }
+}
+
+/// Whether another task may have had what this one needs, at some time from `since` on.
+fn has_rival(history: &History, task: &TaskRecord, since: Duration) -> bool {
+    let (needs, caps) = (task.terms().needs(), task.terms().caps());
+    let period = caps.iter().filter_map(|cap| cap.period).max().unwrap_or_default();
+    let is_rival = |it: &&TaskRecord| {
+        it.terms().needs().keys().any(|name| needs.contains_key(name))
+            || caps.iter().any(|cap| same_cap(it, cap).is_some())
+    };
+    let is_recent = |at: Option<Duration>| at.is_none_or(|at| at + 2 * period >= since);
+    let has_run =
+        |it: &TaskRecord| it.attempts.iter().any(|it| it.entered.is_some() && is_recent(it.exited));
+    task.options.terms.is_some()
+        && history
+            .tasks
+            .iter()
+            .filter(is_rival)
+            .any(|it| has_run(it) || (it.id != task.id && is_recent(it.resolved)))
 }
 
 /// Whether a stated limit or a failure keeps a task from a node.
@@ -83,7 +105,8 @@ pub(super) fn no_task_waits(history: &History, rules: &Rules) -> Result<(), (Str
         }
         let tasks = owner.tasks.iter().map(|task| &history.tasks[*task]);
         let overdue = tasks.filter(|task| waits_since(task).is_some_and(|it| it < since));
-        for task in overdue.filter(|task| is_free(task, rules)) {
+        for task in overdue.filter(|task| is_free(task, rules) && !has_rival(history, task, since))
+        {
             let is_idle = |life: &usize| {
                 let node = &history.lives[*life];
                 let was_idle = node.idle_since.is_some_and(|it| it < since);

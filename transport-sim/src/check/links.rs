@@ -2,6 +2,7 @@
 
 use super::{Step, Verdict, ensure};
 use crate::history::History;
+use crate::{FaultKind, FaultRecord};
 use std::time::Duration;
 use tasklane::Cause;
 use tasklane_core::internals::{DownReason, Event};
@@ -111,9 +112,10 @@ pub(super) fn drain_is_free(step: &Step) -> Verdict {
             );
         }
         Event::GraceEnded => {
-            let leave = history.lives[step.life].leave_by;
+            let node = &history.lives[step.life];
+            let mut requests = node.leave_by.into_iter().chain(node.drain_by);
             let is_over =
-                leave.is_some_and(|(asked, grace)| history.now - asked >= step.leeway(grace).0);
+                requests.any(|(asked, grace)| history.now - asked >= step.leeway(grace).0);
             ensure!(is_over, "{} cut its grace period short", history.life_name(step.life));
         }
         Event::Resolved(id, Err(failed)) if failed.cause == Cause::OwnerLeft => {
@@ -125,5 +127,28 @@ pub(super) fn drain_is_free(step: &Step) -> Verdict {
         }
         _ => {}
     }
+    Ok(())
+}
+
+/// While nodes only leave and join, and in time, no kept value is lost unless its owner leaves too.
+pub(super) fn values_outlast_a_drain(step: &Step) -> Verdict {
+    let (history, owner) = (step.history, &step.history.lives[step.life]);
+    let task = match step.event {
+        Event::Remade(task, _) => *task,
+        Event::AttemptFailed(id, Cause::InputLost(_)) => id.task(),
+        Event::Resolved(task, Err(failed)) if matches!(&failed.cause, Cause::InputFailed(it) if matches!(it.cause(), Cause::OutputLost(_))) => {
+            *task
+        }
+        _ => return Ok(()),
+    };
+    let is_planned =
+        |it: &FaultRecord| matches!(it.fault.kind(), FaultKind::Leave | FaultKind::Join);
+    ensure!(
+        owner.leave_by.is_some()
+            || history.lives.iter().any(|life| life.grace_ended)
+            || !history.faults.iter().all(is_planned),
+        "a kept value of {} was lost, though every leave had time",
+        history.task_name(task)
+    );
     Ok(())
 }

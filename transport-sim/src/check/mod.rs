@@ -3,12 +3,14 @@
 //! The parts of them that say what happens in the end are in the harness's review.
 
 mod idleness;
+mod limits;
 mod links;
 mod membership;
 mod memory;
 mod nesting;
 mod outcomes;
 mod queues;
+mod resources;
 mod retries;
 mod scheduling;
 
@@ -87,6 +89,12 @@ pub enum Promise {
     TickOnce,
     /// Replacing nodes by `leave` costs a durable task no retry, and no rerun if it has time to end.
     RollIsFree,
+    /// A node's resources are never overdrawn, no demand is starved, and only a deadlock is called one.
+    ResourcesHold,
+    /// While the living nodes see each other, limits and rates hold. No task starts before its delay.
+    LimitsHold,
+    /// Each task that fails is logged once, or counted among those that were not, and no other is.
+    FailuresAreSeen,
 }
 
 impl Promise {
@@ -121,6 +129,9 @@ impl Promise {
         Self::DurableEnds,
         Self::TickOnce,
         Self::RollIsFree,
+        Self::ResourcesHold,
+        Self::LimitsHold,
+        Self::FailuresAreSeen,
     ];
 
     /// Its name, such as `resolves-once`.
@@ -266,6 +277,7 @@ pub(crate) fn check(
     keeps(Promise::NoLateStart, links::no_late_start(&step))?;
     keeps(Promise::AtMostOnce, outcomes::at_most_once(&step))?;
     keeps(Promise::HonestOutcome, outcomes::honest_outcome(&step))?;
+    keeps(Promise::FailuresAreSeen, outcomes::failures_are_seen(&step))?;
     keeps(Promise::FailoverSucceeds, outcomes::failover_succeeds(&step))?;
     keeps(Promise::BlipIsFree, links::blip_is_free(&step))?;
     keeps(Promise::DrainIsFree, links::drain_is_free(&step))?;
@@ -277,6 +289,9 @@ pub(crate) fn check(
     keeps(Promise::NoIdleSlot, idleness::no_task_to_a_stalled_node(&step))?;
     keeps(Promise::RetriesMoveOn, retries::retries_move_on(&step))?;
     keeps(Promise::NestingIsSafe, nesting::nesting_is_safe(&step))?;
+    keeps(Promise::ResourcesHold, resources::resources_hold(&step))?;
+    keeps(Promise::LimitsHold, limits::limits_hold(&step))?;
+    keeps(Promise::DrainIsFree, links::values_outlast_a_drain(&step))?;
     keeps(Promise::MemoryIsBounded, memory::memory_is_bounded(&step))
 }
 

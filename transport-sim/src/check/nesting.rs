@@ -84,7 +84,7 @@ pub(super) fn nesting_is_safe(step: &Step) -> Verdict {
             );
             Ok(())
         }
-        Event::Pulled(id) if !task.is_aggregator() => priority_holds(history, *id, node),
+        Event::Pulled(id) if task.takes_slot() => priority_holds(history, *id, node),
         _ => Ok(()),
     }
 }

@@ -26,7 +26,8 @@ pub(super) fn at_most_once(step: &Step) -> Verdict {
             ensure!(is_new, "{} was entered twice, or never sent", step.history.attempt_name(*id));
             let moves =
                 task.attempts.iter().filter(|it| it.handed_over && it.entered.is_some()).count();
-            let (runs, retries) = (task.runs() + 1 - moves, task.retries as usize);
+            let (runs, retries) =
+                (task.runs() + 1 + usize::from(task.is_remake) - moves, task.retries as usize);
             ensure!(
                 runs <= retries + 1 + usize::from(task.second_attempt.is_some()),
                 "{} was entered {runs} times on {retries} retries",
@@ -68,6 +69,7 @@ pub(super) fn at_most_once(step: &Step) -> Verdict {
         }
         Event::RetryGranted(_) => {
             let failures = task.attempts.iter().filter(|it| it.failure.is_some()).count();
+            let failures = failures + usize::from(task.is_remake);
             ensure!(task.options.failover.is_some(), "{} was retried with failover off", name());
             ensure!(failures > task.retries as usize, "{} was retried without a failure", name());
         }
@@ -161,6 +163,11 @@ fn is_founded(step: &Step, task: &TaskRecord, failed: &Failed) -> bool {
         Cause::NodeLost(node) => history
             .life_of(node.id())
             .is_some_and(|life| !history.peer_view(task.owner, life).ends.is_empty()),
+        Cause::InputFailed(input) => {
+            let mut others = history.lives[task.owner].tasks.iter().map(|it| &history.tasks[*it]);
+            matches!(input.cause(), Cause::OutputLost(_))
+                || others.any(|it| it.name == input.task() && it.cause() == Some(input.cause()))
+        }
         Cause::TimedOut => {
             task.options.timeout.is_some_and(|it| history.now - task.submitted >= step.leeway(it).0)
         }
@@ -216,5 +223,20 @@ pub(super) fn failover_succeeds(step: &Step) -> Verdict {
         }
         _ => {}
     }
+    Ok(())
+}
+
+/// Only a task that has failed is logged, once, and with the cause that its caller got.
+pub(super) fn failures_are_seen(step: &Step) -> Verdict {
+    let Event::TaskFailed(entry) = step.event else { return Ok(()) };
+    let Some(task) = entry.id().and_then(|id| step.history.task(id)) else { return Ok(()) };
+    ensure!(
+        task.deserves_a_log_line()
+            && !task.is_logged
+            && entry.cause() == task.cause().map(Cause::name),
+        "{} was logged as failed for {:?}, twice or wrongly",
+        step.history.task_name(task.id),
+        entry.cause()
+    );
     Ok(())
 }

@@ -167,7 +167,7 @@ fn starts_in_turn(step: &Step, id: AttemptId, notes: &mut Notes) -> Verdict {
     let (history, name) = (step.history, |id| step.history.attempt_name(id));
     let waiting = &history.lives[step.life].waiting;
     let is_exempt =
-        history.attempt(id).is_none_or(|(task, it)| task.is_aggregator() || it.is_overdrawn);
+        history.attempt(id).is_none_or(|(task, it)| !task.takes_slot() || it.is_overdrawn);
     let place = notes.popped.iter().position(|(it, _)| it.attempt_id() == id);
     let overtaker = place.and_then(|place| notes.popped.remove(place).1);
     // One that was taken off the queue just too late is no longer in it.
@@ -201,7 +201,7 @@ fn none_could_go_first<'a>(
 ) -> Verdict {
     let (history, rules, owner) = (step.history, step.rules, &step.history.lives[step.life]);
     let is_plain = |it: &TaskRecord| {
-        let is_root = it.parent.is_none() && it.step.is_none();
+        let is_root = it.parent.is_none() && it.step.is_none() && it.options.terms.is_none();
         is_root && is_free(it, rules) && (rules.follows_load)(it) && !it.cancel_asked
     };
     let is_sound = || {

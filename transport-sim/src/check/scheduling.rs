@@ -22,6 +22,7 @@ fn is_allowed(task: &TaskRecord, owner: &Member, node: &Member) -> Option<bool> 
     Some(
         admitted
             && node.slots() > 0
+            && task.terms().needs().iter().all(|(name, need)| node.resource(name) >= *need)
             && task.options.mapping.ask(|policy| policy.allows(node)).ok()?,
     )
 }
@@ -115,9 +116,7 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
                 history.attempt_name(*id)
             );
         }
-        Event::Pulled(id) | Event::Resumed(id)
-            if !task.is_aggregator() && !is_overdrawn(step, *id) =>
-        {
+        Event::Pulled(id) | Event::Resumed(id) if task.takes_slot() && !is_overdrawn(step, *id) => {
             let node = &history.lives[step.life];
             let stopping = node
                 .slot_holders
@@ -168,7 +167,7 @@ fn overdraft_is_bounded(step: &Step, id: AttemptId) -> Verdict {
 
 pub(super) fn queue_order(step: &Step) -> Verdict {
     let (Event::Pulled(id) | Event::Resumed(id)) = step.event else { return Ok(()) };
-    if step.task.is_some_and(TaskRecord::is_aggregator) {
+    if step.task.is_some_and(|task| !task.takes_slot()) {
         return Ok(());
     }
     if is_overdrawn(step, *id) {
@@ -199,7 +198,9 @@ pub(super) fn queue_order(step: &Step) -> Verdict {
     };
     // A slot may pull at the very instant at which the driver hears of a better attempt.
     let settled = |rival: &Queued| {
-        !step.rules.races_driver && rival.free_since.is_some_and(|since| since < history.now)
+        !step.rules.races_driver
+            && history.task(rival.attempt.task()).is_some_and(TaskRecord::takes_slot)
+            && rival.free_since.is_some_and(|since| since < history.now)
     };
     match node.waiting.iter().enumerate().find(|(at, rival)| settled(rival) && outranks(*at, rival))
     {

@@ -1,7 +1,9 @@
 //! Random jobs.
 
 use super::Dice;
-use crate::plan::{AggregatorSpec, Ending, Failover, JobSpec, Mapping, TaskSpec, TreeSpec, Where};
+use crate::plan::{
+    AggregatorSpec, Ending, Failover, GraphSpec, JobSpec, Mapping, TaskSpec, TreeSpec, Where,
+};
 use std::time::Duration;
 use strum::VariantArray;
 
@@ -72,4 +74,36 @@ pub(super) fn aggregator(dice: &mut Dice, timeout: Duration, span: Duration) -> 
         bad_sink: dice.chance(0.15),
     });
     spec
+}
+
+pub(super) fn graph(dice: &mut Dice, timeout: Duration, span: Duration) -> TaskSpec {
+    let result_size = dice.pick(&[0, 600, 600, 5_000, 40_000, 40_000, 300_000]);
+    let graph = GraphSpec {
+        steps: dice.number(1..=if result_size > 100_000 { 5 } else { 14 }) as u8,
+        fan: dice.pick(&[0, 1, 2, 4]),
+        shape: dice.number(0..=255) as u8,
+        bad_step: dice.chance(0.1),
+    };
+    let longest = dice.pick(&[0.0, 0.1, 0.3, 0.6]);
+    let work = dice.time(timeout, 0.0, longest);
+    let mut limit = || dice.chance(0.08).then(|| dice.time(span, 0.05, 1.0));
+    TaskSpec {
+        cancel_after: limit(),
+        timeout: limit(),
+        count: dice.number(1..=3) as u32,
+        at: dice.time(span, 0.0, 0.5),
+        every: dice.time(span, 0.0, 0.2),
+        work,
+        result_size,
+        priority: dice.pick(&[0, 0, 2]),
+        failover: dice.pick(&[
+            Failover::Never,
+            Failover::Remap(1),
+            Failover::Remap(3),
+            Failover::RandomNode(3),
+        ]),
+        backoff: dice.chance(0.2).then(|| dice.time(timeout, 0.01, 0.3)),
+        graph: Some(graph),
+        ..TaskSpec::default()
+    }
 }

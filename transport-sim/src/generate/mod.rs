@@ -7,6 +7,7 @@ mod deploy;
 mod durable;
 mod faults;
 mod jobs;
+mod limits;
 mod ordinary;
 mod policies;
 mod rack;

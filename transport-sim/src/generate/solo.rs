@@ -4,7 +4,7 @@
 //! node. A plan that draws its features one by one seldom has such a stretch.
 
 use super::{Dice, jobs, ordinary, policies};
-use crate::plan::{Cue, Failover, Mapping, NodeSpec, Queue, TaskSpec};
+use crate::plan::{Cue, Failover, GraphSpec, LimitSpec, Mapping, NodeSpec, Queue, TaskSpec};
 use crate::script::sink::Store;
 use crate::{Fault, FaultPlan, When, Who};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tasklane::mapreduce::Phase;
 
 type Scene = fn(&mut FaultPlan, &mut Dice, TaskSpec);
 
-const SCENES: [Scene; 15] = [
+const SCENES: [Scene; 18] = [
     ordinary::locks,
     steady_parents,
     ordinary::slow_reader,
@@ -29,6 +29,9 @@ const SCENES: [Scene; 15] = [
     lost_output,
     lost_keys,
     overtaking,
+    mixed_demands,
+    lost_keeper,
+    interrupted_fetch,
 ];
 
 pub(super) fn plan(mut plan: FaultPlan, dice: &mut Dice) -> FaultPlan {
@@ -160,4 +163,30 @@ fn lost_aggregator(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     strike(plan, dice.time(timeout, 0.75, 0.9), fault.lasting(dice.time(timeout, 1.5, 4.0)));
     let step = plan.faults.last_mut().expect("it was just added");
     (step.on, step.task) = (Some(Cue::Started), Some(Store::NAME.into()));
+}
+
+/// A task that needs all of a node's GPUs comes among many that need one.
+fn mixed_demands(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let work = dice.time(plan.failure_timeout, 0.1, 0.3);
+    (plan.nodes[1].slots, plan.nodes[1].gpus) = (4, 2);
+    plan.tasks.push(TaskSpec { count: 12, every: work / 3, work, gpus: 1, ..spec.clone() });
+    plan.tasks.push(TaskSpec { at: 2 * work, work, gpus: 2, ..spec });
+}
+
+/// Some node leaves while all permits of a limit are held, and it may be their keeper.
+fn lost_keeper(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let (timeout, limit) = (plan.failure_timeout, Some(LimitSpec { key: 0, size: 1 }));
+    plan.tasks.push(TaskSpec { count: 4, work: timeout, limit, ..spec });
+    strike(plan, dice.time(timeout, 0.2, 1.5), Fault::leave(worker(dice), 10 * timeout));
+}
+
+/// A value's holder is lost while the owner has fetched only a part of it.
+fn interrupted_fetch(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let graph = Some(GraphSpec { steps: 1, fan: 0, shape: 0, bad_step: false });
+    plan.tasks.push(TaskSpec { graph, result_size: 900_000, failover: Failover::Remap(3), ..spec });
+    plan.nodes[0].slots = 0;
+    for node in 1..=2 {
+        strike(plan, Duration::ZERO, Fault::slow(Who::Node(0), Who::Node(node), 1_000_000));
+    }
+    strike(plan, dice.time(Duration::from_secs(1), 0.4, 0.9), Fault::crash(worker(dice)));
 }

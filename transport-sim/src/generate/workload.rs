@@ -1,6 +1,6 @@
 //! Random clusters and tasks.
 
-use super::{Dice, Faults, Targets, deploy, durable, jobs, ordinary, policies, rack, solo};
+use super::{Dice, Faults, Targets, deploy, durable, jobs, limits, ordinary, policies, rack, solo};
 use crate::plan::{Ending, Failover, Mapping, NodeSpec, Owner, Queue, TaskSpec, Where};
 use crate::{FaultKind, FaultPlan};
 use std::time::Duration;
@@ -46,12 +46,20 @@ pub enum Workload {
     Policies,
     /// Durable tasks and schedules, while the store fails and all nodes die at once or are replaced.
     Durable,
+    /// Resources, limits, rates and delays on tasks of every kind, and parents that hold what their
+    /// children need. In half of the seeds nodes only die, leave and join.
+    Limits,
+    /// Random graphs of kept values, whose holders die, drain and spill.
+    Pipelines,
 }
 
 /// Turns some groups of plain tasks into `map`s, and gives some nodes small quotas and payloads.
 fn add_maps_and_quotas(plan: &mut FaultPlan, dice: &mut Dice) {
     for spec in &mut plan.tasks {
-        let is_whole = spec.job.is_none() && spec.tree.is_none() && spec.aggregator.is_none();
+        let is_whole = spec.job.is_none()
+            && spec.tree.is_none()
+            && spec.aggregator.is_none()
+            && spec.graph.is_none();
         if is_whole && spec.keys == 0 && !spec.broadcast && spec.count <= 8 && dice.chance(0.25) {
             spec.map = dice.pick(&[2, 5, 12]);
             if dice.chance(0.5) {
@@ -94,6 +102,8 @@ impl Workload {
         Self::Ordinary,
         Self::Policies,
         Self::Durable,
+        Self::Limits,
+        Self::Pipelines,
     ];
 
     /// The plan for `seed`, with as many nodes as that picks.
@@ -107,6 +117,19 @@ impl Workload {
     /// If `nodes` is zero.
     pub fn plan_for(self, seed: u64, nodes: Option<usize>) -> FaultPlan {
         assert_ne!(nodes, Some(0), "a cluster needs a node");
+        let (mut plan, dice) = (self.draw(seed, nodes), &mut Dice::new(seed.rotate_left(16)));
+        match self {
+            Self::Limits => limits::add(&mut plan, dice, 0.6),
+            Self::Durable | Self::Pipelines if dice.chance(0.4) => {
+                limits::add(&mut plan, dice, 0.5)
+            }
+            Self::Mixed if dice.chance(0.2) => limits::add(&mut plan, dice, 0.6),
+            _ => {}
+        }
+        plan
+    }
+
+    fn draw(self, seed: u64, nodes: Option<usize>) -> FaultPlan {
         let dice = &mut Dice::new(seed);
         let mut plan = FaultPlan::new().with_seed(seed);
         let (span, faults) = match self {
@@ -118,13 +141,19 @@ impl Workload {
             Self::Mixed if nodes.is_none() && Dice::new(seed.rotate_left(32)).chance(0.15) => {
                 return durable::plan(plan, dice, nodes);
             }
+            Self::Mixed if Dice::new(seed.rotate_left(48)).chance(0.1) => {
+                return Self::Pipelines.draw(seed, nodes);
+            }
             Self::Steady => (steady(&mut plan, nodes.unwrap_or(5)), Faults::all().count(3..=3)),
-            _ => (self.swarm(&mut plan, dice, nodes), self.faults()),
+            _ => (self.swarm(&mut plan, dice, nodes), self.faults(dice)),
         };
         let jobs = plan.tasks.iter().filter_map(|spec| spec.job.as_ref());
         let steps = jobs.map(|job| usize::from(job.splits + job.partitions.max(4))).sum();
         let trees = plan.tasks.iter().filter(|spec| spec.tree.is_some()).count();
-        let (nodes, attempts) = (plan.nodes.len(), plan.task_count() + steps + 8 * trees);
+        let stages =
+            plan.tasks.iter().filter_map(|it| Some(it.graph.as_ref()?.steps as u32 * it.count));
+        let attempts = plan.task_count() + steps + 8 * trees + stages.sum::<u32>() as usize;
+        let nodes = plan.nodes.len();
         let (failure_timeout, has_wall_clock, has_store) = (plan.failure_timeout, false, false);
         let targets =
             Targets { nodes, span, attempts, steps, failure_timeout, has_wall_clock, has_store };
@@ -163,13 +192,17 @@ impl Workload {
         plan
     }
 
-    fn faults(self) -> Faults {
+    fn faults(self, dice: &mut Dice) -> Faults {
         use FaultKind::*;
         match self {
             Self::Links => {
                 Faults::only([Reset, Blip, Slow, Cut, Sever, Partition, Pause, Drift, Restart])
             }
             Self::Drain => Faults::only([Leave, Leave, Leave, Join, Restart, Blip, Reset]),
+            Self::Limits if dice.chance(0.5) => {
+                Faults::only([Crash, PowerLoss, Restart, Leave, Join, Reset])
+            }
+            Self::Pipelines if dice.chance(0.3) => Faults::only([Leave, Leave, Leave, Join]),
             _ => Faults::all(),
         }
     }
@@ -217,13 +250,21 @@ impl Workload {
             Self::Queues => (odds.priority, odds.limits) = (0.9, 0.4),
             Self::Drain => (odds.failover, odds.misbehaviour) = (0.2, 0.0),
             Self::Stealing => (odds.keys, odds.extras) = (0.8, odds.extras / 2.0),
+            Self::Limits => (odds.limits, odds.extras) = (0.3, 0.25),
             _ => {}
         }
         let span = dice.time(timeout, 1.0, 4.0);
         let owner =
             |dice: &mut Dice| Owner(if dice.chance(0.6) { 0 } else { dice.number(0..=nodes - 1) });
         for _ in 0..dice.number(
-            if matches!(self, Self::MapReduce | Self::ForkJoin | Self::Aggregate | Self::Ordinary) {
+            if matches!(
+                self,
+                Self::MapReduce
+                    | Self::ForkJoin
+                    | Self::Aggregate
+                    | Self::Ordinary
+                    | Self::Pipelines
+            ) {
                 0..=2
             } else {
                 4..=12
@@ -231,7 +272,8 @@ impl Workload {
         ) {
             plan.tasks.push(TaskSpec { owner: owner(dice), ..group(dice, &odds, timeout, span) });
         }
-        let has_all_kinds = matches!(self, Self::Mixed | Self::Ordinary | Self::Policies);
+        let has_all_kinds =
+            matches!(self, Self::Mixed | Self::Ordinary | Self::Policies | Self::Limits);
         if self == Self::MapReduce || (has_all_kinds && dice.chance(0.25)) {
             for _ in 0..dice.number(1..=3) {
                 plan.tasks.push(TaskSpec { owner: owner(dice), ..jobs::job(dice, timeout, span) });
@@ -251,6 +293,14 @@ impl Workload {
             }
             let memory = dice.pick(&[0, 1024, 30_000]);
             plan.nodes.iter_mut().for_each(|node| node.aggregator_memory = memory);
+        }
+        if self == Self::Pipelines {
+            for _ in 0..dice.number(1..=3) {
+                plan.tasks
+                    .push(TaskSpec { owner: owner(dice), ..jobs::graph(dice, timeout, span) });
+            }
+            let memory = dice.pick(&[0, 0, 1024, 200_000]);
+            plan.nodes.iter_mut().for_each(|node| node.shuffle_memory = memory);
         }
         plan.tasks.sort_by_key(|spec| spec.at);
         span

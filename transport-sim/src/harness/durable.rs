@@ -23,6 +23,8 @@ struct Book {
     /// The epochs in which a body began, and the latest whose checkpoint has returned.
     runs: BTreeSet<u32>,
     saved: Option<u32>,
+    /// When the first did.
+    began: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -98,6 +100,7 @@ impl Harness {
             Sighting::Told(outcome) => _ = book.outcomes.insert(outcome),
             Sighting::Saved(epoch) => book.saved = book.saved.max(Some(epoch)),
             Sighting::Began { epoch, resumes } => {
+                book.began.get_or_insert(now);
                 require(book.runs.insert(epoch), Promise::OneOutcome, || {
                     format!("began twice under its claim {epoch}")
                 })?;
@@ -140,10 +143,14 @@ impl Harness {
         }
         // A user's test is not kept waiting for a task of next week.
         let is_open = |row: &&Row| !row.state.has_ended() && (!self.is_test || row.due <= now);
-        let open = rows.iter().filter(is_open).find(|row| self.can_be_run(row)).map(|row| {
-            let task = self.history.claims_of(&row.id).last().map(|task| task.id);
-            (Promise::DurableEnds, format!("{:?} is still {}", row.id, row.state.name()), task)
-        });
+        let is_due = |row: &&Row| is_open(row) && self.can_be_run(row);
+        // One that cannot run may keep others at their gates.
+        let all_can_end = rows.iter().all(|row| row.state.has_ended() || is_due(&row));
+        let open =
+            rows.iter().filter(is_due).find(|row| row.gate.is_none() || all_can_end).map(|row| {
+                let task = self.history.claims_of(&row.id).last().map(|task| task.id);
+                (Promise::DurableEnds, format!("{:?} is still {}", row.id, row.state.name()), task)
+            });
         self.history.durable_tasks = rows.into_iter().map(Into::into).collect();
         open
     }
@@ -153,6 +160,8 @@ impl Harness {
         let Ok(labels) = serde_json::from_str::<BTreeMap<String, String>>(&template.labels) else {
             return false;
         };
+        let needs = serde_json::from_str::<BTreeMap<String, u32>>(&template.needs);
+        let Ok(needs) = needs else { return false };
         let is_eligible = |life: usize| {
             let node = &self.history.lives[life];
             let has_labels =
@@ -163,6 +172,7 @@ impl Harness {
                 && node.leave_by.is_none()
                 && node.member.slots() > 0
                 && has_labels
+                && needs.iter().all(|(name, need)| node.member.resource(name) >= *need)
                 && has_task
         };
         let mut claimants = self.awake().filter(|(node, _)| self.rules.has_stores[*node]);
@@ -199,11 +209,34 @@ impl Harness {
                 (Promise::RollIsFree, "counts a lost node, though nodes have only left".into()),
             ));
         }
+        self.judge_chains(rows)?;
         let mut groups = 0..self.plan.tasks.len();
         groups.try_for_each(|group| {
             self.judge_ticks(group, rows)
                 .map_err(|it| (schedule_name(group), (Promise::TickOnce, it)))
         })
+    }
+
+    /// A task of a chain has begun only if the one before it has succeeded, which began before it.
+    fn judge_chains(&self, rows: &[Row]) -> Result<(), (String, Broken)> {
+        let began = |id: &String| self.books.by_id.get(id)?.began;
+        for (group, spec) in self.plan.tasks.iter().enumerate() {
+            let Some(own) = spec.durable.as_ref().filter(|it| it.ids == 0) else { continue };
+            for nth in 0..spec.count {
+                let id = own.id(group, nth);
+                let Some((earlier, at)) = own.predecessor(group, nth).zip(began(&id)) else {
+                    continue;
+                };
+                let has_succeeded =
+                    rows.iter().any(|it| it.id == earlier && it.state == State::Succeeded);
+                let was_in_time =
+                    began(&earlier).is_some_and(|it| it + spec.work / 2 <= at + self.rules.grain);
+                let problem = || format!("began before {earlier:?} had succeeded");
+                require(has_succeeded && was_in_time, Promise::DurableEnds, problem)
+                    .map_err(|it| (id, it))?;
+            }
+        }
+        Ok(())
     }
 
     fn judge_row(&self, row: &Row, book: &Book) -> Result<(), Broken> {

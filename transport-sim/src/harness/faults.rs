@@ -200,13 +200,18 @@ impl Harness {
         orders.push(Order::ConditionsChanged);
     }
 
-    /// How long a node that is paused or starting may yet take to hear that it is to leave.
+    /// How long a node that is paused, starting or just told may yet take to hear that it is to leave.
     fn leave_is_held_up(&self, node: usize) -> Option<Duration> {
         let pauses =
             self.conditions.active.iter().filter(|it| it.1 == Action::Pause(Who::Node(node)));
         let records = pauses.map(|(place, _)| &self.history.faults[*place]);
         let ends: Option<Vec<_>> = records.map(|it| Some(it.began + it.fault.lasting?)).collect();
-        let end = ends?.into_iter().max().or(self.is_starting(node).then_some(self.history.now))?;
+        let is_unaware =
+            self.lives[node].is_some_and(|life| self.history.lives[life].leave_by.is_none());
+        let is_recent = |told: &Duration| self.now < *told + self.timeout_of(node) / 2;
+        let is_due = self.is_starting(node)
+            || (is_unaware && self.told_to_leave.get(&node).is_some_and(is_recent));
+        let end = ends?.into_iter().max().or(is_due.then_some(self.history.now))?;
         Some(end.saturating_sub(self.history.now) + self.timeout_of(node) / 20)
     }
 

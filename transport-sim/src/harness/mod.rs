@@ -107,6 +107,8 @@ pub(crate) struct Harness {
     starts: Vec<u32>,
     /// What the user of each node will do once its `start` has returned.
     deferred: BTreeMap<usize, Vec<Order>>,
+    /// When the user of each node was last told to have it leave.
+    told_to_leave: BTreeMap<usize, Duration>,
     agenda: BTreeMap<(Duration, u64), Item>,
     serial: u64,
     /// The plan's steps that wait for an event, each with how many more it lets pass.
@@ -156,6 +158,7 @@ impl Harness {
             lives: vec![None; nodes],
             starts: vec![0; nodes],
             deferred: BTreeMap::new(),
+            told_to_leave: BTreeMap::new(),
             agenda: BTreeMap::new(),
             serial: 0,
             cues: Vec::new(),
@@ -199,10 +202,12 @@ impl Harness {
     /// Has the user of `node` do something, as soon as it has a node to do it with.
     fn order(&mut self, node: usize, order: Order, orders: &mut Vec<Order>) {
         if self.is_starting(node) {
-            self.deferred.entry(node).or_default().push(order);
-        } else {
-            orders.push(order);
+            return self.deferred.entry(node).or_default().push(order);
         }
+        if let Order::Leave(..) | Order::Drain(..) = order {
+            self.told_to_leave.insert(node, self.now);
+        }
+        orders.push(order);
     }
 
     /// The `start` of a node has returned.

@@ -46,6 +46,9 @@ pub(crate) enum Observation {
     /// The future of a body exists on this node, or does no more.
     BodyMade(NodeId),
     BodyDropped(NodeId),
+    /// A body on this node that needs so many GPUs has been given these, or has done with them.
+    UnitsTaken(NodeId, u8, Vec<u32>),
+    UnitsFreed(NodeId, Vec<u32>),
     /// Something about the durable task, or the schedule, with this id.
     Durable(String, Sighting),
 }
@@ -65,6 +68,10 @@ impl Harness {
             Observation::Worked(work) => self.note_worked(work),
             Observation::BodyMade(node) => *self.runs.bodies.entry(node).or_default() += 1,
             Observation::BodyDropped(node) => *self.runs.bodies.entry(node).or_default() -= 1,
+            Observation::UnitsTaken(node, need, units) => self.note_units(node, need, units),
+            Observation::UnitsFreed(node, units) => {
+                units.into_iter().for_each(|unit| _ = self.runs.units.remove(&(node, unit)))
+            }
             Observation::Misdelivered => {
                 let what = "a caller got the value of another task or part";
                 self.violate(Promise::HonestOutcome, what.into(), None);

@@ -5,6 +5,7 @@
 
 use super::{Harness, Order, Power};
 use crate::Promise;
+use crate::plan::TaskSpec;
 use std::time::Duration;
 use tasklane::{Stats, TaskId};
 
@@ -50,6 +51,7 @@ impl Harness {
         if self.violation.is_none() && self.has_begun() {
             self.violation = crate::check::check_waits(&self.history, &self.rules).err();
         }
+        self.check_kept_bytes(stats);
         let is_due =
             self.agenda.is_empty() && matches!(self.phase, Phase::Working | Phase::Settling(_));
         let stored = is_due.then(|| self.review_store()).flatten();
@@ -69,7 +71,8 @@ impl Harness {
                 let pending = self
                     .leftovers(stats)
                     .or_else(|| self.missing_link())
-                    .or_else(|| self.spare_connections());
+                    .or_else(|| self.spare_connections())
+                    .or_else(|| self.unlogged_failures());
                 let since = since.max(self.last_hanging_call(timeout));
                 (pending, since + SETTLING * timeout + longest.unwrap_or_default())
             }
@@ -99,6 +102,31 @@ impl Harness {
                 orders.push(Order::ConditionsChanged);
             }
         }
+    }
+
+    /// Past its budget, a worker has kept values on disk.
+    fn check_kept_bytes(&mut self, stats: &dyn Fn(usize) -> Option<Stats>) {
+        let has_any = |is_it: fn(&TaskSpec) -> bool| self.plan.tasks.iter().any(is_it);
+        if !has_any(|it| it.graph.is_some()) || has_any(|it| it.job.is_some()) {
+            return;
+        }
+        let over = self.awake().find_map(|(node, life)| {
+            let (held, budget) = (stats(node)?.shuffle_bytes, self.plan.nodes[node].shuffle_memory);
+            (budget > 0 && held > budget as usize).then_some((held, life))
+        });
+        if let Some((held, life)) = over {
+            let what = format!(
+                "{} has {held} bytes of kept values in memory",
+                self.history.life_name(life)
+            );
+            self.violate(Promise::MemoryIsBounded, what, None);
+        }
+    }
+
+    fn unlogged_failures(&self) -> Option<Pending> {
+        let (_, life) = self.awake().find(|(_, life)| self.history.lives[*life].unlogged > 0)?;
+        let (name, count) = (self.history.life_name(life), self.history.lives[life].unlogged);
+        Some((Promise::FailuresAreSeen, format!("{name} has not logged {count} failures"), None))
     }
 
     fn open_work(&self, stats: &dyn Fn(usize) -> Option<Stats>) -> Option<Pending> {

@@ -2,6 +2,7 @@
 
 use super::{Harness, Work};
 use crate::Promise;
+use crate::plan::GPU;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tasklane::NodeId;
@@ -17,6 +18,8 @@ pub(super) struct Runs {
     dropped: BTreeMap<Work, Duration>,
     /// How many bodies' futures exist on each node.
     pub bodies: BTreeMap<NodeId, usize>,
+    /// The GPUs that bodies are using.
+    pub units: BTreeSet<(NodeId, u32)>,
 }
 
 impl Harness {
@@ -37,6 +40,18 @@ impl Harness {
         if self.runs.counts.contains_key(&share) {
             let what = "a caller was told that a body never started, and it had";
             self.violate(Promise::HonestOutcome, what.into(), None);
+        }
+    }
+
+    pub(super) fn note_units(&mut self, node: NodeId, need: u8, units: Vec<u32>) {
+        let Some(life) = self.history.life_of(node) else { return };
+        let has = self.history.lives[life].member.resource(GPU);
+        let is_free = |unit: &u32| *unit < has && self.runs.units.insert((node, *unit));
+        if units.len() != usize::from(need) || !units.iter().all(is_free) {
+            let name = self.history.life_name(life);
+            let what =
+                format!("a body on {name} needs {need} free GPUs of {has}, and got {units:?}");
+            self.violate(Promise::ResourcesHold, what, None);
         }
     }
 

@@ -1,14 +1,17 @@
 //! The run's store: a model in simulated time, or a real database that the checks read.
 
 use super::{Conditions, Harness};
-use crate::Who;
 use crate::plan::{Action, Trouble};
+use crate::script::durable::Errand;
+use crate::{Promise, Who};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane::Rng;
 use tasklane_core::internals::Bug;
-use tasklane_core::store::{Answer, Answers, Listing, MAX_SCHEDULES, Op, Row, Stamp, StoreError};
+use tasklane_core::store::{
+    Answer, Answers, Listing, MAX_SCHEDULES, Op, Row, Stamp, State, StoreError,
+};
 use tasklane_store::model::Model;
 
 /// What wall clocks, and the store's, show when a run begins.
@@ -144,18 +147,47 @@ impl Harness {
             self.store.last_commit = call.0.max(self.store.last_commit);
             let now = self.store_time(self.store.last_commit);
             let answers = ops.iter().map(|op| self.commit(op, now)).collect();
+            self.check_claims();
             self.store.answers.extend(is_answered.then_some((call, Ok(answers))));
         }
     }
 
     fn commit(&mut self, op: &Op, now: Stamp) -> Answer {
         let model = &mut self.store.model;
+        if let (Op::Insert(insert), true) = (op, Bug::GateIgnored.is(self.store.bug)) {
+            let mut insert = insert.clone();
+            insert.template.limit = None;
+            return model.apply(&Op::Insert(insert), now);
+        }
         let (Op::Settle(all), true) = (op, Bug::EpochIgnored.is(self.store.bug)) else {
             return model.apply(op, now);
         };
         let mut all = all.clone();
         all.iter_mut().for_each(|it| it.epoch = model.row(&it.id).map_or(0, |row| row.epoch));
         model.apply(&Op::Settle(all), now)
+    }
+
+    /// No more rows are claimed at once than the largest size that a plan states for their limit.
+    fn check_claims(&mut self) {
+        let limit_of = |group: usize| {
+            let spec = self.plan.tasks.get(group)?;
+            spec.durable.as_ref().and(spec.limit.as_ref())
+        };
+        if (0..self.plan.tasks.len()).all(|group| limit_of(group).is_none()) {
+            return;
+        }
+        let mut claimed = BTreeMap::<u8, (u8, usize)>::new();
+        for row in self.store.model.rows().filter(|row| row.state == State::Running) {
+            let group = serde_json::from_str(&row.task).ok().map(|Errand { group }| group);
+            let Some(limit) = group.and_then(limit_of) else { continue };
+            let (size, count) = claimed.entry(limit.key).or_default();
+            (*size, *count) = (limit.size.max(*size), *count + 1);
+        }
+        if let Some((key, (size, count))) = claimed.into_iter().find(|(_, it)| it.1 > it.0.into()) {
+            let what =
+                format!("{count} durable tasks are claimed under the limit \"{key}\" of {size}");
+            self.violate(Promise::LimitsHold, what, None);
+        }
     }
 
     /// The harness's own call, which only a real database can fail.

@@ -45,6 +45,8 @@ pub struct History {
     by_shown_id: BTreeMap<TaskId, TaskId>,
     marks: BTreeMap<Mark, u64>,
     pub(crate) now: Duration,
+    /// The attempts with needs, limits or rates that have been entered, in order. A fork has none.
+    pub(crate) starts: Vec<AttemptId>,
     pub(crate) acks: u64,
     pub(crate) durable_tasks: Vec<tasklane::durable::Status>,
     /// The calls that clients had answered.
@@ -188,6 +190,16 @@ impl History {
         std::iter::successors(Some(task), above).any(|it| it.second_attempt.is_some())
     }
 
+    /// The attempts in [`starts`](Self::starts), latest first.
+    pub(crate) fn started(&self) -> impl Iterator<Item = (&TaskRecord, &AttemptRecord)> {
+        self.starts.iter().rev().filter_map(|id| self.attempt(*id))
+    }
+
+    /// Those of them whose bodies run.
+    pub(crate) fn holders(&self) -> impl Iterator<Item = (&TaskRecord, &AttemptRecord)> {
+        self.started().filter(|(_, it)| it.exited.is_none() && self.lives[it.life].ended.is_none())
+    }
+
     pub(crate) fn life_of(&self, node: NodeId) -> Option<usize> {
         self.by_id.get(&node).copied()
     }
@@ -222,6 +234,7 @@ impl History {
             is_stalled: false,
             ends: Vec::new(),
             ended_at: Vec::new(),
+            began_at: Vec::new(),
         };
         self.lives[from].peers.get(&of).unwrap_or(&NEVER_MET)
     }
@@ -238,10 +251,13 @@ impl History {
             footprints: Vec::new(),
             is_stranger: false,
             has_started: false,
+            started_at: Duration::MAX,
             known_at_start: Vec::new(),
             queue: "",
             failure_timeout: Duration::ZERO,
             leave_by: None,
+            drain_by: None,
+            unlogged: 0,
             grace_ended: false,
             tasks: Vec::new(),
             peers: BTreeMap::new(),
@@ -305,17 +321,23 @@ impl History {
                 (node.queue, node.failure_timeout, node.budgets) =
                     (queue, *failure_timeout, *budgets);
             }
+            Event::DrainAsked(grace) => node.drain_by = Some((now, *grace)),
+            Event::TaskFailed(it) if it.id().is_some() && it.durable_id.is_none() => {
+                node.unlogged = node.unlogged.saturating_sub(1)
+            }
+            Event::MoreFailed { count, .. } => node.unlogged = node.unlogged.saturating_sub(*count),
             Event::LeaveAsked(grace) => {
                 node.leave_by = node
                     .leave_by
                     .filter(|(at, old)| *at + *old <= now + *grace)
                     .or(Some((now, *grace)));
             }
-            Event::Discovered(_) => node.has_started = true,
+            Event::Discovered(_) => (node.has_started, node.started_at) = (true, now),
             Event::GraceEnded => node.grace_ended = true,
             Event::Left => (node.ended, node.left) = (Some(now), true),
             Event::LinkUp(peer) => self.see(life, peer, |it| {
-                (it.linked, it.draining, it.is_stalled) = (true, false, false)
+                (it.linked, it.draining, it.is_stalled) = (true, false, false);
+                it.began_at.push(now);
             }),
             Event::Draining(peer) => self.see(life, peer, |view| view.draining = true),
             Event::Stalled(peer, is_stalled) => {
@@ -368,8 +390,11 @@ impl History {
                     options: options.clone(),
                     spread: spread.clone(),
                     source: None,
+                    is_remake: false,
+                    ready: Some(now.saturating_add(options.terms().delay)),
                     failures: 0,
                     gave_up: false,
+                    is_logged: false,
                     cancel_asked: false,
                     outcome: None,
                 });
@@ -415,6 +440,16 @@ impl History {
             Event::Claimed(task, id, epoch) => self.change_task(*task, |it| {
                 (it.durable_id, it.is_first_claim) = (Some(id.clone()), *epoch == 1)
             }),
+            Event::Remade(id, earlier) => {
+                let Some(old) = self.task(*earlier) else { return };
+                let (source, failures) = (Some((*earlier, old.attempts.len())), old.failures + 1);
+                self.change_task(*id, |it| {
+                    (it.source, it.failures, it.is_remake) = (source, failures, true)
+                });
+            }
+            Event::HasInputs(id, has_all) => self.change_task(*id, |it| {
+                it.ready = has_all.then(|| now.max(it.submitted.saturating_add(it.terms().delay)))
+            }),
             Event::Shown(task, shown) => _ = self.by_shown_id.insert(*shown, *task),
             Event::Withdrawn(id) | Event::HandedBack(id) => {
                 self.change(*id, |it| (it.handed_back, it.settled) = (true, Some(now)))
@@ -438,7 +473,11 @@ impl History {
                 let thief = self.life_of(thief.id());
                 self.change_task(*id, |task| task.failed_thieves.extend(thief));
             }
-            Event::Entered(id) => self.change(*id, |it| it.entered = Some(now)),
+            Event::Entered(id) => {
+                let has_terms = |it: &TaskRecord| it.options.terms.is_some() && it.root.is_none();
+                self.starts.extend(self.task(id.task()).is_some_and(has_terms).then_some(*id));
+                self.change(*id, |it| it.entered = Some(now));
+            }
             Event::Exited(id, exit) => {
                 self.change(*id, |it| (it.exited, it.exit) = (Some(now), Some(exit.clone())));
             }
@@ -468,6 +507,15 @@ impl History {
                 self.change_task(*id, |it| {
                     (it.resolved, it.outcome) = (Some(now), Some(outcome.clone()))
                 });
+                // Whether a claim's failure is the last is for the store to say.
+                let due =
+                    self.task(*id).filter(|it| it.deserves_a_log_line() && it.durable_id.is_none());
+                if let Some(owner) = due.map(|it| it.owner) {
+                    self.lives[owner].unlogged += 1;
+                }
+            }
+            Event::TaskFailed(it) if it.id().is_some() => {
+                self.change_task(it.task, |it| it.is_logged = true)
             }
             _ => {}
         }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use tasklane::policies::Tenant;
 use tasklane::{AttemptId, Cause, Member, Started, TaskId};
 use tasklane_core::Phase;
-use tasklane_core::internals::{Budgets, DownReason, Exit, Failed, Options, Payload, Spread};
+use tasklane_core::internals::{
+    Budgets, DownReason, Exit, Failed, Options, Payload, Spread, Terms,
+};
 
 /// One incarnation of a node.
 #[derive(Clone, Debug)]
@@ -29,12 +31,17 @@ pub struct Life {
     pub(crate) is_stranger: bool,
     /// It has finished looking for its cluster.
     pub(crate) has_started: bool,
+    pub(crate) started_at: Duration,
     /// Lives that its configured peers were linked to as it began, each after such a peer's.
     pub(crate) known_at_start: Vec<(usize, usize)>,
     pub(crate) queue: &'static str,
     pub(crate) failure_timeout: Duration,
     /// When its earliest grace period runs out.
     pub(crate) leave_by: Option<(Duration, Duration)>,
+    /// The same, as an operator first asked. That holds whatever the node's host asks later.
+    pub(crate) drain_by: Option<(Duration, Duration)>,
+    /// Its tasks that have failed, less those that it has logged or counted.
+    pub(crate) unlogged: u64,
     pub(crate) grace_ended: bool,
     /// Its tasks' places in the history, by serial.
     pub(crate) tasks: Vec<usize>,
@@ -95,6 +102,8 @@ pub(crate) struct PeerView {
     /// How each earlier link ended, and when.
     pub ends: Vec<DownReason>,
     pub ended_at: Vec<Duration>,
+    /// When each link came up.
+    pub began_at: Vec<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -148,10 +157,15 @@ pub struct TaskRecord {
     pub(crate) spread: Spread,
     /// The task that it was split from, and how many attempts that had by then.
     pub(crate) source: Option<(TaskId, usize)>,
+    /// It makes a kept value again, which its source had made.
+    pub(crate) is_remake: bool,
+    /// Since when its time has come and its inputs exist, if they do.
+    pub(crate) ready: Option<Duration>,
     /// The failures so far, its source's included.
     pub(crate) failures: u32,
     /// The failover policy's latest word was to give up.
     pub(crate) gave_up: bool,
+    pub(crate) is_logged: bool,
     pub(crate) cancel_asked: bool,
     pub(crate) outcome: Option<Result<Payload, Box<Failed>>>,
 }
@@ -197,9 +211,22 @@ impl TaskRecord {
         matches!(self.spread, Spread::Job(_))
     }
 
+    /// Whether it has failed, and is no step or fork of another.
+    pub(crate) fn deserves_a_log_line(&self) -> bool {
+        self.cause().is_some_and(|cause| *cause != Cause::Cancelled) && self.whole().is_none()
+    }
+
     /// Whether it is an aggregator, which takes no slot.
     pub fn is_aggregator(&self) -> bool {
         matches!(self.spread, Spread::Aggregator { .. })
+    }
+
+    pub(crate) fn terms(&self) -> &Terms {
+        self.options.terms()
+    }
+
+    pub(crate) fn takes_slot(&self) -> bool {
+        !self.is_aggregator() && !self.terms().is_slotless()
     }
 
     /// What stories call it.

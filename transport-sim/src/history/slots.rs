@@ -1,18 +1,19 @@
 //! What a history knows of each node's slots, queue and parents.
 
+use super::History;
 use super::records::{Parent, Queued};
-use super::{History, TaskRecord};
 use tasklane::AttemptId;
 use tasklane_core::internals::Event;
 
 impl History {
     pub(super) fn note_slots(&mut self, life: usize, event: &Event) {
-        let is_slotless =
-            |id: &AttemptId| self.task(id.task()).is_some_and(TaskRecord::is_aggregator);
+        let is_slotless = |id: &AttemptId| self.task(id.task()).is_some_and(|it| !it.takes_slot());
         let takes_slot = match event {
             Event::Pulled(id) | Event::Queued(id, ..) | Event::Exited(id, _) => !is_slotless(id),
             _ => false,
         };
+        let has_needs = matches!(event, Event::Queued(id, ..)
+            if self.task(id.task()).is_some_and(|it| !it.terms().needs().is_empty()));
         let (now, node) = (self.now, &mut self.lives[life]);
         let mut set_free = |id: &AttemptId, since| {
             let waiting = node.waiting.iter_mut().filter(|it| it.attempt == *id);
@@ -22,7 +23,7 @@ impl History {
             Event::Held(id) => set_free(&id, None),
             Event::Released(id) => set_free(&id, Some(now)),
             Event::Queued(attempt, priority, depth) => {
-                if takes_slot && node.idle_since.is_some() {
+                if takes_slot && !has_needs && node.idle_since.is_some() {
                     node.stuck_since.get_or_insert(now);
                 }
                 node.waiting.push(Queued { attempt, priority, depth, free_since: Some(now) });

@@ -22,7 +22,7 @@ pub(crate) fn subject(event: &Event) -> Option<TaskId> {
         Submitted { task, .. } | Split { part: task, .. } | Resolved(task, _) => Some(*task),
         RetryGranted(task) | GaveUp(task) | CancelAsked(task) => Some(*task),
         Stolen(task, _) | CameHome(task) | ThiefLost(task, _) | Forgiven(task, _) => Some(*task),
-        Claimed(task, ..) => Some(*task),
+        Claimed(task, ..) | Remade(task, _) | HasInputs(task, _) => Some(*task),
         Rescued(task, _) | ThiefFailed(task, _) | SecondAttempt(task) => Some(*task),
         Placed(id, _) | AttemptFailed(id, _) | Queued(id, ..) | Exited(id, _) => Some(id.task()),
         Withdrawn(id) | StopSent(id) | StartHeard(id) | HandedBack(id) => Some(id.task()),
@@ -76,6 +76,11 @@ impl History {
                 format!("has {} for its claim {epoch} of {row:?}", task(id))
             }
             Event::StoreFailed(problem) => format!("finds that the store fails: {problem}"),
+            Event::Remade(id, earlier) => {
+                format!("has {} make the value of {} again", task(id), task(earlier))
+            }
+            Event::HasInputs(id, true) => format!("has all inputs of {}", task(id)),
+            Event::HasInputs(id, false) => format!("lacks an input of {}", task(id)),
             Event::StoreBack => "reaches the store again".into(),
             Event::LinkUp(peer) => format!("links to {}", node(peer)),
             Event::LinkDown(peer, reason) => format!("ends its link to {}: {reason}", node(peer)),
@@ -135,6 +140,13 @@ impl History {
             Event::LeaveAsked(grace) => format!("is asked to leave within {grace:?}"),
             Event::GraceEnded => "runs out of grace".into(),
             Event::Left => "has left".into(),
+            Event::TaskFailed(it) => format!(
+                "logs that {} has failed",
+                it.id().map_or(it.name.clone(), |id| task(&id).to_string())
+            ),
+            Event::MoreFailed { name, count, .. } => {
+                format!("logs that {count} more of {name} have failed")
+            }
             Event::Mark(mark) => format!("mark: {mark}"),
             other => format!("{other:?}"),
         }

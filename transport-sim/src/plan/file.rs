@@ -163,7 +163,24 @@ impl TaskSpec {
                 "`tree` does not go with `keys` or `broadcast`",
             )?;
         }
+        if let Some(graph) = &self.graph {
+            require(graph.steps > 0, "`steps` is zero")?;
+            require(
+                is_plain && (&self.aggregator, &self.durable, self.map) == (&None, &None, 0),
+                "`graph` does not go with `job`, `tree`, `aggregator`, `durable`, `children`, `ends`, `keys`, `map` or `broadcast`",
+            )?;
+        }
+        let mut limits = self.limit.iter().chain(&self.child_limit);
+        require(limits.all(|it| it.size > 0), "the `size` of a limit is zero")?;
+        require(
+            self.rate.as_ref().is_none_or(|it| it.count > 0 && !it.period.is_zero()),
+            "the `count` or the `period` of a `rate` is zero",
+        )?;
         if let Some(durable) = &self.durable {
+            require(
+                self.after.is_zero() && !self.slotless,
+                "`durable` does not go with `slotless`, and has a `delay` in place of `after`",
+            )?;
             let is_plain = (&self.job, &self.tree, &self.aggregator) == (&None, &None, &None)
                 && (self.children, self.keys, self.map, self.broadcast, self.timeout)
                     == (0, 0, 0, false, None);
@@ -196,6 +213,8 @@ impl TaskSpec {
             ("cancel_after", self.cancel_after),
             ("backoff", self.backoff),
             ("second_after", self.second_after),
+            ("after", Some(self.after)),
+            ("period", self.rate.as_ref().map(|it| it.period)),
         ])
     }
 }

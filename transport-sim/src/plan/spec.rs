@@ -7,9 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tasklane::policies::{self, FailoverPolicy, MappingPolicy, QueuePolicy, StealPolicy};
 use tasklane::{Filter, Scope};
+use tasklane_core::internals::{SLOTLESS, Terms};
 
 /// The label of the nodes that `dedicated` and `labelled` ask for.
 pub(crate) const LABEL: (&str, &str) = ("pool", "special");
+
+/// The resource that `gpus` counts.
+pub(crate) const GPU: &str = "gpu";
 
 /// Declares a struct of a plan whose fields are all optional, and left out when they are defaults.
 macro_rules! spec {
@@ -61,6 +65,9 @@ spec! {
         twin_of: Option<Owner>,
         /// It has the run's store.
         store: bool,
+        gpus: u8,
+        /// If not 0, a bound that slotless tasks reach.
+        max_slotless: u8,
     }
 }
 
@@ -130,6 +137,15 @@ spec! {
         #[serde(with = "humantime_serde")]
         second_after: Option<Duration>,
         stealable: bool,
+        gpus: u8,
+        slotless: bool,
+        limit: Option<LimitSpec>,
+        rate: Option<RateSpec>,
+        #[serde(with = "humantime_serde")]
+        after: Duration,
+        child_gpus: u8,
+        child_limit: Option<LimitSpec>,
+        graph: Option<GraphSpec>,
         job: Option<JobSpec>,
         tree: Option<TreeSpec>,
         aggregator: Option<AggregatorSpec>,
@@ -153,6 +169,41 @@ spec! {
         #[serde(with = "humantime_serde")]
         schedule: Option<Duration>,
         overlaps: bool,
+        /// Each task comes after the one before it.
+        chained: bool,
+    }
+}
+
+spec! {
+    LimitSpec {
+        pub size: u8,
+    } optional {
+        key: u8,
+    }
+}
+
+spec! {
+    RateSpec {
+        pub count: u8,
+        #[serde(with = "humantime_serde")]
+        pub period: Duration,
+    } optional {
+        key: u8,
+    }
+}
+
+spec! {
+    /// Makes each task of a group a pipeline of kept steps, and a merge of those that no other reads.
+    /// `work` and `result_size` are then each step's.
+    GraphSpec {
+        pub steps: u8,
+    } optional {
+        /// The most inputs of a step. With 0, each reads the one before it.
+        fan: u8,
+        /// Chooses the inputs.
+        shape: u8,
+        /// One step returns an error.
+        bad_step: bool,
     }
 }
 
@@ -353,7 +404,21 @@ impl TaskSpec {
     pub fn child(&self) -> Self {
         let Self { work, priority, tenant, failover, .. } = *self;
         let (work, filter) = (self.child_work.unwrap_or(work / 2), self.child_filter);
-        Self { count: 1, work, priority, tenant, failover, filter, ..Self::default() }
+        let (gpus, limit) = (self.child_gpus, self.child_limit.clone());
+        Self { count: 1, work, priority, tenant, failover, filter, gpus, limit, ..Self::default() }
+    }
+
+    /// What its tasks need beside a slot, if anything.
+    pub fn terms(&self) -> Option<Terms> {
+        let mut terms = Terms::default();
+        terms.need(GPU.into(), self.gpus.into());
+        terms.need(SLOTLESS.into(), self.slotless.into());
+        self.limit.iter().for_each(|it| terms.cap(it.key.to_string(), it.size.into(), None));
+        self.rate
+            .iter()
+            .for_each(|it| terms.cap(it.key.to_string(), it.count.into(), Some(it.period)));
+        terms.delay = self.after;
+        (terms != Terms::default()).then_some(terms)
     }
 
     /// How an attempt ends that follows this many failed ones.

@@ -36,6 +36,7 @@ impl FaultPlan {
                 2 + planned.chain(struck).sum::<Duration>().div_duration_f64(interval) as u32
             }),
             (_, Some(tree)) => tree.leaves.saturating_mul(tries),
+            _ if let Some(graph) = &spec.graph => 1 + u32::from(graph.steps),
             _ if spec.broadcast => self.nodes.len() as u32,
             _ => u32::from(spec.keys.max(spec.map).max(1)) + 2 * spec.records(),
         };
@@ -59,11 +60,18 @@ impl FaultPlan {
         // Each may have to wait for an overdraft.
         let overdraft = (spec.locks || spec.waits_blocking).then(|| self.failure_timeout * 3 / 2);
         let values = spec.job.as_ref().map_or(1, |job| u32::from(job.splits.max(1)));
-        let bytes = spec.size.saturating_mul(values).min(1 << 30) + spec.result_size + 256;
+        let inputs = spec.graph.as_ref().map_or(0, |it| u32::from(it.fan) + 2);
+        let fetched = spec.result_size.saturating_mul(inputs).min(1 << 30);
+        let bytes =
+            fetched + spec.size.saturating_mul(values).min(1 << 30) + spec.result_size + 256;
         let transfer = rates.min().map(|rate| Duration::from_secs(4) * bytes / rate);
         let trips = self.latency.max(Duration::from_millis(10)) * (16 + bytes / 2048);
         let pace = spec.aggregator.as_ref().map(|_| spec.every);
-        let extras = [hang, transfer, pace, delays.max(), overdraft, spec.child_work];
+        let deadlock =
+            (spec.child_gpus > 0 || spec.child_limit.is_some()).then_some(self.failure_timeout);
+        let period = spec.rate.as_ref().map(|it| it.period);
+        let extras =
+            [hang, transfer, pace, delays.max(), overdraft, spec.child_work, deadlock, period];
         extras.into_iter().flatten().sum::<Duration>() + spec.work + spec.cpu + trips
     }
 
@@ -72,10 +80,17 @@ impl FaultPlan {
         let is_pinned = spec.aggregator.as_ref().is_some_and(|it| it.pinned);
         let for_a_node = if is_pinned { self.pinned_wait() } else { self.placement_timeout() };
         let deferred = self.placement_timeout() * u32::from(spec.mapping == Mapping::Choosy);
-        let each =
-            2 * self.failure_timeout + for_a_node + deferred + 4 * spec.backoff.unwrap_or_default();
+        let has_caps = spec.limit.is_some() || spec.rate.is_some() || spec.child_limit.is_some();
+        let for_a_keeper = 4 * self.failure_timeout * u32::from(has_caps);
+        let each = 2 * self.failure_timeout
+            + for_a_node
+            + deferred
+            + for_a_keeper
+            + 4 * spec.backoff.unwrap_or_default();
+        let each = each * spec.graph.as_ref().map_or(1, |it| 1 + u32::from(it.steps));
         let has_parts = spec.job.is_some() || spec.tree.is_some() || spec.aggregator.is_some();
         each * tries * if has_parts || spec.children > 0 { tries + 1 } else { 1 }
+            + spec.after
             + spec.read_after.unwrap_or_default()
             + spec.durable.as_ref().map_or(Duration::ZERO, |it| it.delay + self.durable_waits(spec))
     }

@@ -145,8 +145,9 @@ impl Director<'_> {
     fn obey(&mut self, order: Order) -> io::Result<()> {
         let node = match order {
             Order::Start(node) => return self.start(node),
-            // Without power it is only stopped, so that its peers are told nothing.
-            Order::Kill(node) if self.harness.conditions.power[node] == Power::Off => return Ok(()),
+            Order::Kill(node) if self.harness.conditions.power[node] == Power::Off => {
+                return self.cut_power(node);
+            }
             Order::Kill(node) => return self.kill(node),
             Order::ConditionsChanged => return self.send_conditions(),
             Order::Reset(a, b) => {
@@ -176,6 +177,15 @@ impl Director<'_> {
                 .set_stopped(conditions.power[node] == Power::Off || conditions.is_paused(node))?;
         }
         self.database.iter_mut().try_for_each(|it| it.set_down(conditions.is_store_down()))
+    }
+
+    /// It is only stopped, so that its peers are told nothing. But it must not keep a lock.
+    fn cut_power(&mut self, node: usize) -> io::Result<()> {
+        self.processes[node].iter_mut().try_for_each(|it| it.set_stopped(true))?;
+        match self.database.as_ref().is_some_and(|it| it.is_locked()) {
+            true => self.kill(node),
+            false => Ok(()),
+        }
     }
 
     /// Its last words are heard before anything else is done.

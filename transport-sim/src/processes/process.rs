@@ -3,7 +3,7 @@
 use super::NODE_FLAG;
 use super::talk::{Direction, Setup, Status};
 use crate::script::encode;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
@@ -48,10 +48,16 @@ impl Process {
         self.status.handles + self.directed - self.status.obeyed
     }
 
+    /// Returns once a stop has taken effect.
     pub fn set_stopped(&mut self, stopped: bool) -> io::Result<()> {
         if std::mem::replace(&mut self.is_stopped, stopped) != stopped {
             let signal = if stopped { Signal::STOP } else { Signal::CONT };
-            kill_process(Pid::from_child(&self.child), signal)?;
+            let pid = Pid::from_child(&self.child);
+            kill_process(pid, signal)?;
+            if stopped {
+                let either = WaitIdOptions::STOPPED | WaitIdOptions::EXITED;
+                waitid(WaitId::Pid(pid), either | WaitIdOptions::NOWAIT)?;
+            }
         }
         Ok(())
     }

@@ -26,6 +26,9 @@ pub trait Database {
     /// # Errors
     /// If it does not start.
     fn set_down(&mut self, is_down: bool) -> io::Result<()>;
+
+    /// Whether some process keeps all others from writing, for longer than a commit takes.
+    fn is_locked(&self) -> bool;
 }
 
 /// The director's own way into the store.

@@ -1,8 +1,8 @@
 //! A plan's durable task, and what its submitter does. The core engine acts the same out.
 
-use super::{Role, SharedHooks, end};
+use super::{Role, SharedHooks, end, observe_units};
 use crate::harness::Observation;
-use crate::plan::{DurableSpec, LABEL, TaskSpec, Where};
+use crate::plan::{DurableSpec, GPU, LABEL, TaskSpec, Where};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use tasklane::durable::{Cadence, ResultError, Timing};
@@ -90,6 +90,11 @@ impl DurableSpec {
         }
     }
 
+    pub fn predecessor(&self, group: usize, nth: u32) -> Option<String> {
+        let is_chained = self.chained && self.schedule.is_none();
+        Some(self.id(group, nth.checked_sub(1).filter(|_| is_chained)?))
+    }
+
     /// One after another.
     pub fn deeds(&self) -> Vec<Deed> {
         if self.schedule.is_some() {
@@ -120,6 +125,7 @@ impl Task for Errand {
             (cx.state::<SharedHooks>()?, cx.durable_id().ok_or("it has no durable id")?);
         let spec = Role { group: self.group, child: false }.spec(&hooks.plan());
         let observe = |sighting| hooks.observe(Observation::Durable(id.into(), sighting));
+        let _units = observe_units(&spec, &cx)?;
         let epoch = cx.fencing_token().path()[0];
         observe(Sighting::Began { epoch, resumes: cx.last_checkpoint()? });
         tokio::time::sleep(spec.work / 2).await;
@@ -141,6 +147,15 @@ fn configure(mut durable: Durable, spec: &TaskSpec) -> Durable {
     if let Some(timeout) = spec.attempt_timeout {
         durable = durable.timeout(timeout);
     }
+    if spec.gpus > 0 {
+        durable = durable.needs(GPU, spec.gpus.into());
+    }
+    if let Some(limit) = &spec.limit {
+        durable = durable.limit(&limit.key, limit.size.into());
+    }
+    if let Some(rate) = &spec.rate {
+        durable = durable.rate(rate.key.to_string(), rate.count.into(), rate.period);
+    }
     if spec.filter == Where::Labelled { durable.label(LABEL.0, LABEL.1) } else { durable }
 }
 
@@ -161,7 +176,8 @@ pub(crate) async fn act(node: Node, group: usize, nth: u32, cancels: bool) {
         };
         let answer = match deed {
             Deed::Submit => {
-                durable.id(&id).after(own.delay).submit(Errand { group }).await.map(drop)
+                let durable = durable.id(&id).after_tasks(own.predecessor(group, nth));
+                durable.after(own.delay).submit(Errand { group }).await.map(drop)
             }
             Deed::Declare => durable.schedule(&id, own.cadence(), Errand { group }).await,
             Deed::Retry => durable.retry(&id).await.map(drop),

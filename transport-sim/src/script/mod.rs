@@ -6,6 +6,7 @@
 pub(crate) mod build;
 pub(crate) mod choosy;
 pub(crate) mod durable;
+pub(crate) mod graph;
 mod hooks;
 pub(crate) mod job;
 pub(crate) mod sink;
@@ -17,7 +18,7 @@ pub(crate) use hooks::{Hooks, OnDrop, SharedHooks};
 use crate::FaultPlan;
 use crate::check::Rules;
 use crate::harness::{Observation, SICK_POLL, Share, Work};
-use crate::plan::{Build, Ending, Mapping, NodeSpec, TaskSpec};
+use crate::plan::{Build, Ending, GPU, Mapping, NodeSpec, TaskSpec};
 use build::{Current, Next, Stamp};
 use bytes::Bytes;
 use futures_util::future::{Either, select};
@@ -220,6 +221,14 @@ pub(crate) fn configure(executor: &Executor, spec: &TaskSpec) -> Executor {
     if let Some(timeout) = spec.attempt_timeout {
         executor = executor.attempt_timeout(timeout);
     }
+    if let Some(terms) = spec.terms() {
+        executor = terms.needs().iter().fold(executor, |it, (name, need)| it.needs(name, *need));
+        executor =
+            terms.caps().iter().fold(executor.after(terms.delay), |it, cap| match cap.period {
+                Some(period) => it.rate(&cap.key, cap.size, period),
+                None => it.limit(&cap.key, cap.size),
+            });
+    }
     spec.failover().map_or(executor.clone(), |policy| executor.failover(policy))
 }
 
@@ -241,6 +250,7 @@ impl<S: Stamp> Task for Script<S> {
         }
         hooks.observe(Observation::BodyMade(cx.node().id()));
         let _alive = OnDrop::new(hooks.clone(), Observation::BodyDropped(cx.node().id()));
+        let _units = observe_units(&spec, &cx)?;
         let (submission, name) = (name, observe_ids(role, name, &cx)?);
         let work = || async {
             if spec.blocking {
@@ -293,6 +303,14 @@ impl<S: Stamp> Task for Script<S> {
             padding: padding(spec.result_size),
         })
     }
+}
+
+/// Tells the harness which units this run has, until the result is dropped.
+fn observe_units(spec: &TaskSpec, cx: &Context) -> Result<OnDrop, TaskError> {
+    let (hooks, node) = (cx.state::<SharedHooks>()?, cx.node().id());
+    let units: Vec<_> = cx.units(GPU).collect();
+    hooks.observe(Observation::UnitsTaken(node, spec.gpus, units.clone()));
+    Ok(OnDrop::new(hooks.clone(), Observation::UnitsFreed(node, units)))
 }
 
 /// Tells the harness which ids this run has. Returns the name of its work, which for a part is its own.

@@ -3,12 +3,13 @@
 use super::build::{Current, InsertedVariant, Next, Stamp, SwappedFields};
 use super::choosy;
 use super::durable::Errand;
+use super::graph::Stage;
 use super::job::Tally;
 use super::sink::{Produce, Store};
 use super::tree::{Branch, Harvest};
 use super::{OnDrop, Portion, Receipt, Role, Scarce, Script, SharedHooks};
 use crate::harness::{Observation, Work};
-use crate::plan::{Build, LABEL, Mapping};
+use crate::plan::{Build, GPU, LABEL, Mapping};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use std::time::Duration;
@@ -34,6 +35,12 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
         .state(hooks);
     if spec.labelled {
         builder = builder.label(LABEL.0, LABEL.1);
+    }
+    if spec.gpus > 0 {
+        builder = builder.resource(GPU, spec.gpus.into());
+    }
+    if spec.max_slotless > 0 {
+        builder = builder.max_slotless(spec.max_slotless.into());
     }
     if spec.shuffle_memory > 0 {
         builder = builder.shuffle_memory(spec.shuffle_memory as usize);
@@ -64,6 +71,7 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
         };
         builder = builder
             .register::<Branch>()
+            .register::<Stage>()
             .register_job::<Tally<false>>()
             .register_job::<Tally<true>>()
             .register::<Errand>();
@@ -74,7 +82,7 @@ pub(crate) fn describe(node: usize, builder: NodeBuilder, hooks: SharedHooks) ->
 /// What `tasklane drain` does. A node that has gone meanwhile gives no answer.
 pub(crate) async fn ask_to_drain(transport: impl Transport, address: String, grace: Duration) {
     let cluster = operator::default_cluster();
-    let _ = operator::ask(&transport, (&address, &cluster), None, Question::Drain(grace)).await;
+    let _ = operator::ask(&transport, (&address, &cluster), None, &Question::Drain(grace)).await;
 }
 
 /// All that an aggregator's creator does. It must run on its node, as it waits for that clock.
@@ -110,6 +118,9 @@ pub(crate) fn submit(node: &Node, executor: &Executor, group: usize, nth: u32) -
         return root.map(|harvest| harvest.map_or(Ok(()), verify)).boxed_local();
     }
     let name = super::work(&("task", node.member().id(), group, nth));
+    if let Some(graph) = &spec.graph {
+        return graph.start(role, name, node.clone(), executor).boxed_local();
+    }
     let submit = match plan.nodes[spec.owner.0].build {
         build if build.submits_next(role) => submit_script::<Next>,
         Build::SwappedFields => submit_script::<SwappedFields>,

@@ -3,12 +3,15 @@
 mod busy;
 mod calls;
 mod crowd;
+mod dashboard;
 mod echo;
 mod failover;
 mod forks;
+mod limits;
 mod memory;
 mod payloads;
 mod peer;
+mod pipelines;
 mod records;
 mod rpc;
 mod shuffle;
@@ -50,6 +53,12 @@ enum Bench {
     Forks,
     /// Records through an aggregator: into nothing, into SQLite, and into a sink that has stalled
     Records,
+    /// No-ops under many limits, and the use of one that three owners share
+    Limits,
+    /// Kept values in a chain, in a fetch beside a TCP copy, and in a reduction
+    Pipelines,
+    /// No-ops with a page open, and each view with a million tasks or rows
+    Dashboard,
     /// Time, allocations and traffic on bare cores, which the `cores` target measures
     Cores,
 }
@@ -71,6 +80,8 @@ struct Args {
     trial: Option<calls::System>,
     #[arg(long, hide = true)]
     dimension: Option<tenfold::Dimension>,
+    #[arg(long, hide = true)]
+    reduction: Option<pipelines::Reduction>,
     #[arg(long, hide = true, default_value_t = 0)]
     size: usize,
 }
@@ -91,6 +102,9 @@ async fn main() -> Result<()> {
     if let Some(dimension) = args.dimension {
         return dimension.trial(args.size).await;
     }
+    if let Some(reduction) = args.reduction {
+        return reduction.trial().await;
+    }
     // Memory comes first, since what the others have freed could hide growth.
     for bench in Bench::value_variants() {
         match bench {
@@ -108,6 +122,9 @@ async fn main() -> Result<()> {
             Bench::Shuffle => shuffle::compare(args.rounds.min(3)).await?,
             Bench::Forks => forks::compare(args.rounds).await?,
             Bench::Records => records::compare(args.rounds).await?,
+            Bench::Limits => limits::compare(args.rounds).await?,
+            Bench::Pipelines => pipelines::compare(args.rounds).await?,
+            Bench::Dashboard => dashboard::compare(args.rounds).await?,
             Bench::Cores => {}
         }
     }

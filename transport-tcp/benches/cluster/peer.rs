@@ -1,7 +1,7 @@
 //! The second process: this program again, serving one system.
 
 use crate::shuffle::BUDGET;
-use crate::{echo, rpc, tasks};
+use crate::{echo, pipelines, rpc, tasks};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use rustix::process::{Pid, Signal, kill_process};
@@ -22,12 +22,16 @@ use tokio::time::timeout;
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Role {
     Echo,
+    /// It sends large values over bare TCP.
+    Source,
     Tarpc,
     Tasklane,
     /// A node that speaks TLS.
     Secure,
     /// A node with small budgets.
     Frugal,
+    /// A node with many slots.
+    Roomy,
 }
 
 impl Role {
@@ -35,8 +39,9 @@ impl Role {
     pub async fn serve(self, keys: Option<&Path>) -> Result<()> {
         let node = match self {
             Self::Echo => return echo::serve(accept().await?).await,
+            Self::Source => return pipelines::serve_copies(accept().await?).await,
             Self::Tarpc => return rpc::serve(accept().await?).await,
-            Self::Tasklane | Self::Secure => Node::builder(),
+            Self::Tasklane | Self::Secure | Self::Roomy => Node::builder(),
             Self::Frugal => Node::builder().shuffle_memory(BUDGET).aggregator_memory(BUDGET),
         };
         // The others end with their connection. A node would wait for its peer to return.
@@ -44,7 +49,7 @@ impl Role {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
             process::exit(0)
         });
-        tasks::serve(node, keys).await
+        tasks::serve(node.slots(if let Self::Roomy = self { 16 } else { 1 }), keys).await
     }
 }
 

@@ -5,9 +5,11 @@ use crate::calls::{Client, IN_FLIGHT, MESSAGE, Message, call_until, flood_with_c
 use crate::crowd::{Census, Register};
 use crate::failover::Victim;
 use crate::forks::{Board, Overheads};
+use crate::limits::Nap;
 use crate::memory::Resident;
 use crate::payloads::Bounce;
 use crate::peer::{Peer, Role};
+use crate::pipelines::{Inspect, Sum, Transform};
 use crate::records::Target;
 use crate::shuffle::Shuffled;
 use crate::words::Words;
@@ -56,13 +58,15 @@ fn secured(tcp: Tcp, keys: Option<&Path>) -> Result<Tcp> {
 pub async fn serve(node: NodeBuilder, keys: Option<&Path>) -> Result<()> {
     let tcp = secured(Tcp::bind("127.0.0.1:0").await?, keys)?;
     println!("{}", tcp.local_addr());
-    let node = node.slots(1).register::<Reflect>().register::<Plug>();
+    let node = node.register::<Reflect>().register::<Plug>();
     let node = node
         .register_job::<Words>()
         .register_job::<Shuffled>()
         .register::<Board>()
         .register::<Overheads>();
     let node = node.register::<Spin>().register::<Victim>().register::<Bounce>();
+    let node =
+        node.register::<Nap>().register::<Transform>().register::<Inspect>().register::<Sum>();
     let node = node.register::<Census>().state(Register::default());
     Register::keep(node.register_sink::<Target>().register::<Resident>().start(tcp).await?).await
 }

@@ -59,8 +59,8 @@ macro_rules! config {
                 })
             }
 
-            /// Gives `node` the settings that are in this config, in place of those it has. Peers
-            /// and labels are added to its own.
+            /// Gives `node` the settings that are in this config, in place of those it has. Peers,
+            /// labels and resources are added to its own.
             pub fn apply(&self, mut node: NodeBuilder) -> NodeBuilder {
                 $(if let Some($value) = &self.$key {
                     node = { let $node = node; $apply };
@@ -92,6 +92,9 @@ config! {
         machine: String => |node, it| node.machine(it),
         labels: BTreeMap<String, String> =>
             |node, it| it.iter().fold(node, |node, (key, value)| node.label(key, value)),
+        resources: BTreeMap<String, u32> =>
+            |node, it| it.iter().fold(node, |node, (name, units)| node.resource(name, *units)),
+        max_slotless: u32 => |node, it| node.max_slotless(*it),
         failure_timeout: Span => |node, it| node.failure_timeout(it.0),
         trust_refusals: bool => |node, it| node.trust_refusals(*it),
         min_members: usize => |node, it| node.min_members(*it),
@@ -119,7 +122,15 @@ impl std::str::FromStr for Config {
                 &text[..error.span().map_or(0, |span| text.floor_char_boundary(span.start))];
             let number = before.matches('\n').count();
             let line = text.lines().nth(number).unwrap_or_default().trim_start_matches('\u{feff}');
-            ConfigError(format!("line {}, {:?}: {}", number + 1, line.trim(), error.message()))
+            let problem = match line.chars().find(|it| it.is_whitespace() && !it.is_ascii()) {
+                Some(space) => &format!(
+                    "{}; this line has U+{:04X}, which TOML does not take for a space",
+                    error.message(),
+                    u32::from(space)
+                ),
+                None => error.message(),
+            };
+            ConfigError(format!("line {}, {:?}: {problem}", number + 1, line.trim()))
         })
     }
 }

@@ -48,6 +48,7 @@ from_text! {
     String, "text", |text| Some(text.into());
     PathBuf, "a path", |text| Some(text.into());
     usize, "a whole number", |text| text.parse().ok();
+    u32, "a whole number", |text| text.parse().ok();
     bool, "true or false", |text| match &*text.to_ascii_lowercase() {
         "true" | "1" => Some(true),
         "false" | "0" => Some(false),
@@ -58,5 +59,11 @@ from_text! {
     Vec<String>, "a list", |text| Some(items(text).map(String::from).collect());
     BTreeMap<String, String>, "a list such as gpu=yes,tier=2", |text| items(text)
         .map(|item| item.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into())))
+        .collect::<Option<_>>();
+    BTreeMap<String, u32>, "a list such as gpu=2,memory_gb=16", |text| items(text)
+        .map(|item| {
+            let (name, units) = item.split_once('=')?;
+            Some((name.trim().into(), units.trim().parse().ok()?))
+        })
         .collect::<Option<_>>();
 }

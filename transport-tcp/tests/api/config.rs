@@ -24,6 +24,13 @@ async fn a_released_config_and_key_folder_start_a_cluster() {
     assert_eq!(other.submit(Echo("hi".into())).soon().await.unwrap(), "hi");
 }
 
+#[tokio::test]
+async fn resources_are_added_to_a_nodes_own() {
+    let config: Config = "listen = '127.0.0.1:0'\nresources = { gpu = 2 }".parse().unwrap();
+    let node = config.start(Node::builder().resource("gpu", 1).resource("disk", 3)).await.unwrap();
+    assert_eq!((node.member().resource("gpu"), node.member().resource("disk")), (2, 3));
+}
+
 #[test]
 fn line_ends_a_byte_order_mark_and_blank_lines_change_nothing() {
     let text = fs::read_to_string(format!("{RELEASED}/tasklane.toml")).unwrap();
@@ -42,6 +49,7 @@ fn a_mistake_names_its_file_its_line_and_its_key() {
         "failure_timeout = 5",
         "failure_timeout = 'soon'",
         "slots = -1",
+        "resources = { gpu = 0.5 }",
         "Slots = 1",
         "name = 'twice'",
         "max_payload = 'big'",
@@ -75,4 +83,10 @@ async fn half_of_tls_is_refused_rather_than_left_out() {
     let config: Config = "tls_cert = 'node.pem'".parse().unwrap();
     let error = config.start(Node::builder()).await.unwrap_err();
     assert!(error.to_string().contains("`tls_key`"), "{error}");
+}
+
+#[test]
+fn a_no_break_space_is_named() {
+    let error = "name =\u{a0}\"billing\"".parse::<Config>().unwrap_err().to_string();
+    assert!(error.contains("has U+00A0, which TOML does not take for a space"), "{error}");
 }

@@ -15,8 +15,12 @@ pub fn capture() {
 
 /// The warnings of the node with this name that contain `text`.
 pub fn warnings(node: &str, text: &str) -> Vec<String> {
-    let (lines, field) = (LINES.lock().unwrap(), format!("node={node:?}"));
-    lines.iter().filter(|line| line.contains(&field) && line.contains(text)).cloned().collect()
+    warnings_with([&format!("node={node:?}"), text])
+}
+
+pub fn warnings_with(parts: [&str; 2]) -> Vec<String> {
+    let lines = LINES.lock().unwrap();
+    lines.iter().filter(|line| parts.iter().all(|part| line.contains(part))).cloned().collect()
 }
 
 struct Capture;

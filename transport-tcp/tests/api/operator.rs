@@ -8,30 +8,30 @@ use tasklane::{Node, Scope};
 use tasklane_tcp::{Tcp, Tls};
 use tokio::process::Command;
 
-fn command(cluster: &Cluster, through: &Node, args: &[&str]) -> Command {
+pub fn command(cluster: &Cluster, through: &Node, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tasklane"));
     command.env("TASKLANE_CLUSTER", &cluster.name).kill_on_drop(true);
     command.args(args).args(["--timeout", "30s", "--peer", through.member().address().unwrap()]);
     command
 }
 
-async fn text(command: &mut Command) -> String {
+pub async fn text(command: &mut Command) -> String {
     let output = command.output().soon().await.unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
 
-async fn object(command: &mut Command) -> Value {
+pub async fn object(command: &mut Command) -> Value {
     serde_json::from_str(&text(command.arg("--json")).await).unwrap()
 }
 
-async fn error(command: &mut Command) -> String {
+pub async fn error(command: &mut Command) -> String {
     let Output { status, stdout, stderr } = command.output().soon().await.unwrap();
     assert_eq!((status.code(), &stdout[..]), (Some(1), &[][..]));
     String::from_utf8(stderr).unwrap()
 }
 
-fn column<'a>(list: &'a Value, field: &str) -> Vec<&'a Value> {
+pub fn column<'a>(list: &'a Value, field: &str) -> Vec<&'a Value> {
     list.as_array().unwrap().iter().map(|item| &item[field]).collect()
 }
 
@@ -192,4 +192,35 @@ async fn a_flag_overrides_a_variable_which_overrides_the_file() {
     assert!(error(status().args(["--cluster", "flagged"])).await.contains("flagged"));
     let bad = error(status().env("TASKLANE_SLOTS", "many")).await;
     assert_eq!(bad, "error: TASKLANE_SLOTS: \"many\" is not a whole number\n");
+}
+
+#[tokio::test]
+async fn the_dashboard_shows_the_cluster_and_outlives_the_node_that_it_was_given() {
+    use tokio::io::AsyncBufReadExt;
+    let mut cluster = Cluster::new();
+    let [first, _second] = cluster.nodes(["first", "second"]).await;
+    let mut serving = command(&cluster, &first, &["dashboard", "--json"]);
+    let mut serving = serving.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let line =
+        tokio::io::BufReader::new(serving.stdout.take().unwrap()).lines().next_line().soon().await;
+    let url: Value = serde_json::from_str(&line.unwrap().unwrap()).unwrap();
+    let (origin, token) = url["url"].as_str().unwrap().split_once("/?token=").unwrap();
+    let cookie = format!("tasklane-{}={token}", origin.rsplit(':').next().unwrap());
+    let overview = async || {
+        let request = ureq::get(format!("{origin}/overview"))
+            .header("cookie", &cookie)
+            .config()
+            .proxy(None)
+            .build();
+        let get = move || request.call().unwrap().body_mut().read_to_string().unwrap();
+        tokio::task::spawn_blocking(get).soon().await.unwrap()
+    };
+    let page = overview().await;
+    assert!(
+        page.contains(">first<") && page.contains(">second<") && page.contains("Drain"),
+        "{page}"
+    );
+    first.leave(AGES).soon().await;
+    let page = overview().await;
+    assert!(!page.contains("node=first") && page.contains(">second<"), "{page}");
 }

@@ -108,10 +108,10 @@ async fn refusal(case: &str, server: Option<Tls>, client: Option<Tls>) -> [Strin
     let client = owner.placement_timeout(6 * BRIEF).start(tcp).await.unwrap();
     let error = client.submit(Where).soon().await.unwrap_err();
     assert!(matches!(error.cause(), Cause::NoEligibleNode(seen) if seen.len() == 1), "{error}");
-    until(|| names.iter().all(|name| !log::warnings(name, "").is_empty())).await;
+    until(|| names.iter().all(|name| !log::warnings(name, "connection dropped").is_empty())).await;
     assert_eq!((server.stats().started, server.members().len(), client.members().len()), (0, 1, 1));
     names.map(|name| {
-        let mut lines = log::warnings(&name, "");
+        let mut lines = log::warnings(&name, "connection dropped");
         // Another test's node may still be dialling the one that had this port before.
         lines.retain(|line| {
             !line.contains("of cluster") && (case.contains("plain") || !line.contains("speak TLS"))

@@ -24,6 +24,7 @@ macro_rules! on_both {
 }
 
 mod command;
+mod gates;
 mod opening;
 mod support;
 mod tasks;

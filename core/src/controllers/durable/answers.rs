@@ -3,23 +3,26 @@
 use super::calls::leaves_rows_waiting;
 use super::lane::Call;
 use super::requests::hash_of;
-use super::routes::labels_of;
+use super::routes::{labels_of, terms_of};
 use super::{Active, Purpose, Step, outcome, schedules};
 use crate::bug::Bug;
 use crate::controllers::Cx;
 use crate::event::{Event, Mark};
 use crate::owner::Command;
 use crate::policy::guarded;
-use crate::store::api::{CallId, DurableError, Reply, RequestId, Reread};
+use crate::store::api::{CallId, DurableError, Onset, Reply, RequestId, Reread};
+use crate::store::{Admitted, Gate, Stamp, State, StoreError, Survey, Template};
 use crate::store::{
     Answer, Answers, Heads, Insert, Inserted, MAX_HEADS, Op, Row, ScheduleRow, Settlement,
 };
-use crate::store::{Stamp, State, StoreError, Survey, Template};
+use crate::terms::Needs;
 use crate::wire::{Message, StoreNews};
 use std::time::Duration;
 
 /// After a claim that got nothing, as when the rows were locked, the next waits this long.
 const CLAIM_PAUSE: Duration = Duration::from_millis(20);
+/// A rate that is used up is looked at again within these times. Sweeps keep an eye on a slow one.
+const RATE_LOOKS: [Duration; 2] = [Duration::from_millis(1), Duration::from_secs(2)];
 const PRUNED_AT_ONCE: usize = 2000;
 /// Retention is enforced at most this often, or ten times within it if that is more often.
 const PRUNE_SLACK: Duration = Duration::from_secs(60);
@@ -53,6 +56,7 @@ impl Active {
         }
         let has_waiting = call.ops.iter().zip(&answers).any(|(op, answer)| match answer {
             Answer::Inserted(_, rows) => rows.contains(&Inserted::Waiting),
+            Answer::Admitted(admitted) => admitted.opened > 0,
             Answer::Count(count) => *count > 0 && leaves_rows_waiting(op),
             _ => false,
         });
@@ -89,7 +93,10 @@ impl Active {
             }
             let lane = if is_write { &mut self.writes } else { &mut self.reads };
             match (op, purpose) {
-                (_, Purpose::Routine | Purpose::Watch) => {}
+                (Op::Admit(gates), _) => gates
+                    .into_iter()
+                    .for_each(|gate| self.gates.look(gate, Duration::ZERO, cx.io.fx)),
+                (_, Purpose::Routine | Purpose::Watch | Purpose::Tick(_)) => {}
                 (Op::Settle(all), _) => {
                     all.into_iter().rev().for_each(|it| self.claims.settlements.push_front(it))
                 }
@@ -109,8 +116,8 @@ impl Active {
             (Op::Insert(insert), Purpose::Submit(requests), Answer::Inserted(now, fates)) => {
                 self.on_inserted(insert, requests, (now, fates), cx)
             }
-            (_, Purpose::Compare(template, delay, wanted), Answer::Rows(rows)) => {
-                self.on_compared((&template, delay), wanted, &rows, cx)
+            (_, Purpose::Compare(template, onset, wanted), Answer::Rows(rows)) => {
+                self.on_compared((&template, &onset), wanted, &rows, cx)
             }
             (Op::Claim { .. }, _, Answer::Rows(rows)) => {
                 if rows.is_empty() {
@@ -123,7 +130,15 @@ impl Active {
             (_, Purpose::Checkpoint(task, attempt), _) => {
                 cx.command(Command::ConfirmSaved(task, attempt))
             }
-            (Op::Release { .. }, _, Answer::Count(1..)) => cx.io.fx.mark(Mark::ClaimsRescued),
+            (Op::Release { .. }, _, Answer::Count(1..)) => {
+                cx.io.fx.mark(Mark::ClaimsRescued);
+                self.gates.hurry();
+            }
+            (Op::Tick(_), Purpose::Tick(gate), _) => {
+                self.gates.look(gate, Duration::ZERO, cx.io.fx)
+            }
+            (_, _, Answer::Gates(gates)) => self.gates.on_page(gates),
+            (_, _, Answer::Admitted(admitted)) => self.on_admitted(admitted, cx),
             (Op::Prune { limit, .. }, _, Answer::Count(count)) if count == *limit => {
                 self.writes.queue.push_back((op.clone(), Purpose::Routine))
             }
@@ -140,10 +155,30 @@ impl Active {
         }
     }
 
+    fn on_admitted(&mut self, Admitted { opened, next }: Admitted, cx: &mut Cx) {
+        if opened > 0 {
+            cx.io.fx.mark(Mark::GateOpened);
+        }
+        let (now, mut ended) = (self.store_time(cx.io.fx.now), Vec::new());
+        for (at, gate) in next {
+            if let Gate::Ended(id) = &gate {
+                ended.push(hash_of(id));
+            }
+            match at.map(|at| at.since(now).max(RATE_LOOKS[0])) {
+                Some(after) if after > RATE_LOOKS[1] => {}
+                after => self.gates.look(gate, after.unwrap_or_default(), cx.io.fx),
+            }
+        }
+        self.tell_ended(ended, cx);
+    }
+
     fn hold(&mut self, row: Row, cx: &mut Cx) {
         self.stats.durable_claimed += 1;
+        if let Some(rate) = &row.template.rate {
+            self.gates.look(Gate::Rate(rate.name.clone()), rate.period, cx.io.fx);
+        }
         if self.is_leaving {
-            return self.claims.settlements.push_back(outcome::released(row.id, row.epoch));
+            return self.claims.settlements.push_back(outcome::unchanged(&row));
         }
         let now = self.store_time(cx.io.fx.now);
         self.claims.hold(row, &self.setup, now, cx);
@@ -170,6 +205,8 @@ impl Active {
         requests
             .chunk_by(PartialEq::eq)
             .for_each(|run| self.requests.extend(run[0], Self::patience(cx)));
+        self.gates.on_inserted(insert, cx.io.fx);
+        self.gates.has_successors |= !insert.after.is_empty();
         let mut taken = Vec::new();
         for (((id, task), request), fate) in insert.rows.iter().zip(requests).zip(fates) {
             if fate == Inserted::No {
@@ -188,15 +225,17 @@ impl Active {
                 ids: taken.iter().map(|(_, id, _)| id.clone()).collect(),
                 only_ended: false,
             };
-            self.reads
-                .queue
-                .push_back((get, Purpose::Compare(insert.template.clone(), insert.delay, taken)));
+            let onset = Onset { delay: insert.delay, after: insert.after.clone() };
+            self.reads.queue.push_back((
+                get,
+                Purpose::Compare(Box::new(insert.template.clone()), onset, taken),
+            ));
         }
     }
 
     fn on_compared(
         &mut self,
-        (template, delay): (&Template, Duration),
+        (template, onset): (&Template, &Onset),
         wanted: Vec<(RequestId, String, String)>,
         rows: &[Row],
         cx: &mut Cx,
@@ -217,12 +256,21 @@ impl Active {
             }
             self.count_stored(request, cx);
         }
-        self.queue_rows(template, delay, pruned.into_iter());
+        self.queue_rows(template, onset, pruned.into_iter());
     }
 
     fn on_settled(&mut self, all: &[Settlement], current: usize, cx: &mut Cx) {
         if current < all.len() {
             cx.io.fx.mark(Mark::SettlementStale);
+        }
+        for it in all {
+            if let Some(gate) = &it.gate {
+                self.gates.look(gate.clone(), Duration::ZERO, cx.io.fx);
+                self.gates.look(gate.clone(), it.delay, cx.io.fx);
+            }
+            if it.state.has_ended() {
+                self.gates.on_ended(&it.id, cx.io.fx);
+            }
         }
         let count = |state| all.iter().filter(|it| it.state == state).count() as u64;
         self.stats.durable_succeeded += count(State::Succeeded);
@@ -260,6 +308,7 @@ impl Active {
         self.on_heads(survey.heads, cx);
         self.claims.reconcile(&survey.claims, cx);
         self.next_tick = survey.next_tick;
+        self.gates.on_surveyed(survey.has_gates, survey.has_successors);
         let releases = self.rescue.surveyed(&survey.sessions, cx);
         self.writes.queue.extend(releases.into_iter().map(|op| (op, Purpose::Routine)));
         for ((failed, first), kept) in
@@ -284,7 +333,10 @@ impl Active {
         let queued = self.writes.queue.len();
         for row in due {
             match schedules::tick(row, now, self.setup.calendar, cx.io.fx) {
-                Ok(tick) => self.writes.queue.push_back((Op::Tick(tick), Purpose::Routine)),
+                Ok(tick) => {
+                    let purpose = row.template.first_gate().map_or(Purpose::Routine, Purpose::Tick);
+                    self.writes.queue.push_back((Op::Tick(tick), purpose));
+                }
                 Err(problem) if problem != self.warning => {
                     self.warning.clone_from(&problem);
                     cx.io.fx.announce(Event::BadSchedule(problem));
@@ -359,6 +411,8 @@ impl Active {
             Step::BeforeCancel => return Some(Reply::Whether(row.state == State::Cancelled)),
             Step::AfterCancel => {
                 self.survey_soon();
+                self.gates.look_at_first(&row.template, Duration::ZERO, cx.io.fx);
+                self.gates.on_ended(&row.id, cx.io.fx);
                 self.tell_peers(StoreNews::Cancelled, &[], cx);
                 self.tell_ended(vec![hash_of(&row.id)], cx);
                 return Some(Reply::Whether(row.state == State::Cancelled));
@@ -367,7 +421,12 @@ impl Active {
                 (Op::Retry(row.id.clone(), row.round), Step::AfterRetry(row.round))
             }
             Step::BeforeRetry => return Some(Reply::Whether(false)),
-            Step::AfterRetry(round) => return Some(Reply::Whether(row.round > round)),
+            Step::AfterRetry(round) => {
+                row.gate
+                    .iter()
+                    .for_each(|it| self.gates.look(it.clone(), Duration::ZERO, cx.io.fx));
+                return Some(Reply::Whether(row.round > round));
+            }
         };
         let get = Op::Get { ids: vec![row.id.clone()], only_ended: false };
         self.writes.queue.extend(
@@ -386,10 +445,19 @@ impl Active {
         let has_workers =
             !self.claims.routes.of(&row.template, &self.setup, cx).1.workers.is_empty();
         let is_early = self.clock.is_some() && row.due > self.store_time(cx.io.fx.now);
+        let needs = terms_of(&row.template).map(|terms| terms.needs().clone());
+        let is_provided = |needs: &Needs| cx.owner.members().any(|it| it.lacks(needs).is_none());
         Some(match labels_of(labels) {
             Err(problem) => problem,
+            Ok(_) if let Err(problem) = &needs => problem.clone(),
+            Ok(_) if let Some(Gate::After(_)) = row.gate => {
+                "some of the tasks that it comes after have not ended".into()
+            }
             Ok(_) if !is_registered => {
                 format!("no node in view has registered {name:?} in version {version}")
+            }
+            Ok(_) if let Some(needs) = needs.ok().filter(|needs| !is_provided(needs)) => {
+                format!("no node in view has the resources {needs:?}")
             }
             Ok(labels) if !has_workers && !labels.is_empty() => {
                 format!("no node that can take it has the labels {labels:?}")
@@ -399,6 +467,10 @@ impl Active {
                 "its last attempt failed, and the next is not due".into()
             }
             Ok(_) if is_early => "it is not due".into(),
+            Ok(_) if let Some(Gate::Limit(key)) = &row.gate => format!("the limit {key:?} is full"),
+            Ok(_) if let Some(Gate::Rate(name)) = &row.gate => {
+                format!("the rate {name:?} is used up")
+            }
             Ok(_) => "no node with the store has had room to claim it".into(),
         })
     }

@@ -1,17 +1,16 @@
 //! What goes into the next call to the store.
 
-use super::requests::{self, MAX_LISTED};
+use super::requests::{self, MAX_LISTED, MAX_PREDECESSORS};
 use super::rescue::{POLL, lease};
+use super::routes::Places;
 use super::{Active, Purpose, Step};
 use crate::bug::Bug;
 use crate::controllers::Cx;
-use crate::ids::LinkId;
 use crate::io::Output;
-use crate::store::api::{CallId, DurableError, Reply, Request, RequestId};
+use crate::store::api::{CallId, DurableError, Onset, Reply, Request, RequestId};
 use crate::store::{Class, Insert, Op, ScheduleRow, Stamp, StoreError, Template};
 use crate::time::Time;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// A call takes operations until it has this many rows or bytes.
@@ -26,7 +25,9 @@ type Steps = Vec<(Op, Purpose)>;
 
 fn weight(op: &Op) -> (usize, usize) {
     match op {
-        Op::Insert(it) => (it.rows.len(), it.rows.iter().map(|(_, task)| task.len()).sum()),
+        Op::Insert(it) => {
+            (it.rows.len() * (1 + it.after.len()), it.rows.iter().map(|(_, task)| task.len()).sum())
+        }
         Op::Save(it) => {
             (1, it.checkpoint.as_ref().map_or(0, |(state, rest)| state.len() + rest.len()))
         }
@@ -67,10 +68,10 @@ impl Active {
                 self.requests.reply(id, Ok(Reply::Done), cx.io.fx);
                 return Ok(());
             }
-            Request::Submit(template, delay, _, rows) => {
+            Request::Submit(template, onset, _, rows) => {
                 self.queue_rows(
                     &template,
-                    delay,
+                    &onset,
                     rows.into_iter().map(|(row, task)| (id, row, task)),
                 );
                 return Ok(());
@@ -101,24 +102,24 @@ impl Active {
     pub(super) fn queue_rows(
         &mut self,
         template: &Template,
-        delay: Duration,
+        Onset { delay, after }: &Onset,
         rows: impl Iterator<Item = (RequestId, String, String)>,
     ) {
+        let most = MAX_LISTED.min(MAX_PREDECESSORS / after.len().max(1));
         let mut room = match self.writes.queue.back() {
             Some((op @ Op::Insert(last), _))
-                if (&last.template, last.delay) == (template, delay) =>
+                if (&last.template, last.delay, &last.after) == (template, *delay, after) =>
             {
-                let (rows, bytes) = weight(op);
-                (MAX_LISTED.saturating_sub(rows), MAX_BYTES.saturating_sub(bytes))
+                (most.saturating_sub(last.rows.len()), MAX_BYTES.saturating_sub(weight(op).1))
             }
             _ => (0, 0),
         };
         for (request, id, task) in rows {
             if room.0 == 0 || room.1 == 0 {
-                let insert =
-                    Insert { template: template.clone(), delay, rows: Vec::new(), claim: None };
+                let (template, delay, after) = (template.clone(), *delay, after.clone());
+                let insert = Insert { template, delay, after, rows: Vec::new(), claim: None };
                 self.writes.queue.push_back((Op::Insert(insert), Purpose::Submit(Vec::new())));
-                room = (MAX_LISTED, MAX_BYTES);
+                room = (most, MAX_BYTES);
             }
             room = (room.0 - 1, room.1.saturating_sub(task.len()));
             if let Some((Op::Insert(insert), Purpose::Submit(requests))) =
@@ -148,6 +149,7 @@ impl Active {
         let is_behind = self.are_heads_stale || !self.claims.settlements.is_empty();
         let write =
             if is_behind { Time::ZERO } else { self.next_survey.min(self.next_claim).min(tick) };
+        let write = write.min(self.gates.next_deadline());
         let read = if self.requests.has_watchers() { self.next_watch } else { Time::NEVER };
         let lanes = self.writes.next_deadline(write).min(self.reads.next_deadline(read));
         lanes.min(self.requests.next_deadline())
@@ -259,20 +261,17 @@ impl Active {
 
     fn next_writes(&mut self, cx: &mut Cx) -> Steps {
         let now = cx.io.fx.now;
-        if self
-            .next_tick
-            .take_if(|it| self.clock.is_some_and(|(read, at)| at + it.since(read) <= now))
-            .is_some()
-            && self.claims_rows()
-        {
-            self.writes.queue.push_back((Op::Upcoming, Purpose::Chore));
+        if self.clock.is_some() && self.next_tick.is_some_and(|it| self.local_time(it) <= now) {
+            self.next_tick = None;
+            self.writes.queue.extend(self.claims_rows().then_some((Op::Upcoming, Purpose::Chore)));
         }
         let surveys = self.next_survey <= now;
         if surveys {
             let saves = self.claims.take_progress().into_iter();
             self.writes.queue.extend(saves.map(|save| (Op::Save(save), Purpose::Routine)));
         }
-        let mut steps = Steps::from_iter(self.take_settlements());
+        let mut steps = Steps::from_iter(self.gates.take_due(now).map(|op| (op, Purpose::Routine)));
+        steps.extend(self.take_settlements());
         steps.extend(self.take_queued(true, cx));
         for request in steps.iter().flat_map(|(_, purpose)| purpose.requests()) {
             self.requests.get(request).into_iter().for_each(|open| open.sent += 1);
@@ -303,33 +302,37 @@ impl Active {
         if !self.claims_rows() || !cx.io.links.has_looked || is_full {
             return Vec::new();
         }
-        // For each set of workers: the classes that are due, and what all their routes have earned.
-        let mut due = BTreeMap::<(bool, Arc<[LinkId]>), (Vec<Class>, usize)>::new();
+        // For each set of places: the classes that are due, and what all their routes have earned.
+        let mut due = BTreeMap::<(bool, Places), (Vec<Class>, usize)>::new();
         for (class, first) in self.heads.clone() {
             let at = self.local_time(first).max(self.claims_paused_until);
-            let key = (class.name.clone(), class.version, class.labels.clone());
+            let key =
+                (class.name.clone(), class.version, class.labels.clone(), class.needs.clone());
             let (_, route) = self.claims.routes.get(key, &self.setup, cx);
             if route.workers.is_empty() {
                 continue;
             } else if at > now {
                 self.next_claim = self.next_claim.min(at);
             }
-            if first <= self.clock.map_or(first, |(read, at)| read + now.since(at)) {
+            if self.clock.is_none_or(|(read, at)| first <= read + now.since(at)) {
                 let group = due
-                    .entry((class.is_suspect, route.workers.clone()))
+                    .entry((class.is_suspect, route.places()))
                     .or_insert((Vec::new(), usize::MAX));
                 group.1 = group.1.min(route.extra(now));
                 group.0.push(class);
             }
         }
-        let mut taken = BTreeMap::<Arc<[LinkId]>, usize>::new();
+        let mut taken = BTreeMap::<Places, usize>::new();
         for (op, _) in steps.iter_mut().filter(|_| self.clock.is_some() && !self.are_heads_stale) {
             let Op::Insert(insert @ Insert { delay: Duration::ZERO, .. }) = op else { continue };
+            if !insert.after.is_empty() || insert.template.first_gate().is_some() {
+                continue;
+            }
             let (_, route) = self.claims.routes.of(&insert.template, &self.setup, cx);
-            let (workers, extra) = (route.workers.clone(), route.extra(now));
-            if !due.contains_key(&(false, workers.clone())) {
-                let room = self.claims.routes.room(&workers, extra, &self.setup, cx);
-                let taken = taken.entry(workers).or_default();
+            let (places, extra) = (route.places(), route.extra(now));
+            if !due.contains_key(&(false, places.clone())) {
+                let room = self.claims.routes.room(&places, extra, &self.setup, cx);
+                let taken = taken.entry(places).or_default();
                 let count = room.saturating_sub(*taken).min(insert.rows.len());
                 *taken += count;
                 insert.claim = (count > 0).then_some((self.session, count));
@@ -338,12 +341,12 @@ impl Active {
         // A row that has one more node to lose is held alone, so that its like do not lose it too.
         let mut takes_suspect = self.claims.suspects == 0;
         let mut claims = Vec::new();
-        for ((is_suspect, workers), (classes, extra)) in
+        for ((is_suspect, places), (classes, extra)) in
             due.into_iter().filter(|_| self.claims_paused_until <= now)
         {
             let limit = match is_suspect {
                 true => usize::from(std::mem::take(&mut takes_suspect)),
-                false => self.claims.routes.room(&workers, extra, &self.setup, cx),
+                false => self.claims.routes.room(&places, extra, &self.setup, cx),
             };
             claims.extend((limit > 0).then_some(Op::Claim {
                 session: self.session,
@@ -359,7 +362,7 @@ pub(super) fn leaves_rows_waiting(op: &Op) -> bool {
     match op {
         Op::Insert(it) => it.claim.is_none_or(|(_, count)| count < it.rows.len()),
         Op::Settle(all) => all.iter().any(|it| !it.state.has_ended()),
-        Op::Release { .. } | Op::Retry(..) | Op::Tick(_) => true,
+        Op::Release { .. } | Op::Retry(..) | Op::Tick(_) | Op::Admit(_) => true,
         _ => false,
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Setup;
 use super::outcome::{self, as_json};
-use super::routes::{RouteKey, Routes};
+use super::routes::{RouteKey, Routes, kind_named, shared, terms_of};
 use crate::bug::Bug;
 use crate::census::census;
 use crate::controllers::{Cx, DURABLE};
@@ -14,7 +14,7 @@ use crate::owner::{Command, NewTask, Provenance, RetryCounts, Spec, Start, Targe
 use crate::payload::Payload;
 use crate::rng::stable_hash;
 use crate::store::api::StoredError;
-use crate::store::{Row, Save, Settlement, Stamp, Template};
+use crate::store::{Row, Save, Settlement, Stamp, State, Template};
 use crate::task::Options;
 use crate::time::Time;
 use slab::Slab;
@@ -82,11 +82,15 @@ impl Claims {
     /// Makes a task of a row that has been claimed.
     pub fn hold(&mut self, mut row: Row, setup: &Setup, now: Stamp, cx: &mut Cx) {
         if row.losses >= row.template.max_losses.max(1) {
-            return self.settlements.push_back(outcome::exhausted(&row, now));
+            let (settlement, entry) = outcome::exhausted(&row, now, cx.io.fx.me.id());
+            let name =
+                kind_named(&row.template.name, row.template.version).map_or("other", |it| it.name);
+            cx.command(Command::NoteFailure(name, outcome::LOST, Box::new(entry)));
+            return self.settlements.push_back(settlement);
         }
         let (route, found) = self.routes.of(&row.template, setup, cx);
         let Some((kind, options)) = &found.runnable else {
-            return self.settlements.push_back(outcome::released(row.id, row.epoch));
+            return self.settlements.push_back(outcome::unchanged(&row));
         };
         let (kind, runs_here) = (*kind, found.workers.contains(&LinkId::LOCAL));
         let is_known =
@@ -95,7 +99,9 @@ impl Claims {
             Some(known) if is_known(known) => known,
             _ => {
                 let (priority, attempt_timeout) = (row.template.priority, row.template.timeout);
-                let options = Arc::new(Options { priority, attempt_timeout, ..options.clone() });
+                let terms = terms_of(&row.template).ok().and_then(shared);
+                let options =
+                    Arc::new(Options { priority, attempt_timeout, terms, ..options.clone() });
                 self.options.insert((row.template.clone(), route.clone(), options))
             }
         };
@@ -164,10 +170,15 @@ impl Claims {
         let has_left = result
             .as_ref()
             .is_err_and(|it| matches!(it.cause, Cause::NodeLeft(_) | Cause::OwnerLeft));
+        let (has_failed, mut is_final) = (result.is_err(), false);
         if !claim.is_void {
             let mut settlement = outcome::settle(claim.row, result, now, &mut fx.rng);
             settlement.is_lost |= has_left && fx.planted(Bug::LeaveCostsALoss);
+            is_final = settlement.state == State::Failed;
             self.settlements.push_back(settlement);
+        }
+        if has_failed {
+            cx.command(Command::Conclude(task, is_final));
         }
     }
 

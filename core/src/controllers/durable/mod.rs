@@ -7,6 +7,7 @@
 mod answers;
 mod calls;
 mod claims;
+mod gates;
 mod lane;
 mod outcome;
 mod requests;
@@ -25,11 +26,12 @@ use crate::io::Output;
 use crate::member::Member;
 use crate::owner::{Created, Happened, TaskEvent};
 use crate::stats::Stats;
-use crate::store::api::{DurableError, Request, RequestId};
-use crate::store::{Class, Op, Session, Stamp, Template};
+use crate::store::api::{DurableError, Onset, Request, RequestId};
+use crate::store::{Class, Gate, Op, Session, Stamp, Template};
 use crate::time::Time;
 use crate::wire::{Message, StoreNews};
 use claims::Claims;
+use gates::Gates;
 use lane::Lane;
 use requests::Requests;
 use rescue::Rescue;
@@ -44,9 +46,11 @@ enum Purpose {
     /// An insert, with the request of each row.
     Submit(Vec<RequestId>),
     /// A read of rows whose ids were taken, each with its request and what that wanted to store.
-    Compare(Template, std::time::Duration, Vec<(RequestId, String, String)>),
+    Compare(Box<Template>, Onset, Vec<(RequestId, String, String)>),
     /// The checkpoint of the attempt with this number.
     Checkpoint(TaskKey, u32),
+    /// A tick whose task waits at this gate. It is worked out afresh too.
+    Tick(Gate),
     /// A read of rows that may have ended.
     Watch,
     /// One step of another request.
@@ -59,7 +63,9 @@ impl Purpose {
             Self::Submit(requests) => requests.clone(),
             Self::Compare(.., rows) => rows.iter().map(|(request, ..)| *request).collect(),
             Self::Request(request, _) => vec![*request],
-            Self::Routine | Self::Chore | Self::Checkpoint(..) | Self::Watch => Vec::new(),
+            Self::Routine | Self::Chore | Self::Checkpoint(..) | Self::Watch | Self::Tick(_) => {
+                Vec::new()
+            }
         };
         requests.dedup();
         requests
@@ -90,6 +96,7 @@ struct Active {
     requests: Requests,
     claims: Claims,
     rescue: Rescue,
+    gates: Gates,
     /// Reads have a lane of their own, so that a slow listing holds up no beat.
     writes: Lane<Purpose>,
     reads: Lane<Purpose>,
@@ -121,7 +128,7 @@ struct Active {
 
 census!(Active {
     empty: requests claims;
-    lasting: setup session rescue writes reads calls clock heads cursor are_heads_stale next_claim
+    lasting: setup session rescue gates writes reads calls clock heads cursor are_heads_stale next_claim
         claims_paused_until next_survey next_watch next_tick peers problem warning is_leaving settled_in stats;
 });
 
@@ -141,6 +148,7 @@ impl Durable {
                 requests: Requests::default(),
                 claims: Claims::default(),
                 rescue: Rescue::default(),
+                gates: Gates::default(),
                 writes: Lane::default(),
                 reads: Lane::default(),
                 calls: 0,
@@ -244,9 +252,9 @@ impl Durable {
 
     /// Whether the store has yet to be told something that would be lost with this node.
     pub fn has_writes(&self) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|it| !it.claims.settlements.is_empty() || it.has_unfinished_writes())
+        self.0.as_ref().is_some_and(|it| {
+            !it.claims.settlements.is_empty() || it.gates.is_behind() || it.has_unfinished_writes()
+        })
     }
 
     pub fn count(&self, stats: &mut Stats) {

@@ -1,14 +1,18 @@
 //! What the end of a claimed task means for its row.
 
-use crate::outcome::{Cause, Failed};
+use crate::ids::{NodeId, TaskId};
+use crate::operator::{Entry, Standing};
+use crate::outcome::{Cause, Failed, in_words};
 use crate::payload::Payload;
 use crate::rng::Rng;
 use crate::store::api::StoredError;
 use crate::store::{Row, Settlement, Stamp, State};
+use crate::task::{MAX_MESSAGE, shortened};
 use std::time::Duration;
 
 const MAX_ERRORS: usize = 10;
-const MAX_MESSAGE: usize = 1000;
+/// The name of [`Cause::NodeLost`].
+pub(super) const LOST: &str = "node_lost";
 const LONGEST_BACKOFF: Duration = Duration::from_hours(1);
 /// A row that its worker could not decode waits from the first up to the second.
 const UNDECODABLE_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_mins(10)];
@@ -21,8 +25,23 @@ pub(super) fn as_json(bytes: &[u8]) -> Option<String> {
 
 /// Gives a claim back at no cost.
 pub(super) fn released(id: String, epoch: u32) -> Settlement {
-    let (delay, result, errors, has_failed, is_lost) = Default::default();
-    Settlement { id, epoch, state: State::Waiting, delay, result, errors, has_failed, is_lost }
+    let (delay, result, errors, has_failed, is_lost, gate) = Default::default();
+    Settlement {
+        id,
+        epoch,
+        state: State::Waiting,
+        delay,
+        result,
+        errors,
+        has_failed,
+        is_lost,
+        gate,
+    }
+}
+
+/// The same, for a row that is at hand.
+pub(super) fn unchanged(row: &Row) -> Settlement {
+    Settlement { gate: row.template.first_gate(), ..released(row.id.clone(), row.epoch) }
 }
 
 /// Twice as long after each earlier try, less up to a quarter so that tasks that failed together part.
@@ -31,33 +50,21 @@ fn backoff(first: Duration, longest: Duration, earlier: u32, rng: &mut Rng) -> D
     rng.between(full - full / 4, full)
 }
 
-/// The text of an error that is only a message, and the JSON of any other.
-fn in_words(error: String) -> String {
-    #[derive(serde::Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Plain {
-        message: String,
-    }
-    let message = serde_json::from_str(&error).map(|Plain { message }| message);
-    message
-        .ok()
-        .filter(|_| error.starts_with('{'))
-        .or_else(|| serde_json::from_str(&error).ok())
-        .unwrap_or(error)
-}
-
-fn with_error(row: &Row, node: Option<&str>, mut message: String, now: Stamp) -> Option<String> {
+fn with_error(row: &Row, node: Option<&str>, message: String, now: Stamp) -> Option<String> {
     let mut errors = StoredError::all_of(&row.errors);
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+    let message = shortened(message, MAX_MESSAGE);
     errors.push(StoredError { at: now.0, node: node.map(String::from), message });
     serde_json::to_string(&errors[errors.len().saturating_sub(MAX_ERRORS)..]).ok()
 }
 
 /// The end of a row that has lost all the nodes that it may, the last of them as its claimant.
-pub(super) fn exhausted(row: &Row, now: Stamp) -> Settlement {
+pub(super) fn exhausted(row: &Row, now: Stamp, me: NodeId) -> (Settlement, Entry) {
     let message = format!("it has lost {} nodes, and may be what killed them", row.losses);
-    let errors = with_error(row, None, message, now);
-    Settlement { state: State::Failed, errors, ..released(row.id.clone(), row.epoch) }
+    let errors = with_error(row, None, message.clone(), now);
+    let entry =
+        Entry::new(TaskId::new(me, 0), &row.template.name, Standing::Failed(LOST.into()), message);
+    let entry = Entry { durable_id: Some(row.id.clone()), ..entry };
+    (Settlement { state: State::Failed, errors, ..unchanged(row) }, entry)
 }
 
 pub(super) fn settle(
@@ -67,6 +74,7 @@ pub(super) fn settle(
     rng: &mut Rng,
 ) -> Settlement {
     let mut settlement = released(std::mem::take(&mut row.id), row.epoch);
+    settlement.gate = row.template.first_gate();
     let failed = match result.map(|value| as_json(&value)) {
         Ok(Some(value)) => {
             return Settlement { state: State::Succeeded, result: Some(value), ..settlement };

@@ -1,12 +1,13 @@
 //! Users' requests that have not been answered, and the results that are waited for.
 
+use super::routes::terms_of;
 use crate::census::census;
 use crate::effects::Effects;
 use crate::io::Output;
 use crate::outcome::Limit;
 use crate::rng::stable_hash;
 use crate::store::Template;
-use crate::store::api::{DurableError, Reply, Request, RequestId, Reread};
+use crate::store::api::{DurableError, Onset, Reply, Request, RequestId, Reread};
 use crate::time::Time;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,6 +15,7 @@ use std::time::Duration;
 const MAX_ID: usize = 255;
 /// A schedule's name and an instant make an id.
 const MAX_SCHEDULE_NAME: usize = 200;
+pub(super) const MAX_PREDECESSORS: usize = 10_000;
 const MAX_LABELS: usize = 1024;
 const MAX_TIME: Duration = Duration::from_hours(100 * 365 * 24);
 const MAX_COUNT: u32 = 1_000_000;
@@ -31,7 +33,12 @@ fn check_name(what: &str, name: &str, most: usize) -> Result<(), String> {
 
 fn check_template(it: &Template, delay: Duration) -> Result<(), String> {
     check_name("a task's name", &it.name, MAX_ID)?;
+    it.limit.iter().try_for_each(|(key, _)| check_name("the key of a limit", key, MAX_ID))?;
+    it.rate.iter().try_for_each(|rate| check_name("the name of a rate", &rate.name, MAX_ID))?;
+    terms_of(it)?.check()?;
+    let delay = delay.max(it.rate.as_ref().map(|rate| rate.period).unwrap_or_default());
     let problems = [
+        (it.needs.len() > MAX_LABELS, "the needs take more than 1 KiB"),
         (it.labels.len() > MAX_LABELS, "the labels take more than 1 KiB"),
         (
             delay.max(it.backoff).max(it.timeout.unwrap_or_default()) > MAX_TIME,
@@ -52,8 +59,16 @@ pub(super) fn check(request: &Request) -> Result<(), String> {
     let check_schedule = |name| check_name("a schedule's name", name, MAX_SCHEDULE_NAME);
     let check_bound = |text: &String| if text.is_empty() { Ok(()) } else { check_id(text) };
     match request {
-        Request::Submit(template, delay, _, rows) => {
+        Request::Submit(template, Onset { delay, after }, _, rows) => {
             check_template(template, *delay)?;
+            after.iter().try_for_each(check_id)?;
+            if after.len() > MAX_PREDECESSORS {
+                return Err(format!("a task may come after at most {MAX_PREDECESSORS} others"));
+            } else if let Some((id, _)) =
+                rows.iter().find(|(id, _)| after.binary_search(id).is_ok())
+            {
+                return Err(format!("the task {id:?} would come after itself"));
+            }
             rows.iter().try_for_each(|(id, _)| check_id(id))
         }
         Request::Status(id) | Request::Await(id) | Request::Cancel(id) | Request::Retry(id) => {

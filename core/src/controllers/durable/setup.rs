@@ -2,6 +2,7 @@
 
 use crate::policy::{MappingPolicy, SharedPolicy};
 use crate::store::Calendar;
+use crate::task::Kind;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ pub struct Setup {
     pub retention: [Duration; 2],
     /// The mapping policy for each name that has its own, and for the rest.
     pub mappings: BTreeMap<&'static str, SharedPolicy<dyn MappingPolicy>>,
+    /// The types that the node has registered.
+    pub kinds: Vec<&'static Kind>,
     /// See `mappings`.
     pub default_mapping: SharedPolicy<dyn MappingPolicy>,
 }

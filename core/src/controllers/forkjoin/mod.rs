@@ -208,6 +208,8 @@ impl ForkJoin {
         let extras = parent.extras.as_deref();
         let mut spec = Spec::controlled(FORKS, target);
         spec.ties.parent = Some(run);
+        spec.parent = Some(parent.attempt.task);
+        spec.role = " (fork)";
         spec.recovery = Recovery::Controller;
         spec.held_for = "word from the owner of its root";
         spec.briefing = Briefing {
@@ -216,6 +218,9 @@ impl ForkJoin {
             lineage: extras.map(|it| it.lineage.clone()).unwrap_or_default(),
             reruns,
             fork: Some(ForkOf { root, place: place.promoted(), resident }),
+            inherited: parent.holdings(fx.me.id()),
+            units: parent.provisions().map(|it| it.units.clone()).unwrap_or_default(),
+            trace: extras.and_then(|it| it.trace.clone()),
             ..spec.briefing
         };
         let (priority, tenant) = (parent.priority, parent.tenant());
@@ -306,8 +311,12 @@ impl ForkJoin {
     /// Works out a root's nodes, as its owner sees them, and tells its attempt if they have changed.
     fn refresh(&mut self, key: TaskKey, always: bool, cx: &mut Cx) {
         let (Some(task), fx) = (cx.owner.task(key), &mut *cx.io.fx) else { return };
+        // Its forks share its resources, which are on one node.
+        let home = cx.owner.live_attempt(key).and_then(|live| cx.owner.member_at(live.link));
         let is_allowed = |node: &&Member| {
-            let is_admitted = node.slots() > 0 && fx.admits(task.options, node) == Ok(true);
+            let has_units = task.options.terms().needs().is_empty() || home == Some(*node);
+            let is_admitted =
+                has_units && node.slots() > 0 && fx.admits(task.options, node) == Ok(true);
             is_admitted && fx.answers.allows(task.options, node) == Ok(true)
         };
         let root = self.roots.entry(key).or_default();

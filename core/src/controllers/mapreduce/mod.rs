@@ -9,12 +9,14 @@ mod steps;
 
 use super::{Controller, Cx, JOBS};
 use crate::census::census;
+use crate::effects::Effects;
 use crate::ids::TaskKey;
 use crate::io::Output;
+use crate::operator::Work;
 use crate::outcome::{Cause, Failed, Limit, Part, Resolution, Started};
-use crate::owner::{Command, Created, Happened, Spec, Target, TaskEvent};
+use crate::owner::{Command, Created, Happened, Owner, Spec, Target, TaskEvent};
 use crate::payload::Payload;
-use crate::steps::JobPlan;
+use crate::steps::{JobPlan, JobProgress};
 use job::Job;
 use std::collections::BTreeMap;
 use steps::Steps;
@@ -123,6 +125,16 @@ impl Jobs {
         self.bytes = others + entry.bytes();
     }
 
+    /// The oldest, for operators.
+    pub fn list(&self, owner: &Owner, fx: &mut Effects) -> Vec<Work> {
+        let work = |(key, entry): (&TaskKey, &Entry)| {
+            let Stage::Running(job) = &entry.stage else { return None };
+            let JobProgress { maps, reduces, .. } = job.progress();
+            Some(Work::Job(owner.entry(*key, fx)?, maps, reduces))
+        };
+        self.jobs.iter().filter_map(work).take(Work::MAX_LISTED).collect()
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -135,7 +147,7 @@ impl Jobs {
 impl Controller for Jobs {
     fn on_event(&mut self, event: TaskEvent, cx: &mut Cx) {
         match (event.ties.leader, event.what) {
-            (_, Happened::Progress(_)) => {}
+            (_, Happened::Progress(_) | Happened::Running(_) | Happened::AwaitsInputs) => {}
             (Some(job), what) => {
                 self.update(job, cx, |it, cx| it.on_step(TaskEvent { what, ..event }, cx))
             }

@@ -59,6 +59,8 @@ impl Steps {
         spec.ties.leader = Some(self.job);
         spec.retains_output = phase == Phase::Map;
         spec.role = role;
+        spec.not_before = job.spec.not_before;
+        spec.briefing.inherited.clone_from(&job.spec.briefing.inherited);
         spec.briefing.step = step.encode();
         spec.briefing.lineage = [&job.spec.briefing.lineage, token].concat();
         spec.briefing.inherited_deadline = job.due;

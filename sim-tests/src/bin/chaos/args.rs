@@ -52,6 +52,9 @@ pub struct Args {
     /// Prints every event of the first failure, or else of the first run
     #[arg(long)]
     pub trace: bool,
+    /// Reports a failing seed's plan as it was drawn
+    #[arg(long)]
+    pub no_shrink: bool,
     /// The folder for a failure's shrunk plan
     #[arg(long, value_name = "DIR", default_value = "chaos-failures")]
     pub out: PathBuf,

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 use tasklane_sim::{Database, MakeDatabase};
 use tasklane_store::{Postgres, Sqlite, Store, StoreError};
 use tasklane_test_postgres::Server;
@@ -44,6 +45,15 @@ impl Database for Real {
             Self::File(_) => {}
         }
         Ok(())
+    }
+
+    fn is_locked(&self) -> bool {
+        let Self::File(path) = self else { return false };
+        let write = |connection: rusqlite::Connection| {
+            connection.busy_timeout(Duration::from_millis(50))?;
+            connection.execute_batch("BEGIN IMMEDIATE; ROLLBACK")
+        };
+        rusqlite::Connection::open(path).and_then(write).is_err()
     }
 }
 

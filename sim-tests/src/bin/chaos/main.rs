@@ -19,6 +19,10 @@ use tally::Tally;
 use tasklane_sim::{Bug, Engine, Failure, FaultPlan, PlanError, Run, Simulator, Workload};
 use tasklane_sim_tests::{caught_by, engine_for};
 
+/// A seed makes and frees a great many small things, on one thread.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> ExitCode {
@@ -151,7 +155,7 @@ fn explain(
             args.engine,
             plan.seed()
         ));
-        let shrinks = args.replay.is_none() && args.engine != Engine::Processes;
+        let shrinks = args.replay.is_none() && !args.no_shrink && args.engine != Engine::Processes;
         let found = if shrinks { simulator.shrink(&plan)? } else { Failure::of(plan, run.clone()) };
         let found = found
             .ok_or("the failure did not come again, so the simulation is not deterministic")?;

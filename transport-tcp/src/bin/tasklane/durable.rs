@@ -1,13 +1,12 @@
 //! `tasklane durable`: the tasks and schedules in a store, through a node that claims nothing.
 
-use crate::survey::Client;
-use crate::text::{duration, plain, table};
-use crate::{Report, Result};
+use crate::text::{fields, plain, table};
+use crate::{Cluster, Report, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use std::time::{Duration, SystemTime};
-use tasklane::durable::{Cadence, List, ScheduleStatus, State, Status, Timing};
+use tasklane::durable::{List, ScheduleStatus, State, Status};
 use tasklane::{Durable, DurableError, Node, NodeBuilder};
 use tasklane_tcp::Tcp;
 
@@ -52,7 +51,7 @@ fn state() -> impl TypedValueParser<Value = State> {
     names.map(|name| State::named(&name.to_ascii_lowercase()).expect("it is one of the names"))
 }
 
-async fn with_store(node: NodeBuilder, address: &str) -> Result<NodeBuilder> {
+pub async fn with_store(node: NodeBuilder, address: &str) -> Result<NodeBuilder> {
     if address.starts_with("postgres://") || address.starts_with("postgresql://") {
         #[cfg(feature = "postgres")]
         return Ok(node.passive_store(tasklane_store::Postgres::connect_existing(address).await?));
@@ -64,15 +63,13 @@ async fn with_store(node: NodeBuilder, address: &str) -> Result<NodeBuilder> {
 
 /// With a `cluster` it joins that for a moment, so that nodes hear of a change before their next poll,
 /// and so that it can tell why a task waits.
-pub async fn run(question: Question, cluster: Option<Client>) -> Result<Report> {
+pub async fn run(question: Question, cluster: Option<Cluster>) -> Result<Report> {
     let address = question
         .store
         .unwrap_or_else(|| crate::usage("name the store with --store FILE or --store URL"));
     let (node, sees_cluster) = (with_store(Node::builder(), &address).await?, cluster.is_some());
     let node = match cluster {
-        Some(Client { tcp, cluster, peers, .. }) => {
-            node.cluster(cluster).peers(peers).start(tcp).await?
-        }
+        Some(Cluster { tcp, name, peers }) => node.cluster(name).peers(peers).start(tcp).await?,
         None => node.start(Tcp::dial_only()).await?,
     };
     let sees_cluster = sees_cluster && node.members().len() > 1;
@@ -165,7 +162,7 @@ fn excerpt(value: &str) -> String {
 }
 
 fn details(task: &Status) -> Report {
-    let fields = [
+    let own = [
         ("id", Some(task.id.clone())),
         ("name", Some(format!("{} (version {})", task.name, task.version))),
         ("state", Some(task.state.name().into())),
@@ -190,30 +187,23 @@ fn details(task: &Status) -> Report {
             )),
         )
     });
-    let lines = fields
-        .into_iter()
-        .chain(failures)
-        .filter_map(|(name, value)| Some(format!("{name:<10}{}\n", plain(&value?))));
-    Report { text: lines.collect(), json: as_json(task) }
+    Report { text: fields(own.into_iter().chain(failures)), json: as_json(task) }
 }
 
 fn schedules(all: &[ScheduleStatus]) -> Report {
     let row = |it: &ScheduleStatus| {
-        let cadence = match &it.cadence {
-            Some(Cadence { timing: Timing::EveryMs(millis), .. }) => {
-                format!("every {}", duration(Duration::from_millis(*millis)))
-            }
-            Some(Cadence { timing: Timing::Cron { line, zone }, .. }) => {
-                format!("{line} in {zone}")
-            }
-            None => "unreadable".into(),
-        };
         let last = it
             .last
             .as_ref()
             .map(|(id, state)| format!("{id} ({})", state.map_or("pruned", State::name)));
         let next = if it.is_paused { "paused".into() } else { time(it.next) };
-        [it.name.clone(), it.task_name.clone(), cadence, next, last.unwrap_or("-".into())]
+        [
+            it.name.clone(),
+            it.task_name.clone(),
+            it.timing_in_words(),
+            next,
+            last.unwrap_or("-".into()),
+        ]
     };
     let json = |it: &ScheduleStatus| {
         let last = it

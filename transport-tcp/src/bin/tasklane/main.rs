@@ -1,9 +1,9 @@
 //! The operator's command.
 
+mod dashboard;
 mod drain;
 mod durable;
 mod status;
-mod survey;
 mod tasks;
 mod text;
 
@@ -12,14 +12,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
-use survey::Client;
-use tasklane::Transport;
-use tasklane::operator::{MAX_LISTED, Question};
+use tasklane::operator::{Client, Question};
+use tasklane::{TaskId, Transport};
 use tasklane_tcp::{Config, Tcp, Tls};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// Looks at a Tasklane cluster, drains its nodes, makes its keys and tends its durable tasks.
+/// Looks at a Tasklane cluster, cancels its tasks, drains its nodes, makes its keys and tends its durable tasks.
 ///
 /// It needs the same credentials as a node: from --config, from TASKLANE_* variables, or from the
 /// flags, each of which overrides the one before. It exits with 1 on an error, and 2 on bad usage.
@@ -61,12 +60,20 @@ struct Access {
 enum Command {
     /// Show the members, their places, slots and queues, and where their views differ
     Status,
-    /// Show what runs and waits, for how long, and why
-    Tasks {
-        /// How many of its oldest tasks, and of its attempts, each node lists
-        #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=MAX_LISTED as i64))]
-        limit: u32,
+    /// Show what runs and waits, for how long and why; or what has failed
+    Tasks(tasks::Filters),
+    /// Show what has happened to one task, and what it waits for
+    Show {
+        /// As `tasks` or the log gives it, or `cx.task_id()`
+        id: TaskId,
     },
+    /// Cancel a task, and stop its attempt
+    Cancel {
+        /// As for `show`
+        id: TaskId,
+    },
+    /// Serve a live page about the cluster on loopback, and print its address
+    Dashboard(dashboard::Options),
     /// Have a node finish its work and leave, and wait until it has
     Drain {
         /// The node's name, or its id
@@ -98,8 +105,21 @@ fn usage(problem: &str) -> ! {
     <Cli as clap::CommandFactory>::command().error(kind, problem).exit()
 }
 
+/// How to reach a cluster.
+struct Cluster {
+    tcp: Tcp,
+    name: String,
+    peers: Vec<String>,
+}
+
 impl Access {
     fn client(self) -> Result<Client> {
+        let timeout = self.timeout;
+        let Cluster { tcp, name, peers } = self.cluster()?;
+        Ok(Client::dialling(tcp, name, peers, timeout))
+    }
+
+    fn cluster(self) -> Result<Cluster> {
         let mut config = self.config.map_or_else(|| Config::default().with_env(), Config::load)?;
         let insecure = self.insecure.then(|| "true".into());
         for (key, value) in [("tls", self.tls), ("cluster", self.cluster), ("insecure", insecure)] {
@@ -112,25 +132,29 @@ impl Access {
         if peers.is_empty() {
             usage("name a node with --peer ADDRESS, or give --config FILE");
         }
-        let cluster = config.cluster().map_or_else(tasklane::operator::default_cluster, Into::into);
+        let name = config.cluster().map_or_else(tasklane::operator::default_cluster, Into::into);
         let tcp = config.secure(Tcp::dial_only())?;
         tcp.preflight()?;
-        Ok(Client { tcp, cluster, peers, timeout: self.timeout })
+        Ok(Cluster { tcp, name, peers })
     }
 }
 
-async fn run(command: Command, access: Access) -> Result<Report> {
-    Ok(match command {
-        Command::Status => status::report(&access.client()?.survey(Question::Status(0)).await?),
-        Command::Tasks { limit } => {
-            tasks::report(&access.client()?.survey(Question::Status(limit)).await?)
+/// `None` if it has printed all that there is.
+async fn run(command: Command, access: Access, as_json: bool) -> Result<Option<Report>> {
+    Ok(Some(match command {
+        Command::Status => status::report(&access.client()?.survey(&Question::Status).await?),
+        Command::Tasks(filters) => tasks::list(&access.client()?, filters).await?,
+        Command::Show { id } => tasks::show(&access.client()?, id).await?,
+        Command::Cancel { id } => tasks::cancel(&access.client()?, id).await?,
+        Command::Dashboard(options) => {
+            return dashboard::run(access.client()?, options, as_json).await.map(|()| None);
         }
         Command::Drain { name, grace, no_wait } => {
             drain::run(&access.client()?, &name, grace, !no_wait).await?
         }
         Command::Durable(question) => {
             let names_a_node = !access.peer.is_empty() || access.config.is_some();
-            durable::run(question, names_a_node.then(|| access.client()).transpose()?).await?
+            durable::run(question, names_a_node.then(|| access.cluster()).transpose()?).await?
         }
         Command::Keygen { dir } => {
             Tls::generate(&dir)?;
@@ -141,13 +165,14 @@ async fn run(command: Command, access: Access) -> Result<Report> {
             );
             Report { text, json: serde_json::json!({ "folder": folder }) }
         }
-    })
+    }))
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let Cli { command, access, json } = Cli::parse();
-    let printed = run(command, access).await.and_then(|report| {
+    let printed = run(command, access, json).await.and_then(|report| {
+        let Some(report) = report else { return Ok(()) };
         let output = if json { text::json(&report.json) } else { report.text };
         match writeln!(io::stdout(), "{}", output.trim_end()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

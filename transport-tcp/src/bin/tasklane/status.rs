@@ -1,11 +1,10 @@
 //! `tasklane status`.
 
 use crate::Report;
-use crate::survey::{Survey, stat};
-use crate::text::{duration, plain, table};
+use crate::text::{duration, plain, silences, table};
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
-use tasklane::operator::Answer;
+use tasklane::operator::{Answer, Survey};
 
 /// The nodes that `node` has no link to though it could have, and those that it finds silent.
 fn gaps(survey: &Survey, node: &Answer) -> [Vec<String>; 2] {
@@ -51,9 +50,9 @@ fn row(node: &Answer) -> [String; 10] {
         duration(node.uptime),
         place.join("/"),
         it.slots.to_string(),
-        stat(node, "running").to_string(),
-        stat(node, "queued").to_string(),
-        stat(node, "waiting").to_string(),
+        node.stat("running").to_string(),
+        node.stat("queued").to_string(),
+        node.stat("waiting").to_string(),
         labels.join(","),
     ]
 }
@@ -83,7 +82,7 @@ pub fn report(survey: &Survey) -> Report {
         members.push(json!({
             "name": it.name, "id": node.id.to_string(), "address": it.address, "state": state(node),
             "uptime_s": node.uptime.as_secs_f64(), "site": it.site, "rack": it.rack,
-            "machine": it.machine, "labels": it.labels, "slots": it.slots,
+            "machine": it.machine, "labels": it.labels, "slots": it.slots, "resources": it.resources,
             "tasks": BTreeMap::from_iter(it.tasks().collect::<BTreeSet<_>>()),
             "task_versions": it.tasks().collect::<BTreeSet<_>>(),
             "stats": node.stats.iter().cloned().collect::<BTreeMap<_, _>>(),
@@ -91,7 +90,7 @@ pub fn report(survey: &Survey) -> Report {
             "does_not_see": unseen, "hears_nothing_from": silent,
         }));
     }
-    let (silences, unanswered) = survey.silences();
+    let (silences, unanswered) = silences(survey);
     let agree = differences.is_empty() && silences.is_empty();
     let (mut warnings, mut shared) = (String::new(), Vec::new());
     for (what, value, twins) in twins(&nodes) {

@@ -1,10 +1,13 @@
 //! A store in memory, written to be plainly right. The simulator runs on it, and the real stores are
 //! held to its answers.
 
+mod gates;
+
+use gates::Stage;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use tasklane_core::store::{
-    Answer, Class, Heads, Insert, Inserted, Listing, MAX_HEADS, MAX_SCHEDULES, Op, Row,
+    Answer, Class, Gate, Heads, Insert, Inserted, Listing, MAX_HEADS, MAX_SCHEDULES, Op, Row,
 };
 use tasklane_core::store::{
     Save, ScheduleRow, Session, Settlement, Stamp, State, Survey, Template, Tick,
@@ -17,6 +20,8 @@ pub struct Model {
     /// With their beats.
     sessions: BTreeMap<Session, u64>,
     schedules: BTreeMap<String, ScheduleRow>,
+    /// The claims that count against each rate, and until when.
+    starts: Vec<(String, Stamp)>,
 }
 
 #[derive(Clone, Debug)]
@@ -24,11 +29,14 @@ struct Stored {
     row: Row,
     session: Option<Session>,
     revision: u32,
+    stage: Stage,
+    /// Those that are not known to have succeeded.
+    predecessors: BTreeSet<String>,
 }
 
 impl Stored {
     fn new(row: Row) -> Self {
-        Self { row, session: None, revision: 0 }
+        Self { row, session: None, revision: 0, stage: Stage::Limit, predecessors: BTreeSet::new() }
     }
 
     fn class(&self) -> Class {
@@ -36,7 +44,7 @@ impl Stored {
     }
 
     fn is_due(&self, now: Stamp) -> bool {
-        self.row.state == State::Waiting && self.row.due <= now
+        self.row.state == State::Waiting && self.row.gate.is_none() && self.row.due <= now
     }
 
     fn claim(&mut self, session: Session) {
@@ -47,6 +55,9 @@ impl Stored {
     fn enter(&mut self, state: State, now: Stamp) {
         (self.row.state, self.session) = (state, None);
         self.row.ended = state.has_ended().then_some(now);
+        if state == State::Waiting {
+            self.set_stage(self.stage.min(Stage::Limit));
+        }
     }
 }
 
@@ -69,6 +80,8 @@ impl Model {
             Op::Claim { session, classes, limit } => {
                 Answer::Rows(self.claim(*session, classes, *limit, now))
             }
+            Op::Admit(gates) => Answer::Admitted(self.admit(gates, now)),
+            Op::Gates(after) => Answer::Gates(self.gates(after.as_ref())),
             Op::Settle(all) => {
                 Answer::Count(all.iter().filter_map(|it| self.settle(it, now)).count())
             }
@@ -145,6 +158,10 @@ impl Model {
                 .tasks
                 .entry(id.clone())
                 .or_insert(Stored::new(Row { due: now + insert.delay, ..row }));
+            if !insert.after.is_empty() {
+                stored.predecessors = insert.after.iter().cloned().collect();
+                stored.set_stage(Stage::Predecessors);
+            }
             match claim.filter(|(_, count)| place < *count) {
                 Some((session, _)) => stored.claim(session),
                 None => return Inserted::Waiting,
@@ -163,6 +180,8 @@ impl Model {
         due.sort_by_key(|it| (Reverse(it.row.template.priority), it.row.due));
         due.truncate(limit);
         due.iter_mut().for_each(|it| it.claim(session));
+        let rates = due.iter().filter_map(|it| it.row.template.rate.as_ref());
+        self.starts.extend(rates.map(|rate| (rate.name.clone(), now + rate.period)));
         due.into_iter().map(|it| it.row.clone()).collect()
     }
 
@@ -220,7 +239,9 @@ impl Model {
 
     fn heads(&self, after: Option<&Class>, now: Stamp) -> Heads {
         let mut classes = BTreeMap::<Class, Stamp>::new();
-        for stored in self.tasks.values().filter(|it| it.row.state == State::Waiting) {
+        for stored in
+            self.tasks.values().filter(|it| it.row.state == State::Waiting && it.row.gate.is_none())
+        {
             let first = classes.entry(stored.class()).or_insert(stored.row.due);
             *first = stored.row.due.min(*first);
         }
@@ -247,7 +268,10 @@ impl Model {
                 .filter_map(|row| row.ended)
                 .min()
         };
+        let gates = self.gates(None);
         Survey {
+            has_gates: !gates.is_empty(),
+            has_successors: matches!(gates.first(), Some(Gate::After(_))),
             heads: self.heads(after, now),
             sessions: sessions.into_iter().collect(),
             claims: own.map(|it| (it.row.id.clone(), it.row.epoch)).collect(),
