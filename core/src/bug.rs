@@ -160,6 +160,8 @@ pub enum Bug {
     GateIgnored,
     /// Failures past the log's bound are not counted.
     FailuresUncounted,
+    /// A batch goes to the end of the ready list, whatever it should overtake.
+    BatchNotReordered,
 }
 
 impl Bug {

@@ -1,6 +1,7 @@
 //! What a machine still holds once all work has ended, for the simulator's check of leaks.
 
 use crate::table::Table;
+use crate::tickets::ByTicket;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub(crate) trait Census {
@@ -20,7 +21,7 @@ macro_rules! tables {
 
 tables! {
     [T] Vec<T>; [T] VecDeque<T>; [T] BTreeSet<T>; [K, V] BTreeMap<K, V>; [T] slab::Slab<T>;
-    [T] Table<T>;
+    [T] Table<T>; [T] ByTicket<T>;
 }
 
 impl Census for usize {

@@ -409,6 +409,12 @@ pub enum Mark {
     ResultsBackedUp,
     /// A payload was interrupted for a more urgent one.
     PayloadPreempted,
+    /// Several tasks were sent as a batch.
+    BatchSent,
+    /// An item of a batch became an attempt of its own on its worker, before it had begun.
+    WaitingItemUnbatched,
+    /// The same, after it had begun.
+    RunningItemUnbatched,
     /// A mapping policy had a task wait.
     TaskDeferred,
     /// A straggler got a second attempt.

@@ -32,6 +32,12 @@ impl TaskId {
         self.branch
     }
 
+    /// The id of another task of its owner.
+    #[doc(hidden)]
+    pub fn with_serial(self, serial: u64) -> Self {
+        Self::new(self.owner, serial)
+    }
+
     /// The id of a piece of this task's work. The `path` tells it from the other pieces.
     pub(crate) fn piece(self, path: impl IntoIterator<Item = u64>) -> Self {
         let step = |branch: u64, number: u64| mix(branch.rotate_left(1) ^ mix(!number));

@@ -2,6 +2,7 @@
 
 pub use crate::aggregation::{BatchAction, Batcher, Batching, Decoded, Entry, Ledger};
 pub use crate::aggregation::{Outbox, StreamEnd};
+pub use crate::batch::{MAX_ITEM, Payloads, Values};
 pub use crate::bug::Bug;
 pub use crate::event::{Budgets, DownReason, Event, Mark, Shared};
 pub use crate::forks::{Fork, ForkDeque, ForkTable, Joined, Promotion, Rejoin, Survey, Taken};
@@ -34,7 +35,7 @@ pub use crate::terms::{Cap, Needs, Provisions, SLOTLESS, Terms, Units};
 pub use crate::tests::fuzz;
 pub use crate::window::MapWindow;
 pub use crate::wire::{Chunk, End, MAX_RECORD, MAX_WEIGHT, TraceContext};
-pub use crate::worker::{Next, SlotPool, TICK, Waits};
+pub use crate::worker::{Next, Offer, ReadyBatch, SlotPool, TICK, Waits};
 
 /// What the `tasklane` command asks a node, and is told.
 pub mod operator {
@@ -56,6 +57,7 @@ pub mod durable {
 /// The format of users' values.
 pub mod value {
     pub use crate::value::{CHECKSUM, CodecError, Limits, MAX_JSON_DEPTH, SPARE_ITEMS, digest};
-    pub use crate::value::{decode, decode_described, deserialize_json, serialize_json, to_json};
+    pub use crate::value::{decode, decode_described, decode_into};
+    pub use crate::value::{deserialize_json, serialize_json, to_json};
     pub use crate::value::{encode, encode_abridged, encode_described, footprint};
 }

@@ -14,6 +14,7 @@ use crate::store::api::DurableError;
 use crate::store::api::{CallId, Reply, RequestId};
 use crate::streams::{Feed, StreamEvent, StreamInput};
 use crate::task::Ready;
+use crate::worker::ReadyBatch;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -93,6 +94,8 @@ pub enum Report {
     Freed(usize),
     /// It has ended, and holds no slot.
     Exited(Exit),
+    /// `Entered`, and at once `Exited`.
+    Ran(Exit),
 }
 
 /// Something for the driver to do, in the order given.
@@ -106,6 +109,8 @@ pub(crate) enum Output {
     Close(ConnId),
     /// Append this to the [`ReadyList`](crate::worker::ReadyList).
     Offer(Ready),
+    /// Append all of these.
+    OfferBatch(ReadyBatch),
     /// Start this at once, without a slot.
     Launch(Ready),
     /// Remove this from the ready list, and answer with [`Report::Returned`] or [`Report::Kept`].
@@ -181,6 +186,9 @@ pub(crate) enum Output {
     Answered(u64, Payload),
     /// A task has ended.
     Resolved(TaskKey, Resolution),
+    /// Items of a batch have ended in these [`Values`](crate::batch::Values), whose places count from
+    /// this serial.
+    Values(u64, Payload),
     /// Something to log or record.
     Event(Box<Event>),
 }

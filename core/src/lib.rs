@@ -14,6 +14,7 @@
 
 mod aggregation;
 mod answers;
+mod batch;
 mod bug;
 mod census;
 mod controllers;
@@ -58,6 +59,7 @@ mod tenant;
 mod terms;
 #[cfg(any(test, fuzzing))]
 mod tests;
+mod tickets;
 mod time;
 #[cfg(feature = "transcripts")]
 mod transcript;

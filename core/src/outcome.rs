@@ -345,6 +345,15 @@ pub struct Resolution {
     pub part: Option<Box<Part>>,
 }
 
+impl Resolution {
+    /// The end in this value.
+    #[doc(hidden)]
+    #[inline]
+    pub fn of(value: &[u8]) -> Self {
+        Self { result: Ok(value.into()), part: None }
+    }
+}
+
 impl From<Box<Failed>> for Resolution {
     fn from(failed: Box<Failed>) -> Self {
         Self { result: Err(failed), part: None }

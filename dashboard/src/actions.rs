@@ -139,11 +139,11 @@ impl Action {
             }
             Self::RetryAll { state, name } => retry_all(sources, state, name).await,
             Self::Pause { schedule } => {
-                let is_done = sources.ask_store(|it| it.pause(schedule)).await?;
+                let is_done = sources.ask_store(|it| it.pause_schedule(schedule)).await?;
                 either(is_done, format!("{schedule} is paused."), "there is no such schedule")
             }
             Self::Resume { schedule } => {
-                let is_done = sources.ask_store(|it| it.resume(schedule)).await?;
+                let is_done = sources.ask_store(|it| it.resume_schedule(schedule)).await?;
                 either(is_done, format!("{schedule} runs again."), "there is no such schedule")
             }
             Self::Drain { id } => {

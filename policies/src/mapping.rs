@@ -44,6 +44,10 @@ impl MappingPolicy for LeastLoaded {
     fn wants_feedback(&self) -> bool {
         false
     }
+
+    fn takes_batches(&self) -> bool {
+        true
+    }
 }
 
 /// Each candidate in turn, by name, however busy it is.
@@ -139,6 +143,10 @@ impl MappingPolicy for Dedicated {
     fn wants_feedback(&self) -> bool {
         false
     }
+
+    fn takes_batches(&self) -> bool {
+        true
+    }
 }
 
 type Locator = Box<dyn FnMut(&[u8]) -> Vec<String> + Send>;
@@ -185,6 +193,10 @@ impl MappingPolicy for Collocate {
 
     fn wants_feedback(&self) -> bool {
         false
+    }
+
+    fn takes_batches(&self) -> bool {
+        true
     }
 }
 

@@ -45,6 +45,10 @@ impl QueuePolicy for Priority {
     fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
         Self::rank(newcomer) < Self::rank(popped)
     }
+
+    fn takes_batches(&self) -> bool {
+        true
+    }
 }
 
 /// The first to arrive, whatever its priority, but children before new roots. Each owner still sends its highest first.
@@ -83,6 +87,10 @@ impl QueuePolicy for Fifo {
 
     fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
         Self::rank(newcomer) < Self::rank(popped)
+    }
+
+    fn takes_batches(&self) -> bool {
+        true
     }
 }
 

@@ -44,7 +44,7 @@ pub fn caught_by(bug: Bug) -> Promise {
             Promise::NestingIsSafe
         }
         Bug::CongestionIgnored | Bug::IntakeUnbounded => Promise::MemoryIsBounded,
-        Bug::BacklogUnordered => Promise::QueueOrder,
+        Bug::BacklogUnordered | Bug::BatchNotReordered => Promise::QueueOrder,
         Bug::RivalNotStopped => Promise::CancelSticks,
         Bug::LossNotFedBack => Promise::FeedbackIsWhole,
         Bug::AckBeforeStored => Promise::AckIsKept,

@@ -121,6 +121,7 @@ pub use crate::settings::Settings;
 pub use crate::task::{Kind, Options, Submission};
 pub use crate::worker::own_slots::Attempt;
 
+use crate::batch::Values;
 use crate::event::Event;
 use crate::io::DialError;
 use crate::member::Member;
@@ -205,6 +206,14 @@ pub trait Driver {
     fn split(&mut self, from: TaskKey, part: TaskKey) -> bool {
         let _ = (from, part);
         true
+    }
+
+    /// Items of a batch that was given to `Core::submit_batch` have ended in values. Their places count
+    /// from the serial `first`. Any other item ends in [`resolve`](Self::resolve), under a key that has
+    /// its serial.
+    #[doc(hidden)]
+    fn resolve_items(&mut self, first: u64, values: Values<'_>) {
+        let _ = (first, values);
     }
 
     /// The encoded answer to a question that was given to `Core::ask`.

@@ -16,7 +16,7 @@ use crate::store::Op;
 use crate::store::api::DurableError;
 use crate::store::api::{CallId, Reply, RequestId};
 use crate::streams::{Feed, StreamEvent, StreamInput};
-use crate::task::Ready;
+use crate::worker::Offer;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -25,7 +25,7 @@ use std::time::Duration;
 /// each turn, the driver gives the pool's reports to `Core::report`.
 pub trait Slots {
     /// Offer this to the pool, at the latest when the turn ends.
-    fn offer(&mut self, ready: Ready);
+    fn offer(&mut self, offer: Offer);
 
     /// Take an offer back. Returns false if a slot was quicker.
     fn take_back(&mut self, run: RunId) -> bool;

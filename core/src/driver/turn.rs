@@ -1,6 +1,7 @@
 //! A turn: each output of the core becomes a call of its driver, and each answer an input.
 
 use super::{Attempt, ConnEvent, Core, Driver, NextTurn};
+use crate::batch::Values;
 use crate::forks::Survey;
 use crate::ids::{ConnId, RunId, TaskId, TaskKey};
 use crate::io::{Input, Output, ReadId, Report};
@@ -9,6 +10,7 @@ use crate::payload::Payload;
 use crate::streams::StreamInput;
 use crate::task::Ready;
 use crate::time::Time;
+use crate::worker::Offer;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -105,12 +107,17 @@ impl Core {
     #[inline(always)]
     fn carry_out(&mut self, output: Output, now: Time, driver: &mut impl Driver) {
         match output {
-            Output::Offer(ready) => match driver.slots() {
-                Some(slots) => slots.offer(ready),
-                None => self.own_slots.pool.offer(ready),
-            },
+            Output::Offer(ready) => self.offer(ready.into(), driver),
             Output::Resolved(task, resolution) => driver.resolve(task, resolution),
             output => self.carry_out_rarer(output, now, driver),
+        }
+    }
+
+    #[inline(always)]
+    fn offer(&mut self, offer: Offer, driver: &mut impl Driver) {
+        match driver.slots() {
+            Some(slots) => slots.offer(offer),
+            None => self.own_slots.pool.offer(offer),
         }
     }
 
@@ -118,6 +125,8 @@ impl Core {
     fn carry_out_rarer(&mut self, output: Output, now: Time, driver: &mut impl Driver) {
         match output {
             Output::Offer(_) | Output::Resolved(..) => unreachable!("the caller takes these"),
+            Output::OfferBatch(batch) => self.offer(Offer::Batch(batch), driver),
+            Output::Values(first, values) => driver.resolve_items(first, Values(&values)),
             Output::Dial(conn, address) => driver.dial(conn, address),
             Output::Transmit(conn, bytes) => driver.transmit(conn, bytes),
             Output::Close(conn) => driver.close(conn),
@@ -208,7 +217,9 @@ impl Core {
     /// Takes in a report from the driver's own slots.
     #[inline]
     pub fn report(&mut self, now: Time, run: RunId, report: Report) {
-        self.handle(now, Input::Run(run, report));
+        if !self.report_on_item(now, run, &report) {
+            self.handle(now, Input::Run(run, report));
+        }
     }
 
     /// `Quota::congestion` has changed. While there is any, a task is sent only once

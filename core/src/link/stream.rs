@@ -80,8 +80,10 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn send(&mut self, message: &Message, payload: Payload, priority: i32) {
-        // A goodbye must not overtake the results before it.
-        if payload.len() > MAX_INLINE || (*message == Message::Goodbye && !self.bulk.is_empty()) {
+        // A batch stands for many small messages, and a goodbye must not overtake the results before it.
+        let is_large = payload.len() > MAX_INLINE
+            && !matches!(message, Message::Batch(_) | Message::Values(_));
+        if is_large || (*message == Message::Goodbye && !self.bulk.is_empty()) {
             let priority = if *message == Message::Goodbye { i32::MIN } else { priority };
             let tag = match message {
                 Message::Attempt(attempt) => Some(Tag::Attempt(attempt.ticket)),

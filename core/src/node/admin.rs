@@ -64,6 +64,8 @@ impl Core {
         match question {
             Question::Status | Question::Drain(_) | Question::Cancel(_) => {}
             Question::Tasks(query) => {
+                owner.unbatch_all();
+                self.worker.unbatch_all(None, fx);
                 detail = owner.list(&query, fx);
                 detail.attempts = self.worker.list(&query, fx);
             }

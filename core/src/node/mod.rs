@@ -1,6 +1,7 @@
 //! The core's top level: what a driver calls. It decides nothing.
 
 mod admin;
+mod batches;
 mod control;
 mod routing;
 
@@ -191,7 +192,8 @@ impl Core {
     }
 
     /// Whether an attempt runs here that nobody has asked to stop.
-    pub(crate) fn is_wanted(&self, run: RunId) -> bool {
+    pub(crate) fn is_wanted(&mut self, run: RunId) -> bool {
+        self.worker.unbatch(run, &mut self.fx);
         self.worker.parent(run).is_some()
     }
 
@@ -248,6 +250,7 @@ impl Core {
     ) -> TaskKey {
         self.fx.begin(now);
         let refusal = self.drain.refusal(submission.parent.is_some());
+        submission.parent.iter().for_each(|it| self.worker.unbatch(it.run, &mut self.fx));
         let parent = submission.parent.as_ref().and_then(|it| self.worker.parent(it.run));
         let (mut new, rest) = self.controllers.describe(submission, parent, refusal, &self.fx);
         new.spec
@@ -279,6 +282,7 @@ impl Core {
         promotion: Promotion,
     ) -> Option<TaskKey> {
         self.fx.begin(now);
+        self.worker.unbatch(parent, &mut self.fx);
         let assignment = self.worker.parent(parent).filter(|_| self.drain.is_member())?.clone();
         let forker = (parent, &assignment, self.worker.kind_of(&assignment));
         let mut new = self.lend(|it, cx| it.forks.describe(forker, place, promotion, cx));

@@ -16,6 +16,14 @@ use crate::wire::{self, Message, StreamMessage, ValueMessage, Violation};
 
 impl Core {
     pub(super) fn on_report(&mut self, run: RunId, report: Report) {
+        self.worker.unbatch(run, &mut self.fx);
+        let report = match report {
+            Report::Ran(exit) => {
+                self.worker.on_report(run, Report::Entered, &mut self.links, &mut self.fx);
+                Report::Exited(exit)
+            }
+            report => report,
+        };
         if let Report::Exited(_) = report {
             if !self.fx.planted(Bug::TreeKept) {
                 self.controllers.forks.run_ended(run);
@@ -67,6 +75,7 @@ impl Core {
     }
 
     pub(super) fn settle(&mut self) {
+        self.worker.send_values(&mut self.links);
         loop {
             self.route_events();
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
@@ -233,6 +242,8 @@ impl Core {
         let io = &mut Io { links, fx };
         match message {
             Message::Attempt(attempt) => worker.on_attempt(link, attempt, payload, links, fx)?,
+            Message::Batch(head) => worker.on_batch(link, head, &payload, links, fx)?,
+            Message::Values(first) => owner.on_values((link, first), payload, io)?,
             Message::Cancel(ticket) => {
                 let parked = worker.parked(link, ticket).into_iter();
                 for node in parked.flat_map(|run| self.controllers.forks.laggards(run, owner)) {

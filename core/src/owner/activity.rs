@@ -60,20 +60,20 @@ impl Activity {
     }
 
     #[inline]
-    pub fn started(&mut self, kind: &'static Kind, waited: Duration, now: Time) {
+    pub fn started(&mut self, kind: &'static Kind, count: usize, waited: Duration, now: Time) {
         let second = self.second(now);
-        second.started += 1;
+        second.started += count as u64;
         let micros = waited.as_secs() * 1_000_000 + u64::from(waited.subsec_micros());
-        second.waited_us = second.waited_us.saturating_add(micros);
+        second.waited_us = second.waited_us.saturating_add(micros.saturating_mul(count as u64));
         if let Some(samples) = &mut self.samples {
-            add(&mut samples.waits, kind, waited, 1);
+            add(&mut samples.waits, kind, waited, count);
         }
     }
 
     #[inline]
-    pub fn succeeded(&mut self, kind: &'static Kind, now: Time) {
-        self.second(now).succeeded += 1;
-        self.sample(kind, "ok", 1);
+    pub fn succeeded(&mut self, kind: &'static Kind, count: usize, now: Time) {
+        self.second(now).succeeded += count as u64;
+        self.sample(kind, "ok", count);
     }
 
     pub fn failed(&mut self, kind: &'static Kind, cause: &'static str, count: u64, now: Time) {
@@ -102,8 +102,8 @@ impl Activity {
 fn each_second_has_its_own_counts_until_it_is_minutes_old() {
     static KIND: Kind = Kind::new("task", 0);
     let (mut activity, at) = (Activity::default(), |ms| Time::ZERO + Duration::from_millis(ms));
-    activity.succeeded(&KIND, at(100));
-    activity.succeeded(&KIND, at(999));
+    activity.succeeded(&KIND, 1, at(100));
+    activity.succeeded(&KIND, 1, at(999));
     activity.failed(&KIND, "task", 3, at(2000));
     let seen = |now| {
         activity

@@ -297,6 +297,7 @@ impl Owner {
     /// Brings the classes up to date. Of the tasks that wait, only those that have lost their place
     /// are touched now; one that waits for a node is mapped again when its turn comes.
     pub(super) fn view_changed(&mut self, io: &mut Io) {
+        self.unbatch_waiting();
         self.view = self.view.wrapping_add(1);
         self.dirty = true;
         self.nudge_all_deferred();

@@ -5,15 +5,18 @@ use super::claim::{Claim, Family, Need, Nesting};
 use super::gates::Pass;
 use super::steals::Mover;
 use super::stock::Stock;
+use crate::batch::serial_of;
 use crate::census::census;
 use crate::facts::Facts;
 use crate::ids::LinkId;
 use crate::link::MAX_INLINE;
 use crate::member::Member;
+use crate::table::Indices;
 use crate::task::Kind;
+use crate::tickets::ByTicket;
 use crate::time::Time;
 use crate::wire::Ticket;
-use slab::Slab;
+use crate::worker::credit;
 
 /// Payload bytes that may be on one worker, once each of its slots has an attempt.
 const BYTE_CREDIT: usize = 16 << 20;
@@ -68,6 +71,24 @@ impl Sent {
 }
 
 impl InFlight {
+    #[inline]
+    fn new(sent: Sent) -> Self {
+        Self {
+            sent,
+            placed: sent.at,
+            started: false,
+            start_heard: Time::NEVER,
+            is_sole: false,
+            recalled: false,
+            parked: false,
+            is_lacking: false,
+            is_parent: false,
+            abandoned: false,
+            expects_stop: false,
+            thief: None,
+        }
+    }
+
     pub fn can_be_recalled(&self) -> bool {
         !(self.started || self.recalled || self.abandoned) && (self.is_lacking || !self.parked)
     }
@@ -96,8 +117,11 @@ pub(super) struct RemoteWorker {
     allowance: usize,
     /// How many attempts other owners have there.
     others: usize,
-    flights: Slab<InFlight>,
-    /// Sums over the flights that are not parked.
+    flights: ByTicket<InFlight>,
+    tickets: Indices,
+    /// How many items of batches it has, which are not among the flights.
+    items: usize,
+    /// Sums over those, and over the flights that are not parked.
     load: usize,
     bytes: usize,
     recalling: usize,
@@ -111,8 +135,8 @@ pub(super) struct RemoteWorker {
 }
 
 census!(RemoteWorker {
-    empty: flights load bytes apart recalling nesting stock;
-    lasting: link member service is_healthy is_stalled facts credit allowance others floor kind;
+    empty: flights items load bytes apart recalling nesting stock;
+    lasting: tickets link member service is_healthy is_stalled facts credit allowance others floor kind;
 });
 
 impl RemoteWorker {
@@ -128,7 +152,9 @@ impl RemoteWorker {
             credit: 0,
             allowance: 0,
             others: 0,
-            flights: Slab::new(),
+            flights: ByTicket::default(),
+            tickets: Indices::default(),
+            items: 0,
             load: 0,
             bytes: 0,
             apart: Vec::new(),
@@ -213,14 +239,18 @@ impl RemoteWorker {
         self.recalling < RESERVE && self.load < self.credit + RESERVE
     }
 
-    /// The lowest of its unstarted attempts, if `priority` is higher.
+    pub fn may_be_outranked_by(&self, priority: i32) -> bool {
+        priority > self.floor && self.is_healthy
+    }
+
+    /// The lowest of its unstarted attempts, if `priority` is higher. None of them may be batched.
     pub fn outranked_by(&mut self, priority: i32) -> Option<Ticket> {
-        if priority <= self.floor || !self.is_healthy {
+        if !self.may_be_outranked_by(priority) {
             return None;
         }
         let unstarted =
             self.flights.iter().filter(|(_, it)| it.can_be_recalled() && !it.is_lacking);
-        let ranked = unstarted.map(|(ticket, flight)| (flight.sent.rank, ticket as Ticket));
+        let ranked = unstarted.map(|(ticket, flight)| (flight.sent.rank, ticket));
         self.floor = ranked.clone().map(|(rank, _)| rank.priority.0).min().unwrap_or(i32::MAX);
         // The one deepest attempt needs no credit, so it would only be sent again.
         let lowest = ranked.filter(|(rank, _)| !self.nesting.is_alone_deepest(rank.depth.0)).max();
@@ -233,7 +263,7 @@ impl RemoteWorker {
         let mut ranked: Vec<_> =
             unstarted.map(|(ticket, flight)| (flight.sent.rank, ticket)).collect();
         ranked.sort_unstable();
-        ranked.into_iter().rev().map(|(_, ticket)| ticket as Ticket).collect()
+        ranked.into_iter().rev().map(|(_, ticket)| ticket).collect()
     }
 
     pub fn number_of(&mut self, kind: &'static Kind) -> u32 {
@@ -249,11 +279,11 @@ impl RemoteWorker {
     }
 
     pub fn attempt(&self, ticket: Ticket) -> Option<&InFlight> {
-        self.flights.get(ticket as usize)
+        self.flights.get(ticket)
     }
 
     pub fn attempts(&self) -> impl Iterator<Item = (Ticket, &InFlight)> {
-        self.flights.iter().map(|(ticket, attempt)| (ticket as Ticket, attempt))
+        self.flights.iter()
     }
 
     /// The node that each recalled attempt is promised to.
@@ -272,18 +302,50 @@ impl RemoteWorker {
         self.recalling
     }
 
-    /// Returns the attempts to recall: credit that quick tasks earned must not leave slow ones
-    /// queued on one node.
-    pub fn set_credit(&mut self, credit: usize, others: usize) -> Vec<Ticket> {
-        self.credit = credit;
-        self.others = others;
-        let excess = self.load.saturating_sub(self.recalling + credit);
-        if excess > credit + 2 {
-            let has_credit = |ticket: &Ticket| !self.flights[*ticket as usize].is_lacking;
-            self.unstarted().into_iter().filter(has_credit).take(excess).collect()
-        } else {
-            vec![]
-        }
+    pub fn set_credit(&mut self, credit: usize, others: usize) {
+        (self.credit, self.others) = (credit, others);
+    }
+
+    /// Whether quick tasks have lately earned it more credit than its slots give.
+    pub fn has_earned_credit(&self) -> bool {
+        self.credit > credit::base(self.member.slots())
+    }
+
+    /// How many attempts to recall: credit that quick tasks earned must not leave slow ones queued on
+    /// one node.
+    pub fn excess(&self) -> usize {
+        let excess = self.load.saturating_sub(self.recalling + self.credit);
+        if excess > self.credit + 2 { excess } else { 0 }
+    }
+
+    /// Those attempts. None of its attempts may be batched.
+    pub fn in_excess(&self) -> Vec<Ticket> {
+        let has_credit = |ticket: &Ticket| !self.flights[*ticket].is_lacking;
+        self.unstarted().into_iter().filter(has_credit).take(self.excess()).collect()
+    }
+
+    pub fn has_items(&self) -> bool {
+        self.items > 0
+    }
+
+    /// Counts in items of a batch, and the bytes of all their payloads.
+    pub fn launch_items(&mut self, count: usize, bytes: usize, priority: i32) {
+        self.floor = self.floor.min(priority);
+        self.items += count;
+        self.load += count;
+        self.bytes += bytes;
+    }
+
+    pub fn complete_items(&mut self, count: usize, bytes: usize) {
+        self.items -= count;
+        self.load -= count;
+        self.bytes -= bytes;
+    }
+
+    /// An item becomes a flight, and stays in the sums.
+    pub fn unbatch(&mut self, ticket: Ticket, sent: Sent) {
+        self.items -= 1;
+        self.flights.insert(ticket, InFlight::new(sent));
     }
 
     #[inline]
@@ -299,21 +361,8 @@ impl RemoteWorker {
     pub fn launch(&mut self, sent: Sent) -> Ticket {
         self.floor = self.floor.min(sent.rank.priority.0);
         self.count_in(&sent);
-        let attempt = InFlight {
-            sent,
-            placed: sent.at,
-            started: false,
-            start_heard: Time::NEVER,
-            is_sole: false,
-            recalled: false,
-            parked: false,
-            is_lacking: false,
-            is_parent: false,
-            abandoned: false,
-            expects_stop: false,
-            thief: None,
-        };
-        let ticket = self.flights.insert(attempt) as Ticket;
+        let ticket = self.tickets.take() as Ticket;
+        self.flights.insert(ticket, InFlight::new(sent));
         if sent.claim.need == Need::Nothing {
             self.uncount(ticket);
         }
@@ -321,7 +370,7 @@ impl RemoteWorker {
     }
 
     pub fn start(&mut self, ticket: Ticket, now: Time) {
-        let flight = &mut self.flights[ticket as usize];
+        let flight = &mut self.flights[ticket];
         flight.started = true;
         flight.start_heard = flight.start_heard.min(now);
         self.recalling -= usize::from(std::mem::take(&mut flight.recalled));
@@ -335,7 +384,7 @@ impl RemoteWorker {
 
     /// Takes an attempt that lacks resources out of the sums until it starts.
     pub fn set_aside(&mut self, ticket: Ticket) {
-        let flight = &mut self.flights[ticket as usize];
+        let flight = &mut self.flights[ticket];
         let is_waiting = !(flight.started || flight.recalled || flight.abandoned);
         if is_waiting && !std::mem::replace(&mut flight.is_lacking, true) {
             self.stock.lacking += 1;
@@ -344,33 +393,33 @@ impl RemoteWorker {
     }
 
     pub fn take_pass(&mut self, ticket: Ticket) -> Option<Pass> {
-        self.flights[ticket as usize].sent.pass.take()
+        self.flights[ticket].sent.pass.take()
     }
 
     pub fn recall(&mut self, ticket: Ticket) {
-        self.flights[ticket as usize].recalled = true;
+        self.flights[ticket].recalled = true;
         self.recalling += 1;
     }
 
     pub fn promise_to(&mut self, ticket: Ticket, thief: LinkId, mover: Mover) {
-        self.flights[ticket as usize].thief = Some((thief, mover));
+        self.flights[ticket].thief = Some((thief, mover));
     }
 
     pub fn restart_wait(&mut self, ticket: Ticket, now: Time) {
-        self.flights[ticket as usize].sent.at = now;
+        self.flights[ticket].sent.at = now;
     }
 
     pub fn make_sole(&mut self, ticket: Ticket) {
-        self.flights[ticket as usize].is_sole = true;
+        self.flights[ticket].is_sole = true;
     }
 
     pub fn expect_stop(&mut self, ticket: Ticket) {
-        self.flights[ticket as usize].expects_stop = true;
+        self.flights[ticket].expects_stop = true;
     }
 
     /// Returns whether the attempt is known to have started.
     pub fn abandon(&mut self, ticket: Ticket) -> bool {
-        let flight = &mut self.flights[ticket as usize];
+        let flight = &mut self.flights[ticket];
         flight.abandoned = true;
         flight.started
     }
@@ -378,7 +427,7 @@ impl RemoteWorker {
     /// An attempt has waited for children. Returns its family, if that has no room for more now.
     pub fn park(&mut self, ticket: Ticket) -> Option<Family> {
         self.uncount(ticket);
-        let flight = &mut self.flights[ticket as usize];
+        let flight = &mut self.flights[ticket];
         let (family, was_parent) =
             (flight.sent.claim.family, std::mem::replace(&mut flight.is_parent, true));
         (!was_parent && self.nesting.add_parent(family)).then_some(family)
@@ -386,7 +435,7 @@ impl RemoteWorker {
 
     /// Takes an attempt out of the sums, if it is still in them.
     fn uncount(&mut self, ticket: Ticket) {
-        let flight = &mut self.flights[ticket as usize];
+        let flight = &mut self.flights[ticket];
         self.recalling -= usize::from(std::mem::take(&mut flight.recalled));
         if !std::mem::replace(&mut flight.parked, true) {
             self.load -= 1;
@@ -401,7 +450,10 @@ impl RemoteWorker {
 
     pub fn complete(&mut self, ticket: Ticket) -> InFlight {
         self.uncount(ticket);
-        let flight = self.flights.remove(ticket as usize);
+        let flight = self.flights.remove(ticket).expect("it is in flight");
+        if serial_of(ticket).is_none() {
+            self.tickets.give_back(ticket as usize);
+        }
         if flight.is_parent {
             self.nesting.remove_parent(flight.sent.claim.family);
         }
@@ -413,7 +465,7 @@ impl RemoteWorker {
     }
 
     pub fn in_flight(&self) -> usize {
-        self.flights.len()
+        self.flights.len() + self.items
     }
 
     /// All owners' attempts there, as far as we know. A child at its parent's node gets the parent's
@@ -433,7 +485,7 @@ impl RemoteWorker {
 
     pub fn validate(&self) {
         let counted = self.flights.iter().filter(|(_, flight)| !flight.parked);
-        assert_eq!(self.load, counted.count(), "the load of {:?}", self.member);
+        assert_eq!(self.load, counted.count() + self.items, "the load of {:?}", self.member);
         let recalled = self.flights.iter().filter(|(_, flight)| flight.recalled);
         assert_eq!(self.recalling, recalled.count(), "recalls from {:?}", self.member);
     }
@@ -511,8 +563,10 @@ mod tests {
         let tickets =
             [0, 5, 1, 4, 2, 3].map(|priority| launch(&mut workers, priority, Need::Credit));
         workers.update(LINK, |worker| worker.start(tickets[0], Time::ZERO));
-        assert_eq!(workers.update(LINK, |worker| worker.set_credit(2, 0)).len(), 0);
-        let excess = workers.update(LINK, |worker| worker.set_credit(1, 0));
-        assert_eq!(excess, [2, 4, 5, 3, 1].map(|nth| tickets[nth]));
+        let mut excess_at = |credit| {
+            workers.update(LINK, |worker| (worker.set_credit(credit, 0), worker.in_excess()).1)
+        };
+        assert_eq!(excess_at(2).len(), 0);
+        assert_eq!(excess_at(1), [2, 4, 5, 3, 1].map(|nth| tickets[nth]));
     }
 }

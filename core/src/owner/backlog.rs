@@ -84,12 +84,14 @@ pub(super) struct Backlog {
     by_nodes: BTreeMap<PoolKey, usize>,
     open: BTreeSet<(Rank, usize)>,
     blocked: BTreeSet<usize>,
-    /// The classes that have tasks which may be stolen, with the node that they wait for.
+    /// The classes that have tasks which may go to another node, with the one that they wait for; and
+    /// those of them whose tasks may be stolen.
+    movable: BTreeMap<usize, LinkId>,
     stealable: BTreeMap<usize, LinkId>,
 }
 
 census!(Backlog {
-    empty: classes_in_use pools by_nodes open blocked stealable;
+    empty: classes_in_use pools by_nodes open blocked movable stealable;
     lasting: classes by_key;
 });
 
@@ -119,8 +121,13 @@ impl Backlog {
     }
 
     pub fn drop_empty_classes(&mut self) {
-        self.classes
-            .retain(|_, class| !class.is_empty() || self.by_key.remove(&class.key).is_none());
+        for (_, class) in self
+            .by_key
+            .extract_if(.., |_, class| self.classes[*class].is_empty())
+            .collect::<Vec<_>>()
+        {
+            self.classes.remove(class);
+        }
         crate::table::release(&mut self.classes);
     }
 
@@ -160,8 +167,9 @@ impl Backlog {
             self.pools.insert(Pool { key: key.clone(), classes: BTreeSet::new(), listed: None })
         });
         entry.listed = Some((pool, first));
-        if let ClassKey::Node(node, _, Mobility::Stealable) = entry.key {
-            self.stealable.insert(class, node);
+        if let ClassKey::Node(node, _, mobility) = entry.key {
+            self.movable.extend((mobility > Mobility::Fixed).then_some((class, node)));
+            self.stealable.extend((mobility == Mobility::Stealable).then_some((class, node)));
         }
         self.classes_in_use += 1;
         self.pools[pool].classes.insert((first, class));
@@ -171,6 +179,7 @@ impl Backlog {
     fn unlist(&mut self, class: usize) {
         let Some((pool, listed)) = self.classes[class].listed.take() else { return };
         self.classes_in_use -= 1;
+        self.movable.remove(&class);
         self.stealable.remove(&class);
         self.pools[pool].classes.remove(&(listed, class));
         if self.pools[pool].classes.is_empty() {
@@ -230,22 +239,24 @@ impl Backlog {
         !self.stealable.is_empty()
     }
 
-    /// The first tasks that wait for each node and may be stolen.
-    pub fn stealable(&self, per_class: usize) -> impl Iterator<Item = (Rank, LinkId)> {
-        self.stealable.iter().flat_map(move |(class, node)| {
+    fn firsts<'a>(
+        &'a self,
+        classes: &'a BTreeMap<usize, LinkId>,
+        per_class: usize,
+    ) -> impl Iterator<Item = (Rank, LinkId)> {
+        classes.iter().flat_map(move |(class, node)| {
             self.classes[*class].tasks.keys().take(per_class).map(|rank| (*rank, *node))
         })
     }
 
+    /// The first tasks that wait for each node and may be stolen.
+    pub fn stealable(&self, per_class: usize) -> impl Iterator<Item = (Rank, LinkId)> {
+        self.firsts(&self.stealable, per_class)
+    }
+
     /// The first tasks that wait for each node and may go to another.
     pub fn movable(&self, per_class: usize) -> impl Iterator<Item = (Rank, LinkId)> {
-        let bound = self.classes.iter().filter_map(|(_, class)| match class.key {
-            ClassKey::Node(node, _, mobility) if mobility > Mobility::Fixed => Some((class, node)),
-            ClassKey::Node(..) | ClassKey::Route(_) => None,
-        });
-        bound.flat_map(move |(class, node)| {
-            class.tasks.keys().take(per_class).map(move |it| (*it, node))
-        })
+        self.firsts(&self.movable, per_class)
     }
 
     pub fn waits_for(&self, node: LinkId) -> bool {

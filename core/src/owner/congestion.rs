@@ -17,6 +17,7 @@ impl Owner {
         self.dirty = true;
         if is_congested {
             io.fx.mark(Mark::OwnerCongested);
+            self.unbatch_waiting();
             let has_reader = |task: &&Task| {
                 !task.spec().is_always_awaited() && task.spec().briefing.fork.is_none()
             };

@@ -9,6 +9,7 @@ mod activity;
 mod admission;
 mod attempts;
 mod backlog;
+mod batches;
 mod claim;
 mod commands;
 mod congestion;
@@ -62,6 +63,7 @@ use crate::time::Time;
 use crate::wire::{Message, Ticket};
 use attempts::{InFlight, Service};
 use backlog::Backlog;
+use batches::Batches;
 use order::Order;
 use probation::Probation;
 use race::Races;
@@ -77,6 +79,7 @@ pub(crate) struct Owner {
     tasks: Tasks,
     workers: Workers,
     backlog: Backlog,
+    batches: Batches,
     order: Order,
     /// Deferred tasks that their mapping policies are to be asked about again.
     nudged: BTreeSet<TaskKey>,
@@ -105,7 +108,7 @@ pub(crate) struct Owner {
 }
 
 census!(Owner {
-    empty: tasks workers backlog nudged races events pinned records;
+    empty: tasks workers backlog batches nudged races events pinned records;
     lasting: order probation rescue is_congested draining drain_epoch view dirty may_steal floor stats;
 });
 
@@ -207,7 +210,12 @@ impl Owner {
     #[inline(always)]
     fn set_state(&mut self, key: TaskKey, state: State) {
         match self.tasks.set_state(key, state) {
-            State::Waiting(class) => self.backlog.remove(class, self.tasks[key].rank()),
+            State::Waiting(class) => {
+                self.backlog.remove(class, self.tasks[key].rank());
+                if self.tasks[key].leads {
+                    self.pass_lead(key, class);
+                }
+            }
             // A draining worker may have been waiting for this.
             State::Held(Hold::WithOutput(_)) => self.dirty = true,
             State::Moving | State::Unschedulable(_) | State::InFlight(..) | State::Delayed(_) => {}
@@ -290,6 +298,9 @@ impl Owner {
         self.set_state(key, State::Moving);
         self.drop_pass(key);
         let task = self.tasks.remove(key);
+        if task.was_batched {
+            self.batches.unbatched.remove(&key.serial);
+        }
         if task.is_ordered {
             let never_ran = result.as_ref().is_err_and(|failed| failed.started == Started::No);
             self.order.end(&task, !never_ran, io.fx);
@@ -325,6 +336,7 @@ impl Owner {
 
     /// The node is about to say goodbye. A task with a leader ends when that does.
     pub fn abandon(&mut self, io: &mut Io) {
+        self.unbatch_all();
         let unled = self.tasks.iter().filter(|task| task.spec().ties.leader.is_none());
         for key in unled.map(|task| task.key).collect::<Vec<_>>() {
             self.fail(key, Cause::OwnerLeft, io);
@@ -371,6 +383,7 @@ impl Owner {
     }
 
     pub fn on_draining(&mut self, link: LinkId, io: &mut Io) {
+        self.unbatch_at(link);
         let Some(worker) = self.workers.get(link).filter(|it| it.service == Service::Open) else {
             return;
         };
@@ -391,7 +404,7 @@ impl Owner {
             let has_outputs = self.pinned.contains(&link)
                 || self.tasks.with_outputs_on(link).next().is_some()
                     && !io.fx.planted(Bug::DrainIgnoresOutputs);
-            if has_outputs || worker.attempts().next().is_some() || self.backlog.waits_for(link) {
+            if has_outputs || worker.in_flight() > 0 || self.backlog.waits_for(link) {
                 self.draining.push(link);
             } else {
                 self.workers.update(link, |worker| worker.service = Service::Released);
@@ -403,8 +416,8 @@ impl Owner {
 
     pub fn stats(&self) -> Stats {
         Stats {
-            unresolved: self.tasks.len(),
-            waiting: self.tasks.waiting(),
+            unresolved: self.task_count(),
+            waiting: self.tasks.waiting() + self.batches.followers(),
             in_flight: self.workers.in_flight(),
             members: self.workers.len(),
             ..self.stats
@@ -413,6 +426,7 @@ impl Owner {
 
     pub fn validate(&self) {
         self.workers.validate();
+        self.batches.validate();
         assert_eq!(self.tasks.validate(), self.backlog.validate(), "waiting tasks");
     }
 }

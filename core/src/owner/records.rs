@@ -86,6 +86,12 @@ impl Records {
         self.failures.entries(now).chain(self.others.entries(now))
     }
 
+    /// Items of a batch have ended in values before their starts were heard of.
+    pub fn note_returned(&mut self, kind: &'static Kind, count: usize, submitted: Time, now: Time) {
+        self.activity.started(kind, count, now.since(submitted), now);
+        self.activity.succeeded(kind, count, now);
+    }
+
     /// Says how many failures were not logged, if that is due by `now`.
     pub fn count_unlogged(&mut self, now: Time, fx: &mut Effects) {
         for ((name, cause), count) in self.failures.close_window(now) {
@@ -162,7 +168,7 @@ impl Owner {
         let task = &self.tasks[key];
         if task.history().failures.counts.failures == 0 {
             let due = task.submitted.max(task.spec().not_before);
-            self.records.activity.started(task.kind, now.since(due), now);
+            self.records.activity.started(task.kind, 1, now.since(due), now);
         }
     }
 
@@ -198,7 +204,7 @@ impl Owner {
     #[inline]
     pub(super) fn note_outcome(&mut self, task: &Task, failed: Option<&Failed>, fx: &mut Effects) {
         if failed.is_none() {
-            self.records.activity.succeeded(task.kind, fx.now);
+            self.records.activity.succeeded(task.kind, 1, fx.now);
         }
         if failed.is_some() || !task.history().story.is_empty() || task.is_job() {
             self.keep_outcome(task, failed, fx);

@@ -26,7 +26,8 @@ impl Owner {
     }
 
     /// The task of an attempt, which may have been given up. The task may have ended.
-    pub fn task_of(&self, link: LinkId, ticket: Ticket) -> Result<TaskKey, Violation> {
+    pub fn task_of(&mut self, link: LinkId, ticket: Ticket) -> Result<TaskKey, Violation> {
+        self.unbatch_ticket(ticket);
         Ok(self.flight(link, ticket)?.sent.rank.task)
     }
 
@@ -37,6 +38,7 @@ impl Owner {
         ticket: Ticket,
         io: &mut Io,
     ) -> Result<Option<TaskKey>, Violation> {
+        self.unbatch_ticket(ticket);
         let &InFlight { sent, started, recalled, abandoned, .. } = self.flight(link, ticket)?;
         let rank = sent.rank;
         self.workers.update(link, |worker| worker.start(ticket, io.fx.now));
@@ -75,6 +77,7 @@ impl Owner {
         self.on_engaged(link, at, io)?;
         self.dirty = true;
         let full = self.workers.update(link, |worker| worker.park(at));
+        full.iter().for_each(|_| self.unbatch_at(link));
         if let Some((family, worker)) = full.zip(self.workers.get(link)) {
             io.fx.mark(Mark::ParentsLimited);
             let mut unstarted = worker.unstarted();
@@ -142,6 +145,7 @@ impl Owner {
         payload: Payload,
         io: &mut Io,
     ) -> Result<(), Violation> {
+        self.unbatch_ticket(ticket);
         let flight = self.flight(link, ticket)?;
         let key = flight.sent.rank.task;
         if let Ending::Kept(len) = ending
@@ -257,6 +261,7 @@ impl Owner {
     }
 
     pub fn down(&mut self, link: LinkId, reason: &DownReason, unsent: &[Ticket], io: &mut Io) {
+        self.unbatch_at(link);
         let worker = self.workers.remove(link);
         self.probation.down(link);
         self.pinned.remove(&link);

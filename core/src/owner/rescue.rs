@@ -60,7 +60,7 @@ impl Owner {
             return;
         }
         self.rescue.may_have_overdue = false;
-        if self.tasks.len() > 0 && self.workers.len() > 1 && !io.fx.planted(Bug::NoRescue) {
+        if self.task_count() > 0 && self.workers.len() > 1 && !io.fx.planted(Bug::NoRescue) {
             self.rescue.next_look = Some(io.fx.now + io.fx.settings.heartbeat());
             self.rescue.may_have_overdue = self.move_lacking(io) | self.rescue_overdue(io);
         }
@@ -121,6 +121,7 @@ impl Owner {
     /// The tasks that may move and have waited long, each with its node, in the order of placement.
     fn overdue(&mut self, io: &Io) -> Vec<(Rank, LinkId)> {
         let (now, patience) = (io.fx.now, OVERDUE * io.fx.settings.heartbeat());
+        self.unbatch_messages(|_, sent| now.since(sent) >= patience);
         let mut overdue: Vec<_> = self.backlog.movable(LOOK_AHEAD).collect();
         overdue.retain(|(rank, _)| now.since(self.tasks[rank.task].submitted) >= patience);
         let mut in_transit = Vec::new();
@@ -147,6 +148,7 @@ impl Owner {
 
     /// A worker has said that its slots start nothing, or that they do again.
     pub fn on_stalled(&mut self, link: LinkId, is_stalled: bool, io: &mut Io) {
+        self.unbatch_at(link);
         let Some(worker) = self.workers.get(link).filter(|it| it.is_stalled != is_stalled) else {
             return;
         };

@@ -90,6 +90,8 @@ pub(super) struct Candidates {
     pub members: Vec<Member>,
     /// Sorted.
     pub links: Arc<[LinkId]>,
+    /// Of all together.
+    pub slots: usize,
 }
 
 impl Candidates {
@@ -98,7 +100,7 @@ impl Candidates {
         members.sort_by(|a, b| (a.name(), a.id()).cmp(&(b.name(), b.id())));
         let mut links: Vec<_> = workers.iter().map(|worker| worker.link).collect();
         links.sort_unstable();
-        Self { members, links: links.into() }
+        Self { slots: members.iter().map(Member::slots).sum(), members, links: links.into() }
     }
 }
 

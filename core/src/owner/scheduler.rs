@@ -126,7 +126,7 @@ impl Owner {
         let (claim, priority) = (task.claim(), task.rank().priority.0);
         let worker = self.workers.get(link).expect("a candidate is in view");
         if fits(worker, claim, reserved) {
-            self.send(key, link, io);
+            if task.leads { self.send_led(key, class, link, io) } else { self.send(key, link, io) }
         } else if link != suggested {
             task.selected = true;
             self.bind(key, &worker.member.clone(), io.fx);
@@ -198,7 +198,10 @@ impl Owner {
             return Room::None;
         }
         let mut room = Room::None;
-        for &link in nodes.iter().filter(|link| !reserved.contains(link)) {
+        for &link in nodes.clone().iter().filter(|link| !reserved.contains(link)) {
+            if self.workers.get(link).is_some_and(|worker| worker.may_be_outranked_by(priority)) {
+                self.unbatch_at(link);
+            }
             let (lowest, has_reserve, recalling) = self.workers.update(link, |worker| {
                 let lowest = worker.outranked_by(priority).filter(|_| !worker.is_barred(claim));
                 (lowest, worker.has_reserve(), worker.recalling())
@@ -235,7 +238,7 @@ impl Owner {
     pub(super) fn ask_mapping(
         &self,
         key: TaskKey,
-        Candidates { members, links }: &Candidates,
+        Candidates { members, links, .. }: &Candidates,
         suggested: LinkId,
         reason: Reason,
         io: &mut Io,
@@ -390,11 +393,17 @@ impl Owner {
         io: &mut Io,
     ) {
         self.dirty = true;
-        let excess = self.workers.update(link, |worker| {
+        let is_overloaded = self.workers.update(link, |worker| {
             worker.set_allowance(bytes as usize);
             let most = credit::base(worker.member.slots()) + credit::MAX_EXTRA;
-            worker.set_credit((attempts as usize).min(most), others as usize)
+            worker.set_credit((attempts as usize).min(most), others as usize);
+            worker.excess() > 0
         });
+        if !is_overloaded {
+            return;
+        }
+        self.unbatch_at(link);
+        let excess = self.workers.get(link).map(RemoteWorker::in_excess).unwrap_or_default();
         for ticket in excess {
             io.fx.mark(Mark::ExcessRecalled);
             self.recall(link, ticket, io);

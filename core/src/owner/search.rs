@@ -96,6 +96,7 @@ impl Owner {
 
     /// Cancels a task by either of its ids, unless it is a durable one or a part of another.
     pub fn cancel_for_operator(&mut self, id: TaskId, io: &mut Io) -> Option<Cancellation> {
+        self.unbatch_all();
         let keys: Vec<_> =
             self.tasks.iter().filter(|task| is_meant(task, id)).map(|task| task.key).collect();
         let task = &self.tasks[*keys.first()?];

@@ -89,21 +89,28 @@ impl Owner {
     }
 
     /// The tasks that wait for one node, each with that node; and when more will count as waiting.
-    fn steal_candidates(&self, per_class: usize, io: &Io) -> (Vec<(Rank, LinkId)>, Time) {
-        let (mut waiting, mut later): (Vec<_>, _) =
-            (self.backlog.stealable(per_class).collect(), Time::NEVER);
-        for worker in self.workers.iter().filter(|worker| worker.is_crowded() && worker.is_healthy)
-        {
+    fn steal_candidates(&mut self, per_class: usize, io: &Io) -> (Vec<(Rank, LinkId)>, Time) {
+        let delay_at = |worker: &RemoteWorker| {
             let running = worker.attempts().filter(|(_, it)| it.started && !it.parked).count();
             let doubt = 2 * io.links.round_trip(worker.link) + START_DELAY;
-            let delay = if running >= worker.member.slots() { Duration::ZERO } else { doubt };
-            for (_, flight) in worker.attempts().filter(|(_, flight)| flight.can_be_recalled()) {
-                match flight.sent.at + delay {
-                    _ if !self.tasks[flight.sent.rank.task].is_stealable() => {}
-                    ripe if ripe > io.fx.now => later = later.min(ripe),
-                    _ => waiting.push((flight.sent.rank, worker.link)),
-                }
-            }
+            (worker.link, if running >= worker.member.slots() { Duration::ZERO } else { doubt })
+        };
+        let crowded = self.workers.iter().filter(|worker| worker.is_crowded() && worker.is_healthy);
+        let (delays, mut later): (Vec<_>, _) = (crowded.map(delay_at).collect(), Time::NEVER);
+        let mut is_ripe = |at: Time| {
+            later = if at > io.fx.now { later.min(at) } else { later };
+            at <= io.fx.now
+        };
+        self.unbatch_messages(|link, sent| {
+            let place = delays.binary_search_by_key(&link.index(), |(link, _)| link.index());
+            place.is_ok_and(|place| is_ripe(sent + delays[place].1))
+        });
+        let mut waiting: Vec<_> = self.backlog.stealable(per_class).collect();
+        for (link, delay) in delays {
+            let flights = self.workers.get(link).into_iter().flat_map(RemoteWorker::attempts);
+            let sent = flights.filter(|(_, it)| it.can_be_recalled()).map(|(_, it)| it.sent);
+            let stealable = sent.filter(|it| self.tasks[it.rank.task].is_stealable());
+            waiting.extend(stealable.filter(|it| is_ripe(it.at + delay)).map(|it| (it.rank, link)));
         }
         waiting.retain(|(rank, _)| {
             let task = &self.tasks[rank.task];

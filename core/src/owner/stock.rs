@@ -104,6 +104,7 @@ impl Owner {
 
     /// An attempt waits on its worker for resources, so another may have its credit.
     pub fn on_lacking(&mut self, link: LinkId, ticket: Ticket) -> Result<(), Violation> {
+        self.unbatch_ticket(ticket);
         self.flight(link, ticket)?;
         self.workers.update(link, |worker| worker.set_aside(ticket));
         self.rescue.look_soon();

@@ -98,6 +98,9 @@ pub(super) struct Task {
     pub stays: bool,
     /// Its result will be read, or dropped, as soon as it comes.
     pub is_awaited: bool,
+    /// It was an item of a batch, and whether the items after it wait behind it.
+    pub was_batched: bool,
+    pub leads: bool,
     spec: Option<Box<Spec>>,
     history: Option<Box<History>>,
 }
@@ -184,6 +187,8 @@ impl Task {
             steals: 0,
             stays: false,
             is_awaited: spec.as_deref().is_some_and(Spec::is_always_awaited),
+            was_batched: false,
+            leads: false,
             spec,
             history: None,
         }

@@ -95,7 +95,7 @@ impl Owner {
     }
 
     pub fn task_count(&self) -> usize {
-        self.tasks.len()
+        self.tasks.len() + self.batches.len()
     }
 
     /// A number that changes whenever a node joins, begins to drain, or goes.

@@ -34,6 +34,10 @@ impl<P: MappingPolicy + ?Sized> MappingPolicy for Box<P> {
     fn wants_feedback(&self) -> bool {
         (**self).wants_feedback()
     }
+
+    fn takes_batches(&self) -> bool {
+        (**self).takes_batches()
+    }
 }
 
 impl<P: FailoverPolicy + ?Sized> FailoverPolicy for Box<P> {
@@ -81,6 +85,10 @@ impl<P: QueuePolicy + ?Sized> QueuePolicy for Box<P> {
 
     fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
         (**self).overtakes(newcomer, popped)
+    }
+
+    fn takes_batches(&self) -> bool {
+        (**self).takes_batches()
     }
 
     fn backlog_order(&self) -> Option<Box<dyn BacklogOrder>> {

@@ -54,6 +54,13 @@ pub trait MappingPolicy: Send + 'static {
     fn wants_feedback(&self) -> bool {
         true
     }
+
+    /// Whether one answer of [`select`](Self::select) may stand for a run of small tasks that differ only
+    /// in their fields. Such batches are several times as fast, if the policy wants no feedback. A node
+    /// gets no more of one than its share of the candidates' slots. It is asked once.
+    fn takes_batches(&self) -> bool {
+        false
+    }
 }
 
 /// The question to [`MappingPolicy::map_keys`], and the place for its answer.

@@ -40,6 +40,13 @@ pub trait QueuePolicy: Send + 'static {
         true
     }
 
+    /// Whether a batch of small tasks, which finds no attempt waiting and overtakes none, may skip
+    /// `push` and `pop`. That is several times as fast. It suits a policy that can look ahead, counts
+    /// nothing, and starts tasks of one owner, type and priority in the order of their arrival.
+    fn takes_batches(&self) -> bool {
+        false
+    }
+
     /// The order in which this node sends the tasks that it owns. It is asked once, as the node
     /// starts. Without one, the highest priority goes first, then the deepest, then the oldest.
     fn backlog_order(&self) -> Option<Box<dyn BacklogOrder>> {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub struct SharedPolicy<P: ?Sized> {
     name: &'static str,
     wants_feedback: bool,
+    takes_batches: bool,
     policy: Arc<Mutex<Held<P>>>,
 }
 
@@ -21,7 +22,16 @@ struct Held<P: ?Sized> {
 impl SharedPolicy<dyn MappingPolicy> {
     /// Shares a mapping policy.
     pub fn mapping(policy: impl MappingPolicy) -> Self {
-        Self::new(policy.name(), policy.wants_feedback(), Box::new(policy))
+        let takes_batches = policy.takes_batches();
+        Self {
+            takes_batches,
+            ..Self::new(policy.name(), policy.wants_feedback(), Box::new(policy))
+        }
+    }
+
+    #[inline]
+    pub(crate) fn takes_batches(&self) -> bool {
+        self.takes_batches
     }
 }
 
@@ -35,7 +45,7 @@ impl SharedPolicy<dyn FailoverPolicy> {
 impl<P: ?Sized> SharedPolicy<P> {
     fn new(name: &'static str, wants_feedback: bool, policy: Box<P>) -> Self {
         let held = Held { policy: Contained::new(policy), is_ignored: false };
-        Self { name, wants_feedback, policy: Arc::new(Mutex::new(held)) }
+        Self { name, wants_feedback, takes_batches: false, policy: Arc::new(Mutex::new(held)) }
     }
 
     #[inline]
@@ -85,7 +95,7 @@ impl<P: ?Sized> SharedPolicy<P> {
 
 impl<P: ?Sized> Clone for SharedPolicy<P> {
     fn clone(&self) -> Self {
-        Self { name: self.name, wants_feedback: self.wants_feedback, policy: self.policy.clone() }
+        Self { policy: self.policy.clone(), ..*self }
     }
 }
 

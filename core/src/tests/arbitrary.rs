@@ -1,6 +1,7 @@
 //! Well-formed values that need make no sense. Numbers are mostly small, so that they often name
 //! something that exists, and sometimes extreme.
 
+use crate::batch::{Payloads, put_value, ticket_of};
 use crate::filter::{Filter, Scope};
 use crate::forks::{Promotion, Survey};
 use crate::identity::Identity;
@@ -18,7 +19,7 @@ use crate::steps::{JobPlan, Mapped, Reduced, Segment};
 use crate::streams::StreamInput;
 use crate::task::{Kind, Options, Spread, Submission};
 use crate::terms::{PoolId, Provisions, SLOTLESS};
-use crate::wire::{self, Ticket, What};
+use crate::wire::{self, BatchHead, Ticket, What};
 use crate::wire::{
     Attempt, Chunk, End, Ending, Flow, Heartbeat, Lane, Layout, Message, Signal, StreamMessage,
 };
@@ -85,6 +86,29 @@ pub fn duration(rng: &mut Rng) -> Duration {
 pub fn payload(rng: &mut Rng) -> Payload {
     let sizes = if rng.chance(0.1) { [3000, 20_000, 70_000] } else { [0, 1, 40] };
     vec![1; sizes[rng.below(3)]].into()
+}
+
+pub fn payloads(rng: &mut Rng) -> Payloads {
+    let mut payloads = Payloads::default();
+    (0..=rng.below(6)).for_each(|_| payloads.push(&vec![1; [0, 1, 40][rng.below(3)]]));
+    payloads
+}
+
+/// Mostly one that can be taken apart as this message's.
+pub fn payload_of(message: &Message, rng: &mut Rng) -> Payload {
+    match message {
+        Message::Batch(_) if rng.chance(0.95) => {
+            let payloads = payloads(rng);
+            payloads.cut(0..payloads.len()).1.into()
+        }
+        Message::Values(_) if rng.chance(0.95) => {
+            let mut values = Vec::new();
+            (0..=rng.below(2))
+                .for_each(|_| put_value(rng.below(3), &[1; 2][rng.below(3)..], &mut values));
+            values.into()
+        }
+        _ => payload(rng),
+    }
 }
 
 fn fault(rng: &mut Rng) -> Box<Fault> {
@@ -208,9 +232,17 @@ pub fn answer(ticket: Ticket, rng: &mut Rng) -> Message {
 
 /// Any message. `vacant` is a ticket that the sender has not used.
 pub fn message(vacant: Ticket, rng: &mut Rng) -> Message {
-    let ticket =
-        if rng.chance(0.5) { rng.below(vacant as usize) as u32 } else { number(rng) as u32 };
-    match rng.below(146) {
+    let ticket = match rng.below(8) {
+        0..3 => rng.below(vacant as usize) as Ticket,
+        3..6 => number(rng),
+        _ => ticket_of(rng.below(24) as u64),
+    };
+    match rng.below(162) {
+        146..158 => {
+            let (kind, priority) = (u32::from(rng.chance(0.02)), number(rng) as i32);
+            Message::Batch(BatchHead { kind, serial: number(rng).wrapping_mul(6), priority })
+        }
+        158..162 => Message::Values(number(rng)),
         134 => Message::Lacking(ticket),
         135 => Message::Demands(vec![(SLOTLESS.into(), number(rng)); rng.below(3)]),
         136 => Message::Waits,
@@ -363,6 +395,25 @@ impl MappingPolicy for Whim {
         let candidates = cx.candidates();
         maybe(cx.rng(), |rng| rng.pick(candidates)).flatten().into()
     }
+}
+
+/// Accepts the suggested node for a whole batch.
+struct Wholesale;
+
+impl MappingPolicy for Wholesale {
+    fn wants_feedback(&self) -> bool {
+        false
+    }
+
+    fn takes_batches(&self) -> bool {
+        true
+    }
+}
+
+/// What the items of a batch are like.
+pub fn item(rng: &mut Rng) -> Submission {
+    let options = Options { priority: number(rng) as i32, ..Options::new(Wholesale) };
+    Submission::new(&KIND, Payload::EMPTY, Arc::new(options))
 }
 
 impl FailoverPolicy for Whim {

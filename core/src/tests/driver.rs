@@ -2,6 +2,7 @@
 
 use super::arbitrary::{self, Fickle, KIND};
 use super::net::{End, profile};
+use crate::batch::Values;
 use crate::event::{Event, Mark};
 use crate::ids::{ConnId, RunId, TaskKey};
 use crate::io::{Input, Output, Report};
@@ -9,7 +10,7 @@ use crate::node::{Config, Core};
 use crate::policy::{QueuePolicy, Turn, Waiting};
 use crate::rng::Rng;
 use crate::time::Time;
-use crate::worker::{Pull, ReadyList};
+use crate::worker::{Offer, Pull, ReadyList};
 use std::collections::BTreeSet;
 
 struct HighestFirst {
@@ -34,6 +35,14 @@ impl QueuePolicy for HighestFirst {
     fn can_look_ahead(&self) -> bool {
         self.looks_ahead
     }
+
+    fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
+        !self.looks_ahead || newcomer.priority() > popped.priority()
+    }
+
+    fn takes_batches(&self) -> bool {
+        true
+    }
 }
 
 pub struct Driver {
@@ -46,6 +55,8 @@ pub struct Driver {
     pub attempts: Vec<crate::ids::AttemptId>,
     pub reads: Vec<crate::io::ReadId>,
     pub unresolved: BTreeSet<TaskKey>,
+    /// The serials of the items that have not ended.
+    pub items: BTreeSet<u64>,
     /// Those of them that are forks.
     forks: BTreeSet<TaskKey>,
     pub marks: BTreeSet<Mark>,
@@ -75,6 +86,7 @@ impl Driver {
             runs,
             unresolved,
             marks,
+            items: BTreeSet::new(),
             forks: BTreeSet::new(),
             attempts: Vec::new(),
             reads: Vec::new(),
@@ -93,6 +105,27 @@ impl Driver {
         self.adopt(task);
     }
 
+    pub fn submit_batch(&mut self, rng: &mut Rng) {
+        let like = arbitrary::item(rng);
+        if self.core.takes_batch(&like) {
+            let payloads = arbitrary::payloads(rng);
+            self.items.extend(self.core.submit_batch(
+                self.now,
+                (like.kind, like.options),
+                payloads,
+            ));
+            self.check();
+        }
+    }
+
+    /// Gets the key of an item.
+    pub fn unbatch(&mut self, rng: &mut Rng) {
+        if let Some(&serial) = self.items.iter().nth(rng.below(2 * self.items.len())) {
+            self.tasks.extend(self.core.unbatch(serial..serial + 1));
+            self.check();
+        }
+    }
+
     fn check(&self) {
         self.core.validate();
         self.fickle.assert_left_in_peace();
@@ -104,7 +137,8 @@ impl Driver {
     }
 
     pub fn report(&mut self, run: RunId, report: Report) {
-        self.handle(self.now, Input::Run(run, report));
+        self.core.report(self.now, run, report);
+        self.check();
     }
 
     /// Does as a free slot does. Returns whether it found anything.
@@ -157,6 +191,15 @@ impl End for Driver {
                     self.runs.push(ready.run);
                     self.ready.offer(ready);
                 }
+                Output::OfferBatch(batch) => {
+                    self.runs.push(batch.first_run());
+                    self.ready.offer(Offer::Batch(batch));
+                }
+                Output::Values(first, values) => {
+                    let mut serials = Values(&values).map(|(place, _)| first + place as u64);
+                    assert!(serials.all(|it| self.items.remove(&it)), "an item ended twice");
+                }
+                Output::Resolved(task, _) if self.items.remove(&task.serial) => {}
                 Output::Launch(ready) => {
                     self.runs.push(ready.run);
                     self.pulled.push(ready.run);
@@ -186,6 +229,7 @@ impl End for Driver {
                     assert_eq!(self.forks.remove(&task), matches!(output, Output::Joined(..)));
                     assert!(self.unresolved.remove(&task), "{task:?} resolved twice");
                 }
+                Output::Progress(task, _) if self.items.contains(&task.serial) => {}
                 Output::Progress(task, _)
                 | Output::JobProgress(task, _)
                 | Output::Serving(task, _) => {

@@ -356,9 +356,14 @@ fn utterance(world: &mut World, choices: &mut Choices) -> Option<(Message, Paylo
             let [nodes, forgiven] = [(); 2].map(|()| nodes[choices.below(3)..].to_vec());
             let tree = Tree { version: choices.below(4) as u64, nodes, forgiven };
             let attempt = recent(&net.left.attempts, rng)?;
-            (Message::Tree(choices.below(4) as u32, attempt), tree.encode())
+            (Message::Tree(choices.below(4) as u64, attempt), tree.encode())
         }
-        _ => (arbitrary::message(*vacant, rng), choices.bytes(64).into()),
+        _ => match arbitrary::message(*vacant, rng) {
+            message @ (Message::Batch(_) | Message::Values(_)) => {
+                (message.clone(), arbitrary::payload_of(&message, rng))
+            }
+            message => (message, choices.bytes(64).into()),
+        },
     };
     if let Message::Attempt(attempt) = &mut message {
         attempt.ticket = *vacant;

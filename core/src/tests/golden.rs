@@ -167,6 +167,8 @@ fn messages_keep_their_bytes() {
         (Message::Permit(wire::PermitMessage::Spent(1, 2)), "25070102"),
         (Message::Waits, "26"),
         (Message::Value(Box::new(wire::ValueMessage::Located(1, wire::Found::Inline))), "27010100"),
+        (Message::Batch(wire::BatchHead { kind: 1, serial: 2, priority: -2 }), "28010203"),
+        (Message::Values(9), "2909"),
     ];
     let kinds: BTreeSet<_> = cases.iter().map(|(_, golden)| &golden[..2]).collect();
     assert_eq!(kinds.len(), Message::COUNT, "a message has no golden bytes");
@@ -175,6 +177,15 @@ fn messages_keep_their_bytes() {
         assert_eq!(hex(&bytes), golden, "{message:?}");
         assert_eq!(wire::take(&bytes), Ok((message, &[][..])));
     }
+}
+
+#[test]
+fn batches_keep_their_bytes() {
+    let (mut payloads, mut values) = (crate::batch::Payloads::default(), Vec::new());
+    [&b"ab"[..], b""].into_iter().for_each(|item| payloads.push(item));
+    crate::batch::put_value(1, b"c", &mut values);
+    assert_eq!([hex(payloads.cut(0..2).1), hex(&values)], ["020061620000", "01010063"]);
+    assert_eq!(crate::batch::ticket_of(2), 0x8000_0000_0000_0002);
 }
 
 #[test]

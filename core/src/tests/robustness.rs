@@ -35,7 +35,8 @@ fn no_input_in_any_state_panics_the_core_or_breaks_its_tables() {
     let owner =
         [StaleResultIgnored, RecallRefused, CheckpointHandedOn, ChildCancelled, ReserveUsed];
     let worker = [OrphanStopped, RunInterrupted, ExpiredInQueue, TakeBackLost, ReadyListReordered];
-    let missed: Vec<_> = [links, owner, worker].concat();
+    let batches = [BatchSent, WaitingItemUnbatched, RunningItemUnbatched];
+    let missed: Vec<_> = [&links[..], &owner, &worker, &batches].concat();
     let missed: Vec<_> = missed.into_iter().filter(|mark| !marks.contains(mark)).collect();
     assert!(missed.is_empty() && values > 0, "the inputs never reached {missed:?}");
 }

@@ -10,7 +10,7 @@ use crate::wire::{Announcement, Message, Ticket};
 /// What an owner sends for a plain task, as a real one would.
 fn attempt(ticket: Ticket) -> Message {
     let mut owner = Stage::new(0);
-    let worker = owner.worker("worker", 1, ticket + 1);
+    let worker = owner.worker("worker", 1, ticket as u32 + 1);
     (0..=ticket).for_each(|_| _ = owner.submit(task(options())));
     Message::Attempt(owner.sent(worker).remove(ticket as usize))
 }

@@ -3,6 +3,7 @@
 use super::arbitrary::{self, KIND};
 use super::driver::Driver;
 use super::net::{Bare, Net, SIDES, anyone, profile};
+use crate::batch::{serial_of, ticket_of};
 use crate::io::{DialError, Input};
 use crate::link::LinkEvent;
 use crate::member::Profile;
@@ -32,12 +33,13 @@ fn peer(rng: &mut Rng) -> Bare {
 /// What may happen, with how often it does if the seed lets it.
 pub type Action = (fn(&mut World), usize);
 
-pub const ROUTINE: [Action; 7] = [
+pub const ROUTINE: [Action; 8] = [
     (World::deliver, 40),
     (World::speak, 12),
     (World::answer, 10),
     (World::tick, 6),
     (|world| world.net.left.submit(&mut world.rng), 10),
+    (|world| world.net.left.submit_batch(&mut world.rng), 2),
     (|world| _ = world.net.left.pull(), 6),
     (|world| _ = world.net.left.finish(&mut world.rng), 5),
 ];
@@ -74,18 +76,22 @@ impl World {
 
     fn say(&mut self, message: Message) {
         self.said.push(message.clone());
-        self.net.right.send(message, arbitrary::payload(&mut self.rng));
+        let payload = arbitrary::payload_of(&message, &mut self.rng);
+        self.net.right.send(message, payload);
     }
 
     fn speak(&mut self) {
         let message = arbitrary::message(self.vacant, &mut self.rng);
-        self.vacant += u32::from(matches!(message, Message::Attempt(_)));
+        self.vacant += u64::from(matches!(message, Message::Attempt(_)));
         self.say(message);
     }
 
     fn answer(&mut self) {
         let Some(&ticket) = self.rng.pick(&self.held) else { return };
-        let message = arbitrary::answer(ticket, &mut self.rng);
+        let message = match serial_of(ticket) {
+            Some(serial) if self.rng.chance(0.3) => Message::Values(serial),
+            _ => arbitrary::answer(ticket, &mut self.rng),
+        };
         self.held.retain(|held| *held != ticket || !matches!(message, Message::Ended(..)));
         self.say(message);
     }
@@ -121,6 +127,7 @@ impl World {
     }
 
     fn cancel(&mut self) {
+        self.net.left.unbatch(&mut self.rng);
         if let Some(task) = recent(&self.net.left.tasks, &mut self.rng) {
             self.net.input(0, Input::Cancel(task));
         }
@@ -190,8 +197,12 @@ impl World {
         for event in std::mem::take(&mut self.net.right.events) {
             match event {
                 LinkEvent::Message(_, message, payload) => {
-                    if let Message::Attempt(attempt) = &message {
-                        self.held.push(attempt.ticket);
+                    match &message {
+                        Message::Attempt(attempt) => self.held.push(attempt.ticket),
+                        Message::Batch(head) => {
+                            self.held.extend((head.serial..head.serial + 2).map(ticket_of))
+                        }
+                        _ => {}
                     }
                     self.heard.push((message, payload));
                 }
@@ -211,6 +222,7 @@ impl World {
         self.collect();
         assert!(self.net.left.has_left, "it is stuck");
         assert_eq!(self.net.left.unresolved, BTreeSet::new());
+        assert_eq!(self.net.left.items, BTreeSet::new());
     }
 }
 

@@ -1,82 +1,240 @@
-//! Decoding: bincode's borrowing deserializer behind the guard.
+//! Decoding: a reader of bincode's standard format, which trusts neither its input nor users' impls.
 //!
-//! bincode's own limit is not used. It is fixed at compile time, counts integers at full width,
-//! bounds neither time nor depth, and still lets a few bytes allocate all of it.
+//! bincode's own reader bounds neither time nor depth, and lets a few bytes allocate all of its limit.
+//! Its large error also makes each result slow to move.
 
+use std::cell::RefCell;
 use std::fmt;
-use std::marker::PhantomData;
 
-use bincode::error::DecodeError;
 use serde::de::{
-    Deserialize, DeserializeSeed, Deserializer, EnumAccess, Error, IntoDeserializer, MapAccess,
-    SeqAccess, VariantAccess, Visitor,
+    self, Deserialize, DeserializeSeed, Deserializer, EnumAccess, Error as _, IntoDeserializer,
+    MapAccess, SeqAccess, VariantAccess, Visitor,
 };
 
 use super::CodecError;
-use super::guard::{Fault, Guard, Guarded, Level, VariantsBy, items_fit};
+use super::bytes::{builds_byte_array, builds_byte_vector, byte_vector};
+use super::guard::{Fault, Guard, VariantsBy, items_fit};
 use super::json;
 use super::names::{Name, Names};
 use super::trace::{Collection, Kind};
 
 /// Decodes the whole of `bytes` as a `T`.
-#[inline(always)]
 pub(super) fn decode<'de, T: Deserialize<'de>>(
     bytes: &'de [u8],
     depth: usize,
     guard: &Guard,
 ) -> Result<T, CodecError> {
-    let seed = guard.wrap(PhantomData::<T>, depth);
-    let result = bincode::serde::seed_decode_from_slice(seed, bytes, bincode::config::standard());
+    let mut input = Input { rest: bytes, guard };
+    let result = T::deserialize(Reader { input: &mut input, depth });
     guard.check(depth)?;
-    match result {
-        Ok((value, read)) if read == bytes.len() => Ok(value),
-        Ok((_, read)) => {
+    match (result, bytes.len() - input.rest.len()) {
+        (Ok(value), read) if read == bytes.len() => Ok(value),
+        (Ok(_), read) => {
             Err(CodecError::OtherShape(format!("it ends after {read} of {} bytes", bytes.len())))
         }
-        Err(error) => Err(describe(error)),
+        (Err(error), _) => Err(CodecError::OtherShape(error.to_string())),
+    }
+}
+
+/// The same, at less cost, for a caller that need not know what is wrong.
+#[inline(always)]
+pub(super) fn try_decode<'de, T: Deserialize<'de>>(
+    bytes: &'de [u8],
+    depth: usize,
+    guard: &Guard,
+) -> Option<T> {
+    let mut input = Input { rest: bytes, guard };
+    let value = T::deserialize(Reader { input: &mut input, depth }).ok();
+    value.filter(|_| guard.fault.get().is_none() && input.rest.is_empty())
+}
+
+thread_local! {
+    /// What the latest [`Error`] on this thread says.
+    static PROBLEM: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+/// It takes no room, so that a result is no more than its value.
+#[derive(Debug)]
+struct Error;
+
+impl std::error::Error for Error {}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&PROBLEM.try_with(|problem| problem.borrow().clone()).unwrap_or_default())
+    }
+}
+
+impl de::Error for Error {
+    #[cold]
+    fn custom<T: fmt::Display>(problem: T) -> Self {
+        let problem = problem.to_string();
+        let _ = PROBLEM.try_with(|latest| latest.replace(problem));
+        Self
     }
 }
 
 #[cold]
-fn describe(error: DecodeError) -> CodecError {
-    CodecError::OtherShape(match error {
-        DecodeError::OtherString(message) => message,
-        DecodeError::UnexpectedEnd { .. } => "the input ends before the value does".to_owned(),
-        other => format!("the input is not an encoding of this type: {other}"),
-    })
+fn cut_short() -> Error {
+    Error::custom("the input ends before the value does")
 }
 
-impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Guarded<'_, S> {
-    type Value = S::Value;
+#[cold]
+fn invalid(what: &str) -> Error {
+    Error::custom(format_args!("the input is not an encoding of this type: it has {what}"))
+}
+
+struct Input<'de, 'g> {
+    rest: &'de [u8],
+    guard: &'g Guard,
+}
+
+impl<'de> Input<'de, '_> {
+    #[inline(always)]
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
+        let bytes;
+        (bytes, self.rest) = self.rest.split_first_chunk().ok_or_else(cut_short)?;
+        Ok(*bytes)
+    }
 
     #[inline(always)]
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<S::Value, D::Error> {
-        self.inner.deserialize(self.level.wrap(deserializer))
+    fn byte(&mut self) -> Result<u8, Error> {
+        self.array().map(|[byte]| byte)
+    }
+
+    #[inline(always)]
+    fn flag(&mut self, otherwise: &str) -> Result<bool, Error> {
+        match self.byte()? {
+            flag @ (0 | 1) => Ok(flag == 1),
+            _ => Err(invalid(otherwise)),
+        }
+    }
+
+    /// A number of at most `width` bytes. One up to 250 stands for itself, and the next four say that
+    /// 2, 4, 8 or 16 bytes follow.
+    #[inline(always)]
+    fn number(&mut self, width: usize) -> Result<u128, Error> {
+        Ok(match self.byte()? {
+            small @ ..=250 => small.into(),
+            251 => u16::from_le_bytes(self.array()?).into(),
+            252 if width >= 4 => u32::from_le_bytes(self.array()?).into(),
+            253 if width >= 8 => u64::from_le_bytes(self.array()?).into(),
+            254 if width >= 16 => u128::from_le_bytes(self.array()?),
+            _ => return Err(invalid("a number that is too wide")),
+        })
+    }
+
+    #[inline(always)]
+    fn length(&mut self) -> Result<usize, Error> {
+        Ok(self.number(size_of::<u64>())?.try_into().unwrap_or(usize::MAX))
+    }
+
+    #[inline]
+    fn bytes(&mut self) -> Result<&'de [u8], Error> {
+        let (len, bytes) = (self.length()?, &mut self.rest);
+        bytes.split_off(..len).ok_or_else(cut_short)
+    }
+
+    #[inline]
+    fn text(&mut self) -> Result<&'de str, Error> {
+        str::from_utf8(self.bytes()?).map_err(|_| invalid("text that is not UTF-8"))
+    }
+
+    fn character(&mut self) -> Result<char, Error> {
+        let start = self.rest[..self.rest.len().min(size_of::<char>())].utf8_chunks().next();
+        let first = start.ok_or_else(cut_short)?.valid().chars().next();
+        let first = first.ok_or_else(|| invalid("a character that is not UTF-8"))?;
+        self.rest = &self.rest[first.len_utf8()..];
+        Ok(first)
+    }
+
+    #[cold]
+    fn refuse(&self, fault: Fault) -> Error {
+        self.guard.refuse(fault, Error::custom)
+    }
+
+    /// Charges a length to the whole value, so that nesting cannot multiply what the input allows.
+    #[inline]
+    fn claim(&self, len: usize) -> Result<(), Error> {
+        self.guard.add_items(len);
+        let fits = items_fit(self.guard.items(), self.guard.input);
+        fits.then_some(()).ok_or_else(|| self.refuse(Fault::FalseLength))
+    }
+
+    /// Collections reserve room by the hint, so it is withheld once items outnumber the input's bytes.
+    #[inline]
+    fn credible(&self, hint: usize) -> Option<usize> {
+        (self.guard.items() <= self.guard.input).then_some(hint)
     }
 }
 
-/// Methods that read a value with nothing inside it, so the visitor needs no wrapper.
-macro_rules! leaves {
-    ($($method:ident($($arg:ident: $ty:ty),*) $($kind:ident)?;)*) => {$(
+/// A place within a value. It is two words, so that it travels in registers.
+struct Reader<'a, 'de, 'g> {
+    input: &'a mut Input<'de, 'g>,
+    /// How many more levels are allowed.
+    depth: usize,
+}
+
+impl<'a, 'de, 'g> Reader<'a, 'de, 'g> {
+    #[inline(always)]
+    fn again(&mut self) -> Reader<'_, 'de, 'g> {
+        Reader { input: self.input, depth: self.depth }
+    }
+
+    #[inline(always)]
+    fn descend(self) -> Result<Self, Error> {
+        match self.depth.checked_sub(1) {
+            Some(depth) => Ok(Self { depth, ..self }),
+            None => Err(self.input.refuse(Fault::TooDeep)),
+        }
+    }
+
+    /// Notes a primitive, which is then read from what this returns.
+    #[inline(always)]
+    fn primitive(self, kind: Kind) -> &'a mut Input<'de, 'g> {
+        self.input.guard.trace.primitive(kind);
+        self.input
+    }
+
+    /// Reads a sequence or a map, whose length is checked before any item is read.
+    #[inline(always)]
+    fn collection<T>(
+        self,
+        visit: impl FnOnce(Items<'a, 'de, 'g>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (left, trace) = (self.input.length()?, &self.input.guard.trace);
+        self.input.claim(left)?;
+        let (reader, collection) = (self.descend()?, trace.open_collection());
+        let value = visit(Items { reader, left, collection });
+        trace.close_collection(collection);
+        value
+    }
+}
+
+/// Methods that read an integer, each with its type and the visit. A signed one has its sign in the
+/// lowest bit.
+macro_rules! integers {
+    ($($unsigned:ident $u:ty, $visit_u:ident; $signed:ident $i:ty, $visit_i:ident;)*) => {$(
         #[inline]
-        fn $method<V: Visitor<'de>>(self, $($arg: $ty,)* visitor: V) -> Result<V::Value, D::Error> {
-            $(self.level.guard.trace.primitive(Kind::$kind);)?
-            self.inner.$method($($arg,)* visitor)
+        fn $unsigned<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            visitor.$visit_u(self.primitive(Kind::Unsigned).number(size_of::<$u>())? as $u)
+        }
+
+        #[inline]
+        fn $signed<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            let number = self.primitive(Kind::Signed).number(size_of::<$u>())? as $u;
+            visitor.$visit_i((number >> 1) as $i ^ -((number & 1) as $i))
         }
     )*};
 }
 
-/// Methods that read a value with others inside it. `Counted` marks a length taken from the input.
-macro_rules! nested {
-    ($($method:ident($($arg:ident: $ty:ty),*) $($counted:ident)?;)*) => {$(
+/// Methods that read another value with nothing inside it.
+macro_rules! leaves {
+    ($($method:ident $kind:ident, $visit:ident(|$input:ident| $read:expr);)*) => {$(
         #[inline]
-        fn $method<V>(self, $($arg: $ty,)* visitor: V) -> Result<V::Value, Self::Error>
-        where
-            V: Visitor<'de>,
-        {
-            let visitor = self.level.wrap(visitor);
-            $(let visitor = $counted(visitor);)?
-            self.inner.$method($($arg,)* visitor)
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            let $input = self.primitive(Kind::$kind);
+            visitor.$visit($read)
         }
     )*};
 }
@@ -84,92 +242,125 @@ macro_rules! nested {
 /// Methods that need the input to say what comes next.
 macro_rules! unsupported {
     ($($method:ident)*) => {$(
-        fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, D::Error> {
-            Err(self.level.guard.refuse(Fault::NeedsSelfDescription, Error::custom))
+        fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+            Err(self.input.refuse(Fault::NeedsSelfDescription))
         }
     )*};
 }
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guarded<'_, D> {
-    type Error = D::Error;
+impl<'de> Deserializer<'de> for Reader<'_, 'de, '_> {
+    type Error = Error;
 
-    leaves! {
-        deserialize_i8() I8; deserialize_i16() Signed; deserialize_i32() Signed;
-        deserialize_i64() Signed; deserialize_i128() Signed;
-        deserialize_u16() Unsigned; deserialize_u32() Unsigned;
-        deserialize_u64() Unsigned; deserialize_u128() Unsigned;
-        deserialize_f32() F32; deserialize_f64() F64;
-        deserialize_bool() Bool; deserialize_char() Char;
-        deserialize_str() Collection; deserialize_bytes() Collection;
-        deserialize_unit(); deserialize_unit_struct(name: Name);
+    integers! {
+        deserialize_u16 u16, visit_u16; deserialize_i16 i16, visit_i16;
+        deserialize_u32 u32, visit_u32; deserialize_i32 i32, visit_i32;
+        deserialize_u64 u64, visit_u64; deserialize_i64 i64, visit_i64;
+        deserialize_u128 u128, visit_u128; deserialize_i128 i128, visit_i128;
     }
 
-    nested! {
-        deserialize_seq() Counted;
-        deserialize_map() Counted;
-        deserialize_tuple(len: usize);
-        deserialize_tuple_struct(name: Name, len: usize);
+    leaves! {
+        deserialize_i8 I8, visit_i8(|input| input.byte()?.cast_signed());
+        deserialize_f32 F32, visit_f32(|input| f32::from_le_bytes(input.array()?));
+        deserialize_f64 F64, visit_f64(|input| f64::from_le_bytes(input.array()?));
+        deserialize_bool Bool, visit_bool(|input| input.flag("a `bool` that is neither 0 nor 1")?);
+        deserialize_char Char, visit_char(|input| input.character()?);
+        deserialize_str Collection, visit_borrowed_str(|input| input.text()?);
+        deserialize_string Collection, visit_string(|input| input.text()?.to_owned());
+        deserialize_bytes Collection, visit_borrowed_bytes(|input| input.bytes()?);
+        deserialize_byte_buf Collection, visit_byte_buf(|input| input.bytes()?.to_vec());
     }
 
     unsupported! { deserialize_any deserialize_identifier deserialize_ignored_any }
 
     #[inline(always)]
-    fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.level.guard.trace.byte();
-        self.inner.deserialize_u8(visitor)
+    fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.input.guard.trace.bytes(1);
+        visitor.visit_u8(self.input.byte()?)
     }
 
     #[inline]
-    fn deserialize_newtype_struct<V>(self, name: Name, visitor: V) -> Result<V::Value, D::Error>
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
+    #[inline]
+    fn deserialize_unit_struct<V>(self, _: Name, visitor: V) -> Result<V::Value, Error>
+    where
+        V: Visitor<'de>,
+    {
+        visitor.visit_unit()
+    }
+
+    #[inline]
+    fn deserialize_option<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Error> {
+        match self.again().primitive(Kind::Option).flag("an `Option` that is neither 0 nor 1")? {
+            true => visitor.visit_some(self.descend()?),
+            false => visitor.visit_none(),
+        }
+    }
+
+    #[inline(always)]
+    fn deserialize_newtype_struct<V>(self, name: Name, visitor: V) -> Result<V::Value, Error>
     where
         V: Visitor<'de>,
     {
         if name == json::NAME {
-            self.level.guard.trace.primitive(Kind::Json);
+            self.input.guard.trace.primitive(Kind::Json);
             return visitor.visit_newtype_struct(self);
         }
-        self.inner.deserialize_newtype_struct(name, self.level.wrap(visitor))
+        visitor.visit_newtype_struct(self.descend()?)
     }
 
     #[inline]
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.level.guard.trace.primitive(Kind::Option);
-        self.inner.deserialize_option(self.level.wrap(visitor))
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if !builds_byte_vector::<V>() {
+            return self.collection(|items| visitor.visit_seq(items));
+        }
+        self.collection(|Items { reader, left, .. }| {
+            byte_vector(visitor, reader.input.rest.split_off(..left).ok_or_else(cut_short)?)
+        })
     }
 
     #[inline]
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        name: Name,
-        fields: Names,
-        visitor: V,
-    ) -> Result<V::Value, D::Error> {
-        self.level.guard.trace.read_struct(name, fields);
-        self.inner.deserialize_struct(name, fields, self.level.wrap(visitor))
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.collection(|items| visitor.visit_map(items))
     }
 
-    #[inline]
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        name: Name,
-        listed: Names,
-        visitor: V,
-    ) -> Result<V::Value, D::Error> {
-        let visitor = Enum { inner: visitor, level: self.level, name, listed };
-        self.inner.deserialize_enum(name, listed, visitor)
+    #[inline(always)]
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Error> {
+        let reader = self.descend()?;
+        if !builds_byte_array::<V>() {
+            return visitor.visit_seq(Fields { reader, left: len });
+        }
+        let bytes = reader.input.rest.split_off(..len).ok_or_else(cut_short)?;
+        reader.input.guard.trace.bytes(len as u32);
+        visitor.visit_seq(Bytes(bytes))
     }
 
-    // bincode's owned paths allocate the claimed length first. Borrowing checks it first.
-    #[inline]
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.level.guard.trace.primitive(Kind::Collection);
-        visitor.visit_string(<&str>::deserialize(self.inner)?.to_owned())
+    #[inline(always)]
+    fn deserialize_tuple_struct<V>(self, _: Name, len: usize, visitor: V) -> Result<V::Value, Error>
+    where
+        V: Visitor<'de>,
+    {
+        self.deserialize_tuple(len, visitor)
     }
 
+    #[inline(always)]
+    fn deserialize_struct<V>(self, name: Name, fields: Names, visitor: V) -> Result<V::Value, Error>
+    where
+        V: Visitor<'de>,
+    {
+        self.input.guard.trace.read_struct(name, fields);
+        self.deserialize_tuple(fields.len(), visitor)
+    }
+
+    // As in encoding, the level belongs to the variant's data, and a unit variant has none.
     #[inline]
-    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.level.guard.trace.primitive(Kind::Collection);
-        visitor.visit_byte_buf(<&[u8]>::deserialize(self.inner)?.to_vec())
+    fn deserialize_enum<V>(self, name: Name, listed: Names, visitor: V) -> Result<V::Value, Error>
+    where
+        V: Visitor<'de>,
+    {
+        visitor.visit_enum(Enum { reader: self, name, listed })
     }
 
     #[inline]
@@ -178,228 +369,158 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Guarded<'_, D> {
     }
 }
 
-/// Visits that go one level down.
-macro_rules! descents {
-    ($($method:ident($source:ident);)*) => {$(
-        #[inline]
-        fn $method<A: $source<'de>>(self, source: A) -> Result<V::Value, A::Error> {
-            let level = self.level.descend(A::Error::custom)?;
-            self.inner.$method(level.wrap(source))
-        }
-    )*};
+/// The values of an open tuple or struct.
+struct Fields<'a, 'de, 'g> {
+    reader: Reader<'a, 'de, 'g>,
+    left: usize,
 }
 
-// These are all the visits that bincode makes for an option, a tuple or a struct.
-impl<'de, V: Visitor<'de>> Visitor<'de> for Guarded<'_, V> {
-    type Value = V::Value;
+impl<'de> SeqAccess<'de> for Fields<'_, 'de, '_> {
+    type Error = Error;
 
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.inner.expecting(formatter)
+    #[inline(always)]
+    fn next_element_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Error>
+    where
+        S: DeserializeSeed<'de>,
+    {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+        self.left = left;
+        seed.deserialize(self.reader.again()).map(Some)
     }
 
-    descents! {
-        visit_some(Deserializer);
-        visit_newtype_struct(Deserializer);
-        visit_seq(SeqAccess);
-    }
-
-    #[inline]
-    fn visit_none<E: Error>(self) -> Result<V::Value, E> {
-        self.inner.visit_none()
-    }
-}
-
-/// A visitor that checks the length of a sequence or map before any item is read.
-struct Counted<'a, V>(Guarded<'a, V>);
-
-impl<'de, V: Visitor<'de>> Visitor<'de> for Counted<'_, V> {
-    type Value = V::Value;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.expecting(formatter)
+    #[inline(always)]
+    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>, Error> {
+        self.next_element_seed(std::marker::PhantomData)
     }
 
     #[inline]
-    fn visit_seq<A: SeqAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        let len = access.size_hint();
-        self.visit(access, len, V::visit_seq)
-    }
-
-    #[inline]
-    fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        let len = access.size_hint();
-        self.visit(access, len, V::visit_map)
+    fn size_hint(&self) -> Option<usize> {
+        self.reader.input.credible(self.left)
     }
 }
 
-impl<'a, V> Counted<'a, V> {
-    #[inline]
-    fn visit<A, T, E: Error>(
-        self,
-        access: A,
-        len: Option<usize>,
-        visit: impl FnOnce(V, Items<'a, A>) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let Guarded { inner: visitor, level } = self.0;
-        claim(level, len)?;
-        let level = level.descend(E::custom)?;
-        let collection = level.guard.trace.open_collection();
-        let value = visit(visitor, Items { inner: access, level, collection });
-        level.guard.trace.close_collection(collection);
-        value
+/// The rest of an array of bytes.
+struct Bytes<'de>(&'de [u8]);
+
+impl<'de> SeqAccess<'de> for Bytes<'de> {
+    type Error = Error;
+
+    #[inline(always)]
+    fn next_element_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Error>
+    where
+        S: DeserializeSeed<'de>,
+    {
+        self.0.split_off_first().map(|byte| seed.deserialize(byte.into_deserializer())).transpose()
     }
 }
 
 /// The items of an open sequence or map.
-struct Items<'a, A> {
-    inner: A,
-    level: Level<'a>,
+struct Items<'a, 'de, 'g> {
+    reader: Reader<'a, 'de, 'g>,
+    left: usize,
     collection: Collection,
 }
 
-/// Charges a length to the whole value, so that nesting cannot multiply what the input allows.
-/// bincode's size hint is always the exact length it read.
-#[inline]
-fn claim<E: Error>(Level { guard, .. }: Level<'_>, len: Option<usize>) -> Result<(), E> {
-    guard.add_items(len.unwrap_or(usize::MAX));
-    if items_fit(guard.items(), guard.input) {
-        Ok(())
-    } else {
-        Err(guard.refuse(Fault::FalseLength, E::custom))
+impl<'de> SeqAccess<'de> for Items<'_, 'de, '_> {
+    type Error = Error;
+
+    #[inline]
+    fn next_element_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Error>
+    where
+        S: DeserializeSeed<'de>,
+    {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+        self.left = left;
+        self.reader.input.guard.trace.begin_item(self.collection);
+        self.next_value_seed(seed).map(Some)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> Option<usize> {
+        self.reader.input.credible(self.left)
     }
 }
 
-/// Collections reserve room by the hint, so it is withheld once items outnumber the input's bytes.
-#[inline]
-fn credible(Level { guard, .. }: Level<'_>, hint: Option<usize>) -> Option<usize> {
-    hint.filter(|_| guard.items() <= guard.input)
-}
+impl<'de> MapAccess<'de> for Items<'_, 'de, '_> {
+    type Error = Error;
 
-/// Methods that read one value of an open compound. `begins` marks those that begin an item, and
-/// `weighs` those whose value goes on the heap.
-macro_rules! items {
-    ($($method:ident -> $output:ty $(, begins $collection:ident)? $(=> weighs $level:ident)?;)*) => {
-        $(
-            #[inline]
-            fn $method<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<$output, A::Error> {
-                $(self.level.guard.trace.begin_item(self.$collection);)?
-                $(self.$level.guard.weigh_item::<S::Value>();)?
-                self.inner.$method(self.level.wrap(seed))
-            }
-        )*
+    #[inline]
+    fn next_key_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Error>
+    where
+        S: DeserializeSeed<'de>,
+    {
+        self.next_element_seed(seed)
+    }
 
-        #[inline]
-        fn size_hint(&self) -> Option<usize> {
-            credible(self.level, self.inner.size_hint())
-        }
-    };
-}
+    #[inline]
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        self.reader.input.guard.weigh_item::<S::Value>();
+        seed.deserialize(self.reader.again())
+    }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Guarded<'_, A> {
-    type Error = A::Error;
-
-    items! { next_element_seed -> Option<S::Value>; }
-
-    // A call for each byte of an array would cost more than reading it.
-    #[inline(always)]
-    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>, A::Error> {
-        self.inner.next_element_seed(self.level.wrap(PhantomData))
+    #[inline]
+    fn size_hint(&self) -> Option<usize> {
+        SeqAccess::size_hint(self)
     }
 }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Items<'_, A> {
-    type Error = A::Error;
-
-    items! { next_element_seed -> Option<S::Value>, begins collection => weighs level; }
-}
-
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Items<'_, A> {
-    type Error = A::Error;
-
-    items! {
-        next_key_seed -> Option<S::Value>, begins collection => weighs level;
-        next_value_seed -> S::Value => weighs level;
-    }
-}
-
-/// An enum's visitor, or the access that it is given, with what the reader says of its type.
-struct Enum<'a, T> {
-    inner: T,
-    level: Level<'a>,
+/// An enum, with what the reader says of its type.
+struct Enum<'a, 'de, 'g> {
+    reader: Reader<'a, 'de, 'g>,
     name: Name,
     listed: Names,
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Enum<'_, V> {
-    type Value = V::Value;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.inner.expecting(formatter)
-    }
-
-    // As in encoding, the level belongs to the variant's data, and a unit variant has none.
-    #[inline]
-    fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        let Self { inner: visitor, level, name, listed } = self;
-        visitor.visit_enum(Enum { inner: access, level, name, listed })
-    }
-}
-
-impl<'a, 'de, A: EnumAccess<'de>> EnumAccess<'de> for Enum<'a, A> {
-    type Error = A::Error;
-    type Variant = Guarded<'a, A::Variant>;
+impl<'a, 'de, 'g> EnumAccess<'de> for Enum<'a, 'de, 'g> {
+    type Error = Error;
+    type Variant = Reader<'a, 'de, 'g>;
 
     #[inline]
-    fn variant_seed<S>(self, seed: S) -> Result<(S::Value, Self::Variant), A::Error>
+    fn variant_seed<S>(self, seed: S) -> Result<(S::Value, Self::Variant), Error>
     where
         S: DeserializeSeed<'de>,
     {
-        let Self { inner, level, name: type_name, listed } = self;
-        let (index, variant) = inner.variant::<u32>()?;
+        let Self { reader, name: type_name, listed } = self;
+        let (index, guard) = (reader.input.number(size_of::<u32>())? as u32, reader.input.guard);
         let listed_name = listed.get(index as usize).copied();
-        let name = match &level.guard.variants_by {
+        let name = match &guard.variants_by {
             VariantsBy::ListedName => listed_name,
             VariantsBy::Index => None,
             VariantsBy::Chosen(choices) => choices.get(&(type_name, listed, index)).copied(),
         };
         match name.or(listed_name) {
-            Some(name) => level.guard.trace.variant(type_name, index, name, listed),
-            None if listed.is_empty() => level.guard.trace.primitive(Kind::Variant),
-            None => level.guard.trace.variant(type_name, index, "", listed),
+            Some(name) => guard.trace.variant(type_name, index, name, listed),
+            None if listed.is_empty() => guard.trace.primitive(Kind::Variant),
+            None => guard.trace.variant(type_name, index, "", listed),
         }
-        // The seed is never given the input, so it needs no wrapper.
-        let identifier: Result<_, A::Error> = match name {
+        let identifier: Result<_, Error> = match name {
             Some(name) => seed.deserialize(name.into_deserializer()),
             None => seed.deserialize(index.into_deserializer()),
         };
-        Ok((identifier?, level.wrap(variant)))
+        Ok((identifier?, reader))
     }
 }
 
-impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Guarded<'_, A> {
-    type Error = A::Error;
+impl<'de> VariantAccess<'de> for Reader<'_, 'de, '_> {
+    type Error = Error;
 
     #[inline]
-    fn unit_variant(self) -> Result<(), A::Error> {
-        self.inner.unit_variant()
+    fn unit_variant(self) -> Result<(), Error> {
+        Ok(())
     }
 
     #[inline]
-    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, A::Error> {
-        let level = self.level.descend(A::Error::custom)?;
-        self.inner.newtype_variant_seed(level.wrap(seed))
-    }
-
-    nested! {
-        tuple_variant(len: usize);
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
+        seed.deserialize(self.descend()?)
     }
 
     #[inline]
-    fn struct_variant<V>(self, fields: Names, visitor: V) -> Result<V::Value, A::Error>
-    where
-        V: Visitor<'de>,
-    {
-        self.level.guard.trace.read_struct("", fields);
-        self.inner.struct_variant(fields, self.level.wrap(visitor))
+    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_tuple(len, visitor)
+    }
+
+    #[inline]
+    fn struct_variant<V: Visitor<'de>>(self, fields: Names, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_struct("", fields, visitor)
     }
 }

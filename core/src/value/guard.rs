@@ -1,6 +1,6 @@
 //! The bookkeeping that encoding and decoding share, so that both refuse the same values.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use super::CodecError;
 use super::names::VariantChoices;
@@ -72,7 +72,7 @@ pub(super) enum VariantsBy {
     /// By the written index, which is all that some hand-written impls take.
     Index,
     /// By these names.
-    Chosen(VariantChoices),
+    Chosen(Box<VariantChoices>),
 }
 
 /// The running state of one call to encode or decode.
@@ -89,6 +89,8 @@ pub(super) struct Guard {
     pub(super) trace: Trace,
     /// Unused when encoding.
     pub(super) variants_by: VariantsBy,
+    /// Where the binary encoder writes, unless it digests.
+    pub(super) output: Output,
     /// The encoder behind the wrappers is JSON's, which can carry more than bincode.
     pub(super) is_json: bool,
     /// The encoder cuts any text that has more bytes than this.
@@ -99,7 +101,46 @@ pub(super) struct Guard {
     pub(super) digest: Cell<u64>,
 }
 
+/// A buffer that grows to a length of `end`, and only counts the writes that do not fit.
+#[derive(Default)]
+pub(super) struct Output {
+    pub(super) bytes: RefCell<Vec<u8>>,
+    pub(super) end: Cell<usize>,
+    pub(super) dropped: Cell<usize>,
+}
+
+impl Output {
+    /// Has `write` append this many bytes, if they fit.
+    #[inline(always)]
+    pub(super) fn append(&self, len: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut bytes = self.bytes.borrow_mut();
+        if len <= bytes.capacity() - bytes.len() || self.make_room(&mut bytes, len) {
+            write(&mut bytes);
+        }
+    }
+
+    /// Returns whether the bytes fit.
+    #[inline(never)]
+    fn make_room(&self, bytes: &mut Vec<u8>, len: usize) -> bool {
+        /// For what follows a long run, or the buffer would be doubled for a checksum.
+        const SPARE: usize = 64;
+        let room = self.end.get().saturating_sub(bytes.len());
+        if len <= room {
+            bytes.reserve(room.min(len.saturating_add(SPARE)));
+        } else {
+            self.dropped.set(self.dropped.get().saturating_add(len));
+        }
+        len <= room
+    }
+}
+
 impl Guard {
+    /// Whether the encoder writes to `output`.
+    #[inline(always)]
+    pub(super) fn has_output(&self) -> bool {
+        !(self.is_json || self.is_digesting)
+    }
+
     #[inline]
     pub(super) fn for_input(bytes: &[u8]) -> Self {
         Self { input: bytes.len(), ..Self::default() }
@@ -191,7 +232,7 @@ impl<'a> Level<'a> {
     }
 }
 
-/// One of serde's participants (a value, serializer, visitor and so on) and the level it is at.
+/// One of serde's participants in encoding (a value, a serializer and so on) and the level it is at.
 ///
 /// It implements the same trait as `inner`, and wraps whatever it hands on, so that users' impls
 /// never meet bincode directly.

@@ -26,7 +26,7 @@ pub fn serialize_json<S: Serializer>(value: &impl Serialize, to: S) -> Result<S:
     let (text, has_some_as_null) =
         write(value).map_err(|error| ser::Error::custom(within_json(&error)))?;
     let name = if has_some_as_null { WITH_SOME_AS_NULL } else { NAME };
-    to.serialize_newtype_struct(name, &bytes::Bytes::from(text))
+    to.serialize_newtype_struct(name, &::bytes::Bytes::from(text))
 }
 
 /// The text, and whether it has a `Some` as `null`.

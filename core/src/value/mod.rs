@@ -1,7 +1,7 @@
 //! Turns users' task, result and error types into bytes and back.
 //!
 //! The format is bincode's standard one, with variable-length integers. Bare bincode trusts both
-//! its input and the type's serde impls, so it runs behind wrappers that keep these true:
+//! its input and the type's serde impls, so it writes behind wrappers, and the reader is our own. These hold:
 //!
 //! - Bad input is an error. It cannot overflow the stack, spin, or reserve memory on the word of
 //!   a length alone.
@@ -15,6 +15,7 @@
 //! decode as wrong values of another. Each value therefore goes with a checksum of its shape: see
 //! `trace` and `shape`.
 
+mod bytes;
 mod de;
 mod footprint;
 mod guard;
@@ -122,7 +123,7 @@ fn append_checksum(trace: &mut Trace, out: &mut Vec<u8>) {
 /// # Errors
 ///
 /// If it cannot be encoded within the limits. `out` then has the contents it had before the call.
-#[inline]
+#[inline(always)]
 pub fn encode<T: Serialize + ?Sized>(
     value: &T,
     limits: Limits,
@@ -163,14 +164,29 @@ pub fn digest<T: Serialize + ?Sized>(value: &T, depth: usize) -> Result<u64, Cod
 /// # Errors
 ///
 /// If it nests too deeply, or was not written with the shape of a `T`.
-#[inline]
+#[inline(always)]
 pub fn decode<T>(bytes: &[u8], depth: usize) -> Result<T, CodecError>
+where
+    T: Serialize + DeserializeOwned,
+{
+    let mut value = None;
+    decode_into(bytes, depth, &mut value)?;
+    Ok(value.expect("there is a value or an error"))
+}
+
+/// As [`decode`], for the paths that every task takes. Moving a small value from one `Result` to the next
+/// can cost more than decoding it.
+///
+/// # Errors
+/// As for that. Otherwise there is a `value`.
+#[inline(always)]
+pub fn decode_into<T>(bytes: &[u8], depth: usize, value: &mut Option<T>) -> Result<(), CodecError>
 where
     T: Serialize + DeserializeOwned,
 {
     let short = || CodecError::OtherShape("the input ends before the value does".into());
     let (bytes, checksum) = bytes.split_last_chunk::<CHECKSUM>().ok_or_else(short)?;
-    catching("Deserialize", || shape::read(bytes, u32::from_le_bytes(*checksum), depth))
+    catching("Deserialize", || shape::read(bytes, u32::from_le_bytes(*checksum), depth, value))
 }
 
 /// As [`decode`], for the two parts of what [`encode_described`] appended. Bytes that come with no
@@ -190,9 +206,16 @@ fn catching<T>(
     trait_name: &str,
     run: impl FnOnce() -> Result<T, CodecError>,
 ) -> Result<T, CodecError> {
+    let (mut value, mut error) = (None, None);
     // The only state of ours that outlives a panic is the output, which `encode` rolls back.
-    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|payload| {
-        let message = panic_message(&*payload);
-        Err(CodecError::Invalid(format!("a `{trait_name}` impl panicked: {message}")))
+    let ran = catch_unwind(AssertUnwindSafe(|| match run() {
+        Ok(it) => value = Some(it),
+        Err(it) => error = Some(it),
+    }));
+    value.ok_or_else(|| {
+        error.unwrap_or_else(|| {
+            let message = ran.err().map(|payload| panic_message(&*payload)).unwrap_or_default();
+            CodecError::Invalid(format!("a `{trait_name}` impl panicked: {message}"))
+        })
     })
 }

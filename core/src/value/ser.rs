@@ -1,7 +1,5 @@
 //! Encoding: bincode's serializer, or JSON's, behind the guard.
 
-use std::cell::Cell;
-
 use crate::rng::mix;
 use bincode::enc::write::Writer;
 use bincode::error::EncodeError;
@@ -9,7 +7,8 @@ use serde::ser::{self, Error as _, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::CodecError;
-use super::guard::{Fault, Flag, Guard, Guarded, Level, items_fit};
+use super::bytes::{is_byte, to_byte};
+use super::guard::{Fault, Flag, Guard, Guarded, Level, Output, items_fit};
 use super::json;
 use super::names::Name;
 use super::trace::{Collection, Kind};
@@ -25,9 +24,12 @@ pub(super) fn encode<T: Serialize + ?Sized>(
     out: &mut Vec<u8>,
 ) -> Result<usize, CodecError> {
     let start = out.len();
-    let (bytes, end, dropped) = (std::mem::take(out), start.saturating_add(room), &Cell::new(0));
-    write(value, depth, guard, Capped { bytes, home: out, end, dropped })?;
-    let size = (out.len() - start).saturating_add(dropped.get());
+    guard.output.end.set(start.saturating_add(room));
+    guard.output.bytes.replace(std::mem::take(out));
+    let lent = Lent(out, &guard.output);
+    write(value, depth, guard, &guard.output)?;
+    drop(lent);
+    let size = (out.len() - start).saturating_add(guard.output.dropped.get());
     if !items_fit(guard.items(), size) {
         return Err(Fault::TooManyEmptyItems.into_error(depth));
     }
@@ -49,9 +51,10 @@ fn write<T: Serialize + ?Sized>(
     writer: impl Writer,
 ) -> Result<(), CodecError> {
     let value = guard.wrap(value, depth);
-    let result = bincode::serde::encode_into_writer(value, writer, bincode::config::standard());
-    guard.check(depth)?;
-    result.map_err(describe)
+    match bincode::serde::encode_into_writer(value, writer, bincode::config::standard()) {
+        Ok(()) => guard.check(depth),
+        Err(error) => guard.check(depth).and(Err(describe(error))),
+    }
 }
 
 #[cold]
@@ -62,33 +65,21 @@ fn describe(error: EncodeError) -> CodecError {
     })
 }
 
-/// Lets a buffer grow to a length of `end`, and only counts the writes that do not fit.
-///
-/// It holds the buffer itself, which saves a load for each byte, and puts it back when it is dropped.
-struct Capped<'a> {
-    bytes: Vec<u8>,
-    home: &'a mut Vec<u8>,
-    end: usize,
-    dropped: &'a Cell<usize>,
-}
-
-impl Writer for Capped<'_> {
+impl Writer for &Output {
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
-        let is_spare = bytes.len() <= self.bytes.capacity() - self.bytes.len();
-        if is_spare || self.bytes.len() + bytes.len() <= self.end {
-            self.bytes.extend_from_slice(bytes);
-        } else {
-            self.dropped.set(self.dropped.get().saturating_add(bytes.len()));
-        }
+        self.append(bytes.len(), |out| out.extend_from_slice(bytes));
         Ok(())
     }
 }
 
-impl Drop for Capped<'_> {
-    #[inline]
+/// A buffer that is lent to an output, and comes back even if a user's impl panics.
+struct Lent<'a>(&'a mut Vec<u8>, &'a Output);
+
+impl Drop for Lent<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
-        std::mem::swap(self.home, &mut self.bytes);
+        *self.0 = self.1.bytes.take();
     }
 }
 
@@ -171,7 +162,7 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
     type Error = S::Error;
     type SerializeSeq = Items<'a, S::SerializeSeq>;
     type SerializeMap = Items<'a, S::SerializeMap>;
-    type SerializeTuple = Guarded<'a, S::SerializeTuple>;
+    type SerializeTuple = Tuple<'a, S::SerializeTuple>;
     type SerializeTupleStruct = Guarded<'a, S::SerializeTupleStruct>;
     type SerializeTupleVariant = Guarded<'a, S::SerializeTupleVariant>;
     type SerializeStruct = Fields<'a, S::SerializeStruct>;
@@ -195,7 +186,7 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
 
     #[inline(always)]
     fn serialize_u8(self, value: u8) -> Result<S::Ok, S::Error> {
-        self.level.guard.trace.byte();
+        self.level.guard.trace.bytes(1);
         self.inner.serialize_u8(value)
     }
 
@@ -297,9 +288,23 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
     }
 
     #[inline]
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<S::Ok, S::Error> {
+        let (mut items, guard) = (items.into_iter(), self.level.guard);
+        let (least, most) = items.size_hint();
+        let mut seq = self.serialize_seq(most.filter(|most| *most == least))?;
+        if is_byte::<I::Item>() && guard.has_output() {
+            guard.output.append(least, |out| out.extend(items.map(|item| to_byte(&item))));
+        } else {
+            items.try_for_each(|item| ser::SerializeSeq::serialize_element(&mut seq, &item))?;
+        }
+        ser::SerializeSeq::end(seq)
+    }
+
+    #[inline(always)]
     fn serialize_tuple(self, len: usize) -> Result<Self::SerializeTuple, S::Error> {
         let level = self.level.descend(S::Error::custom)?;
-        Ok(level.wrap(self.inner.serialize_tuple(len)?))
+        let has_output = level.guard.has_output();
+        Ok(Tuple { inner: self.inner.serialize_tuple(len)?, level, has_output, word: 0, count: 0 })
     }
 
     #[inline]
@@ -402,7 +407,54 @@ impl<C: ser::SerializeMap> ser::SerializeMap for Items<'_, C> {
     }
 }
 
-/// The traits that write the values of a tuple.
+/// An open tuple or array. Bytes in a row are written a word at a time.
+pub(super) struct Tuple<'a, C> {
+    inner: C,
+    level: Level<'a>,
+    has_output: bool,
+    /// Those that have not been written, from its lowest on.
+    word: u64,
+    count: u32,
+}
+
+impl<C> Tuple<'_, C> {
+    #[inline(always)]
+    fn flush(&mut self) {
+        if self.count > 0 {
+            let (word, count) = (std::mem::take(&mut self.word), std::mem::take(&mut self.count));
+            let bytes = &word.to_le_bytes()[..count as usize];
+            self.level.guard.trace.bytes(count);
+            self.level.guard.output.append(bytes.len(), |out| out.extend_from_slice(bytes));
+        }
+    }
+}
+
+impl<C: ser::SerializeTuple> ser::SerializeTuple for Tuple<'_, C> {
+    type Ok = C::Ok;
+    type Error = C::Error;
+
+    #[inline(always)]
+    fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
+        if !(is_byte::<T>() && self.has_output) {
+            self.flush();
+            return self.inner.serialize_element(&self.level.wrap(value));
+        }
+        self.word |= u64::from(to_byte(value)) << (8 * self.count);
+        self.count += 1;
+        if self.count == u64::BITS / 8 {
+            self.flush();
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn end(mut self) -> Result<C::Ok, C::Error> {
+        self.flush();
+        self.inner.end()
+    }
+}
+
+/// The traits that write the values of a tuple with a name.
 macro_rules! tuples {
     ($($state:ident: $method:ident;)*) => {$(
         impl<C: ser::$state> ser::$state for Guarded<'_, C> {
@@ -423,7 +475,6 @@ macro_rules! tuples {
 }
 
 tuples! {
-    SerializeTuple: serialize_element;
     SerializeTupleStruct: serialize_field;
     SerializeTupleVariant: serialize_field;
 }

@@ -51,11 +51,11 @@ pub(super) fn describe(trace: Trace, out: &mut Vec<u8>) {
 }
 
 /// The value, if reading it leaves exactly the writer's trace.
-#[inline]
+#[inline(always)]
 fn read_exactly<T: DeserializeOwned>(bytes: &[u8], checksum: u32, depth: usize) -> Option<T> {
     let guard = Guard::for_input(bytes);
-    let value = de::decode(bytes, depth, &guard).ok()?;
-    (guard.trace.checksum() == checksum).then_some(value)
+    let value = de::try_decode(bytes, depth, &guard);
+    value.filter(|_| guard.trace.checksum() == checksum)
 }
 
 fn read_with_names<T: DeserializeOwned>(
@@ -100,16 +100,33 @@ fn has_same_bytes(a: &[u8], b: &[u8]) -> bool {
 }
 
 /// Decodes a value whose shape had this checksum when it was written.
-#[inline]
-pub(super) fn read<T>(bytes: &[u8], checksum: u32, depth: usize) -> Result<T, CodecError>
+#[inline(always)]
+pub(super) fn read<T>(
+    bytes: &[u8],
+    checksum: u32,
+    depth: usize,
+    value: &mut Option<T>,
+) -> Result<(), CodecError>
 where
     T: Serialize + DeserializeOwned,
 {
-    read_exactly(bytes, checksum, depth)
-        .map_or_else(|| read_and_rewrite(bytes, checksum, depth), Ok)
+    #[cold]
+    #[inline(never)]
+    fn retry<T>(
+        bytes: &[u8],
+        checksum: u32,
+        depth: usize,
+        value: &mut Option<T>,
+    ) -> Result<(), CodecError>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        read_and_rewrite(bytes, checksum, depth).map(|read| *value = Some(read))
+    }
+    *value = read_exactly(bytes, checksum, depth);
+    if value.is_some() { Ok(()) } else { retry(bytes, checksum, depth, value) }
 }
 
-#[cold]
 fn read_and_rewrite<T>(bytes: &[u8], checksum: u32, depth: usize) -> Result<T, CodecError>
 where
     T: Serialize + DeserializeOwned,
@@ -166,7 +183,7 @@ pub(super) fn read_described<T: DeserializeOwned>(
     let is_as_listed =
         choices.iter().all(|((_, listed, index), name)| listed.get(*index as usize) == Some(name));
     if !choices.is_empty() {
-        match read_with_names(bytes, depth, VariantsBy::Chosen(choices)) {
+        match read_with_names(bytes, depth, VariantsBy::Chosen(Box::new(choices))) {
             Ok((by_name, read)) => (value, names) = (by_name, check_kinds(read)?),
             // A hand-written impl may take nothing but an index.
             Err(_) if is_as_listed => {}

@@ -95,8 +95,8 @@ impl Trace {
     /// A `u8` adds no term. So a `Vec<u8>` has the trace of a byte string, and an array of bytes
     /// costs next to nothing.
     #[inline(always)]
-    pub fn byte(&self) {
-        add(&self.position, 1);
+    pub fn bytes(&self, count: u32) {
+        add(&self.position, count.into());
     }
 
     #[inline]

@@ -44,7 +44,7 @@ pub(crate) fn put_entry(message: &Message, len: usize, out: &mut Vec<u8>) {
     match *message {
         Message::Attempt(ref it @ Attempt { priority: 0, time_left: None, layout: None, .. }) => {
             out.push(ATTEMPT);
-            put_number(it.ticket.into(), out);
+            put_number(it.ticket, out);
             put_number(it.kind.into(), out);
             put_number(it.serial, out);
             put_number(it.number.into(), out);
@@ -52,7 +52,7 @@ pub(crate) fn put_entry(message: &Message, len: usize, out: &mut Vec<u8>) {
         }
         Message::Ended(ticket, Ending::Value) => {
             out.push(ENDED);
-            put_number(ticket.into(), out);
+            put_number(ticket, out);
             out.push(0);
         }
         _ => super::put(message, out),
@@ -86,10 +86,17 @@ fn take_common(bytes: &[u8]) -> Option<((Message, usize), &[u8])> {
 #[test]
 fn the_common_messages_have_the_bytes_that_bincode_gives_them() {
     for serial in [0, 250, 251, 0xffff, 0x1_0000, 0xffff_ffff, 1 << 32, u64::MAX] {
-        let (ticket, len) = (serial as u32, serial as usize);
+        let (ticket, len) = (serial, serial as usize);
         let (priority, time_left, layout) = (0, None, None);
-        let attempt =
-            Attempt { ticket, kind: 3, serial, number: !ticket, priority, time_left, layout };
+        let attempt = Attempt {
+            ticket,
+            kind: 3,
+            serial,
+            number: !serial as u32,
+            priority,
+            time_left,
+            layout,
+        };
         for message in [Message::Attempt(attempt), Message::Ended(ticket, Ending::Value)] {
             let mut bytes = Vec::new();
             put_entry(&message, len, &mut bytes);

@@ -16,8 +16,9 @@ use std::time::Duration;
 /// An attempt's number on its link, chosen by the owner.
 ///
 /// Every attempt is answered by exactly one [`Message::Ended`], and only then is its ticket used
-/// again. As a link keeps order, a late message finds the ticket vacant, never another's.
-pub(crate) type Ticket = u32;
+/// again. As a link keeps order, a late message finds the ticket vacant, never another's. An item of a
+/// batch has [one of its own](crate::batch::ticket_of), and may be answered by [`Message::Values`].
+pub(crate) type Ticket = u64;
 
 /// Its tag is a whole word, or each move would copy from an odd byte and stall the processor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,6 +134,19 @@ pub(crate) enum Message {
     /// The payload lists the sender's tasks that wait while they or their ancestors hold something.
     Waits,
     Value(Box<ValueMessage>),
+    /// To a worker: run these first attempts. The payload is their [`Payloads`](crate::batch::Payloads).
+    Batch(BatchHead),
+    /// To an owner: the payload is [`Values`](crate::batch::Values) of the batch that began with this
+    /// serial.
+    Values(u64),
+}
+
+/// What the items of a batch have in common, and the serial of the first. The others follow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct BatchHead {
+    pub kind: u32,
+    pub serial: u64,
+    pub priority: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

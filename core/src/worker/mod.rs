@@ -2,6 +2,7 @@
 //!
 //! Every attempt is answered exactly once while its link lives, and is stopped when the link ends.
 
+mod batches;
 pub(crate) mod credit;
 mod intake;
 mod listing;
@@ -16,7 +17,9 @@ mod run;
 mod slots;
 mod stall;
 
+pub use batches::ReadyBatch;
 pub(crate) use own_slots::OwnSlots;
+pub use ready::Offer;
 #[cfg(any(test, fuzzing))]
 pub(crate) use ready::{Pull, ReadyList};
 pub use reports::TICK;
@@ -33,24 +36,28 @@ use crate::member::Member;
 use crate::payload::Payload;
 use crate::policy::{Contained, QueuePolicy, Waiting};
 use crate::stats::Stats;
-use crate::table::{self, Table};
+use crate::table::{Indices, Table};
 use crate::task::{Assignment, Kind};
 use crate::terms::{PoolId, Provisions};
 use crate::time::Time;
 use crate::wire::{Attempt, Ending, Message, Ticket, Violation};
+use batches::Batches;
 use intake::Intake;
 use memory::Unsent;
 use parents::Parents;
 use resources::Resources;
 use run::{Intent, RemoteOwner, Run, State};
-use slab::Slab;
 use stall::Stall;
 use std::collections::VecDeque;
 
 pub(crate) struct Worker {
     kinds: Vec<&'static Kind>,
     policy: Contained<dyn QueuePolicy>,
-    runs: Slab<Run>,
+    runs: Table<Run>,
+    /// The attempts that are items, and so are not among those.
+    batches: Batches,
+    /// For the ids of both.
+    indices: Indices,
     owners: Table<RemoteOwner>,
     parents: Parents,
     resources: Resources,
@@ -85,17 +92,25 @@ pub(crate) struct Worker {
 }
 
 census!(Worker {
-    empty: runs parents resources intake offered queued claims taking_back to_stop lapsed untold running;
+    empty: runs batches parents resources intake offered queued claims taking_back to_stop lapsed untold running;
     each: owners;
-    lasting: kinds policy unsent stall touched next_tick next_review next_load serial started draining abandoned;
+    lasting: indices kinds policy unsent stall touched next_tick next_review next_load serial started draining abandoned;
 });
+
+/// An attempt that is here, as the queue policy sees it.
+#[inline]
+fn waiting(runs: &Table<Run>, batches: &Batches, id: RunId) -> Waiting {
+    batches.waiting(id).unwrap_or_else(|| runs[id.index()].waiting)
+}
 
 impl Worker {
     pub fn new(kinds: Vec<&'static Kind>, policy: Box<dyn QueuePolicy>) -> Self {
         Self {
             kinds,
             policy: Contained::new(policy),
-            runs: Slab::new(),
+            runs: Table::default(),
+            batches: Batches::default(),
+            indices: Indices::default(),
             owners: Table::default(),
             parents: Parents::default(),
             resources: Resources::default(),
@@ -130,7 +145,7 @@ impl Worker {
     }
 
     fn by_ticket(&mut self, link: LinkId, ticket: Ticket) -> Option<RunId> {
-        self.owner(link)?.tickets.get(ticket as usize).copied()
+        self.owner(link)?.tickets.get(ticket).copied()
     }
 
     /// The attempt with this ticket, if it waits for children or forks.
@@ -188,12 +203,19 @@ impl Worker {
         self.claims += usize::from(state.claims_slot());
         self.claims -= usize::from(old.claims_slot());
         if old == State::Offered {
-            // Slots take from the front, and we take back from the back.
-            if self.offered.back() == Some(&id) {
-                self.offered.pop_back();
-            } else if let Some(place) = self.offered.iter().position(|offered| *offered == id) {
-                self.offered.remove(place);
-            }
+            self.forget_offer(id);
+        }
+    }
+
+    /// Slots take from the front, and we take back from the back.
+    #[inline]
+    fn forget_offer(&mut self, id: RunId) {
+        if self.offered.front() == Some(&id) {
+            self.offered.pop_front();
+        } else if self.offered.back() == Some(&id) {
+            self.offered.pop_back();
+        } else if let Some(place) = self.offered.iter().position(|offered| *offered == id) {
+            self.offered.remove(place);
         }
     }
 
@@ -207,7 +229,9 @@ impl Worker {
         let owner = RemoteOwner {
             link,
             member: member.clone(),
-            tickets: Table::default(),
+            tickets: Default::default(),
+            batches: Default::default(),
+            items: 0,
             most_tickets: 0,
             held: Vec::new(),
             meter: credit::Meter::default(),
@@ -244,6 +268,7 @@ impl Worker {
     }
 
     pub fn down(&mut self, link: LinkId, links: &mut Links, fx: &mut Effects) {
+        self.unbatch_all(Some(link), fx);
         let owner = self.owners.remove(link.index()).expect("a link goes up before it goes down");
         self.intake.down(link);
         self.resources.down(link);
@@ -274,17 +299,33 @@ impl Worker {
             // The goodbye that is on its way says that this never started.
             return Ok(());
         }
-        let kind = self.kinds.get(attempt.kind as usize).filter(|_| fx.me.slots() > 0);
-        let name = kind.ok_or("an attempt at a task that this node does not run")?.name;
-        self.serial += 1;
-        let id = RunId::new(self.runs.vacant_key(), self.serial);
-        let (ticket, expires) = (attempt.ticket, fx.now.after(attempt.time_left));
-        let inherited = fx.now.after(attempt.layout.as_ref().and_then(|it| it.inherited_time));
-        let Some(owner) = self.owner(link) else { return Ok(()) };
-        let queued_bytes = if link == LinkId::LOCAL { 0 } else { payload.len() };
-        if !owner.could_use(ticket) {
+        if self.owner(link).is_some_and(|owner| !owner.could_use(attempt.ticket)) {
             return Err("an attempt with an impossible ticket");
         }
+        self.accept(link, attempt, payload, links, fx)
+    }
+
+    fn name_of(&self, kind: u32, fx: &Effects) -> Result<&'static str, Violation> {
+        let kind = self.kinds.get(kind as usize).filter(|_| fx.me.slots() > 0);
+        Ok(kind.ok_or("an attempt at a task that this node does not run")?.name)
+    }
+
+    /// Takes an attempt whose ticket is vacant.
+    #[inline]
+    fn accept(
+        &mut self,
+        link: LinkId,
+        attempt: Attempt,
+        payload: Payload,
+        links: &mut Links,
+        fx: &mut Effects,
+    ) -> Result<(), Violation> {
+        let name = self.name_of(attempt.kind, fx)?;
+        let (ticket, expires) = (attempt.ticket, fx.now.after(attempt.time_left));
+        let inherited = fx.now.after(attempt.layout.as_ref().and_then(|it| it.inherited_time));
+        let owner = self.owners.get_mut(link.index()).filter(|owner| owner.link == link);
+        let Some(owner) = owner else { return Ok(()) };
+        let queued_bytes = if link == LinkId::LOCAL { 0 } else { payload.len() };
         let assignment =
             run::unpack(&owner.member, attempt, payload).ok_or("a truncated attempt")?;
         let is_possible =
@@ -292,40 +333,29 @@ impl Worker {
         if !assignment.provisions().is_none_or(is_possible) {
             return Err("an attempt that needs more than this node has");
         }
-        owner.tickets.insert(ticket as usize, id);
+        self.serial += 1;
+        let id = RunId::new(self.indices.take(), self.serial);
+        owner.tickets.insert(ticket, id);
         owner.most_tickets = owner.most_tickets.max(owner.tickets.len());
         let (attempt, priority, depth) =
             (assignment.attempt, assignment.priority, assignment.depth());
         fx.record(|| Event::Queued(attempt, priority, depth));
         self.intake.queued += queued_bytes;
         let extras = assignment.extras.as_deref();
-        self.runs.insert(Run {
-            waiting: Waiting {
-                run: id,
-                attempt,
-                name,
-                priority,
-                depth,
-                since: fx.now,
-                deadline: expires.min(inherited),
-                age: extras.map_or(0, |it| (Time::ZERO + it.age).stamp()),
-                key: extras.and_then(|it| Waiting::digest_of(&it.keys)),
-                tenant: extras.and_then(|it| it.tenant),
-            },
-            assignment,
-            expires,
-            owner: Some((link, ticket)),
-            state: State::Held,
-            intent: Intent::Run,
-            entered: false,
-            entered_at: fx.now,
-            announced: false,
-            ever_parked: false,
-            is_overdrawn: false,
-            queued_bytes,
-            progress: None,
-            kept: None,
-        });
+        let waiting = Waiting {
+            run: id,
+            attempt,
+            name,
+            priority,
+            depth,
+            since: fx.now,
+            deadline: expires.min(inherited),
+            age: extras.map_or(0, |it| (Time::ZERO + it.age).stamp()),
+            key: extras.and_then(|it| Waiting::digest_of(&it.keys)),
+            tenant: extras.and_then(|it| it.tenant),
+        };
+        let run = Run::new(waiting, assignment, (link, ticket), fx.now);
+        self.runs.insert(id.index(), Run { expires, queued_bytes, ..run });
         self.next_review = self.next_review.min(fx.now + fx.settings.heartbeat());
         self.enqueue(id, links, fx);
         Ok(())
@@ -333,12 +363,14 @@ impl Worker {
 
     pub fn on_cancel(&mut self, link: LinkId, ticket: Ticket, links: &mut Links, fx: &mut Effects) {
         self.intake.forget(link, ticket);
+        self.unbatch_ticket(link, ticket, fx);
         if let Some(id) = self.by_ticket(link, ticket) {
             self.demand(id, Intent::Stop, links, fx);
         }
     }
 
     pub fn on_recall(&mut self, link: LinkId, ticket: Ticket, links: &mut Links, fx: &mut Effects) {
+        self.unbatch_ticket(link, ticket, fx);
         if let Some(id) = self.by_ticket(link, ticket) {
             self.demand(id, Intent::HandBack, links, fx);
         }
@@ -408,7 +440,7 @@ impl Worker {
         }
         links.send_at(run.waiting.priority, link, Message::Ended(ticket, end), value);
         if let Some(owner) = self.owner(link) {
-            owner.tickets.remove(ticket as usize);
+            owner.tickets.remove(ticket);
         }
     }
 
@@ -425,7 +457,7 @@ impl Worker {
             self.release_units(id);
         }
         self.runs.remove(id.index());
-        table::release(&mut self.runs);
+        self.indices.give_back(id.index());
     }
 
     /// Tells every owner that this node is leaving. Its queue goes on running.
@@ -437,12 +469,14 @@ impl Worker {
     /// Whether nothing is left to run, and no other node will send more.
     pub fn is_drained(&self) -> bool {
         self.runs.is_empty()
+            && self.batches.len() == 0
             && self.owners.values().all(|owner| owner.said_no_more || owner.link == LinkId::LOCAL)
     }
 
     /// The grace period is over: gives back what has not started, and stops the rest.
     pub fn abandon(&mut self, links: &mut Links, fx: &mut Effects) {
         self.abandoned = true;
+        self.unbatch_all(None, fx);
         let ids: Vec<_> = self.runs.iter().map(|(_, run)| run.waiting.run).collect();
         for id in ids {
             let run = &self.runs[id.index()];
@@ -462,15 +496,17 @@ impl Worker {
     pub fn count(&self, stats: &mut Stats) {
         stats.started = self.started;
         stats.running = self.running;
-        stats.queued = self.runs.len() - self.running;
+        stats.queued = self.runs.len() + self.batches.len() - self.running;
     }
 
     pub fn validate(&self) {
         let count = |test: fn(&Run) -> bool| self.runs.iter().filter(|(_, run)| test(run)).count();
         assert_eq!(self.queued, count(|run| run.state == State::Queued), "queued attempts");
-        assert_eq!(self.claims, count(|run| run.state.claims_slot()), "claims on slots");
-        assert_eq!(self.offered.len(), count(|run| run.state == State::Offered), "offers");
-        assert_eq!(self.running, count(|run| run.entered), "running attempts");
+        let (items, entered) = (self.batches.len(), self.batches.count_entered());
+        assert_eq!(self.claims, items + count(|run| run.state.claims_slot()), "claims on slots");
+        let offered = items - entered + count(|run| run.state == State::Offered);
+        assert_eq!(self.offered.len(), offered, "offers");
+        assert_eq!(self.running, entered + count(|run| run.entered), "running attempts");
         for owner in self.owners.values() {
             for id in owner.tickets.values() {
                 let link = self.runs[id.index()].owner.map(|(link, _)| link);

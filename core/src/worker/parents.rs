@@ -104,9 +104,11 @@ impl Parents {
 
 impl Worker {
     /// An attempt has a new child, has parked, or is about to hear that a child has ended.
-    pub fn note_parent(&mut self, id: RunId, fx: &Effects) {
+    pub fn note_parent(&mut self, id: RunId, fx: &mut Effects) {
         self.resources.note_parent(id);
         if self.run(id).is_some_and(|run| !run.assignment.is_slotless()) {
+            // Slots are kept and owed by what each attempt is, so none is batched beside a parent.
+            self.unbatch_all(None, fx);
             let kept_until = fx.now + fx.settings.heartbeat() / KEPT_FOR;
             self.parents.alive.entry(id).or_default().kept_until = kept_until;
         }

@@ -15,8 +15,14 @@ use crate::task::Ready;
 use crate::time::Time;
 use crate::wire::Ending;
 
-/// How many attempts beyond the slots' own may be on the ready list.
+/// How many attempts beyond the slots' own may be on the ready list, beside batches.
 const LOOK_AHEAD: usize = 1024;
+
+/// Until when an owner's attempts may start.
+#[inline]
+pub(super) fn lease(link: LinkId, links: &Links, fx: &Effects) -> Time {
+    if fx.planted(Bug::LeaseSkipped) { Time::NEVER } else { links.lease(link) }
+}
 
 impl Worker {
     pub(super) fn enqueue(&mut self, id: RunId, links: &mut Links, fx: &mut Effects) {
@@ -27,13 +33,14 @@ impl Worker {
         }
         self.runs[id.index()].is_overdrawn = false;
         let waiting = self.runs[id.index()].waiting;
-        let mut popped = self.offered.iter().rev().map(|id| &self.runs[id.index()].waiting);
+        let popped = self.offered.iter().rev();
+        let mut popped = popped.map(|id| super::waiting(&self.runs, &self.batches, *id));
         let policy = &mut self.policy;
         let pushed = guarded(|| {
             // An order that can look ahead is total, so its last entry speaks for all.
             let overtakes = match policy.can_look_ahead() || fx.planted(Bug::OnlyLastOvertaken) {
-                true => popped.next().is_some_and(|last| policy.overtakes(&waiting, last)),
-                false => popped.any(|it| policy.overtakes(&waiting, it)),
+                true => popped.next().is_some_and(|last| policy.overtakes(&waiting, &last)),
+                false => popped.any(|it| policy.overtakes(&waiting, &it)),
             };
             policy.push(waiting);
             overtakes
@@ -78,6 +85,7 @@ impl Worker {
     /// From the back, so that a slot that pulls meanwhile still gets the first.
     pub(super) fn take_back_all(&mut self, fx: &mut Effects) {
         while let Some(&id) = self.offered.back() {
+            self.unbatch(id, fx);
             self.take_back(id, fx);
         }
     }
@@ -110,7 +118,9 @@ impl Worker {
         }
         self.provide(links, fx);
         if self.taking_back == 0 && self.queued > 0 {
-            self.offer_queued(links, fx);
+            let look_ahead = guarded(|| self.policy.can_look_ahead()) == Ok(true);
+            let room = fx.me.slots() + if look_ahead { LOOK_AHEAD + self.batches.len() } else { 0 };
+            self.offer_queued(room, links, fx);
         }
         if self.taking_back == 0 && !self.parents.is_empty() {
             self.overdraw(links, fx);
@@ -123,10 +133,9 @@ impl Worker {
         self.resources.has_changed
     }
 
-    fn offer_queued(&mut self, links: &mut Links, fx: &mut Effects) {
+    /// Offers queued attempts until `room` attempts claim a slot.
+    pub(super) fn offer_queued(&mut self, room: usize, links: &mut Links, fx: &mut Effects) {
         let urgent = self.most_urgent_parent(fx);
-        let look_ahead = guarded(|| self.policy.can_look_ahead()) == Ok(true);
-        let room = fx.me.slots() + if look_ahead { LOOK_AHEAD } else { 0 };
         while self.queued > 0 && self.claims < room {
             match self.pop(fx) {
                 Ok(id) => {
@@ -160,7 +169,7 @@ impl Worker {
         debug_assert_eq!(run.intent, Intent::Run, "only wanted attempts are queued");
         let (link, _) = run.owner.expect("only wanted attempts are queued");
         let attempt = run.assignment.attempt;
-        let lease = if fx.planted(Bug::LeaseSkipped) { Time::NEVER } else { links.lease(link) };
+        let lease = lease(link, links, fx);
         if run.expires <= fx.now {
             fx.mark(Mark::ExpiredInQueue);
             fx.record(|| Event::Dequeued(attempt));

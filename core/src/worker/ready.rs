@@ -1,7 +1,8 @@
 //! The short list of attempts that slots pull from, so that none waits for the driver.
 
+use super::ReadyBatch;
 use crate::ids::RunId;
-use crate::task::Ready;
+use crate::task::{Assignment, Ready};
 use crate::time::Time;
 use std::collections::VecDeque;
 
@@ -19,10 +20,53 @@ pub(crate) enum Pull {
     Empty,
 }
 
+/// What the core has cleared to start.
+#[derive(Debug)]
+pub enum Offer {
+    /// An attempt.
+    One(Ready),
+    /// At least one item of a batch.
+    Batch(ReadyBatch),
+}
+
+impl From<Ready> for Offer {
+    #[inline]
+    fn from(ready: Ready) -> Self {
+        Self::One(ready)
+    }
+}
+
+impl Offer {
+    /// Until when it may start.
+    #[inline]
+    fn until(&self) -> Time {
+        match self {
+            Self::One(ready) => ready.until,
+            Self::Batch(batch) => batch.until,
+        }
+    }
+
+    fn first_run(&self) -> RunId {
+        match self {
+            Self::One(ready) => ready.run,
+            Self::Batch(batch) => batch.first_run(),
+        }
+    }
+
+    fn contains(&self, run: RunId) -> bool {
+        match self {
+            Self::One(ready) => ready.run == run,
+            Self::Batch(batch) => batch.contains(run),
+        }
+    }
+}
+
 /// The attempts that the core has offered, in its order.
 #[derive(Debug, Default)]
 pub(crate) struct ReadyList {
-    offered: VecDeque<Ready>,
+    offered: VecDeque<Offer>,
+    /// How many attempts those come to.
+    attempts: usize,
     woken: VecDeque<RunId>,
     /// The head was reported stale, and will be taken back.
     stalled: bool,
@@ -30,15 +74,44 @@ pub(crate) struct ReadyList {
 
 impl ReadyList {
     /// Carries out [`Output::Offer`](crate::io::Output::Offer).
-    pub fn offer(&mut self, ready: Ready) {
-        self.offered.push_back(ready);
+    #[inline]
+    pub fn offer(&mut self, offer: impl Into<Offer>) {
+        let offer = offer.into();
+        self.attempts += if let Offer::Batch(batch) = &offer { batch.len() } else { 1 };
+        self.offered.push_back(offer);
+    }
+
+    /// The place of an attempt, which is given one of its own if it shares one.
+    fn place_of(&mut self, run: RunId) -> Option<usize> {
+        let place = self.offered.iter().rposition(|offer| offer.contains(run))?;
+        let Offer::Batch(batch) = &mut self.offered[place] else { return Some(place) };
+        let (items, mut behind): (Vec<_>, _) = (batch.collect(), self.offered.split_off(place + 1));
+        let within = items.iter().position(|ready| ready.run == run);
+        self.offered.pop_back();
+        self.offered.extend(items.into_iter().map(Offer::One));
+        self.offered.append(&mut behind);
+        Some(place + within?)
+    }
+
+    /// Takes the first attempt at a place.
+    #[inline]
+    fn take(&mut self, place: usize) -> Option<Ready> {
+        let ready = match self.offered.get_mut(place)? {
+            Offer::Batch(batch) if batch.len() > 1 => batch.next(),
+            _ => match self.offered.remove(place)? {
+                Offer::One(ready) => Some(ready),
+                Offer::Batch(mut batch) => batch.next(),
+            },
+        };
+        self.attempts -= 1;
+        ready
     }
 
     /// Carries out [`Output::TakeBack`](crate::io::Output::TakeBack). False if a slot was quicker.
     pub fn take_back(&mut self, run: RunId) -> bool {
-        let place = self.offered.iter().rposition(|ready| ready.run == run);
+        let place = self.place_of(run);
         self.stalled &= place != Some(0);
-        place.and_then(|place| self.offered.remove(place)).is_some()
+        place.and_then(|place| self.take(place)).is_some()
     }
 
     /// A parked attempt wants a slot again. It goes before any that has not started.
@@ -51,26 +124,42 @@ impl ReadyList {
         if let Some(place) = self.woken.iter().position(|woken| *woken == run) {
             return self.woken.remove(place).map(Pull::Resume);
         }
-        let place = self.offered.iter().position(|ready| ready.run == run)?;
-        if self.offered[place].until <= now {
+        let place = self.place_of(run)?;
+        if self.offered[place].until() <= now {
             return Some(Pull::Stale(run));
         }
-        self.offered.remove(place).map(Pull::Start)
+        self.take(place).map(Pull::Start)
     }
 
     /// Takes the next piece of work for a free slot.
+    #[inline]
     pub fn pull(&mut self, now: Time) -> Pull {
         if let Some(run) = self.woken.pop_front() {
             return Pull::Resume(run);
         }
         match self.offered.front() {
             Some(_) if self.stalled => Pull::Empty,
-            Some(head) if head.until <= now => {
+            Some(head) if head.until() <= now => {
                 self.stalled = true;
-                Pull::Stale(head.run)
+                Pull::Stale(head.first_run())
             }
-            Some(_) | None => self.offered.pop_front().map_or(Pull::Empty, Pull::Start),
+            Some(_) | None => self.take(0).map_or(Pull::Empty, Pull::Start),
         }
+    }
+
+    /// Pulls the next piece of work into these places, if that is an item that may start.
+    #[inline(always)]
+    pub fn pull_item(&mut self, now: Time, run: &mut RunId, assignment: &mut Assignment) -> bool {
+        let Some(Offer::Batch(batch)) = self.offered.front_mut() else { return false };
+        if batch.until <= now || self.stalled || !self.woken.is_empty() {
+            return false;
+        }
+        batch.next_over(run, assignment);
+        if batch.len() == 0 {
+            self.offered.pop_front();
+        }
+        self.attempts -= 1;
+        true
     }
 
     pub fn is_empty(&self) -> bool {
@@ -78,8 +167,9 @@ impl ReadyList {
     }
 
     /// How many slots could find work.
+    #[inline]
     pub fn available(&self) -> usize {
-        self.woken.len() + if self.stalled { 0 } else { self.offered.len() }
+        self.woken.len() + if self.stalled { 0 } else { self.attempts }
     }
 }
 

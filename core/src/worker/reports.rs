@@ -101,6 +101,7 @@ impl Worker {
             }
             (Report::Keeps(len), _) => run.kept = Some(len),
             (Report::Exited(exit), _) => self.on_exit(id, exit, links, fx),
+            (Report::Ran(_), _) => unreachable!("the node takes it apart"),
             (Report::Returned | Report::Kept | Report::Stale, _) => {}
             (Report::Holds | Report::Fetch(..) | Report::Forked | Report::Surveyed(_), _) => {}
             (Report::Committed(_) | Report::Freed(_), _) => {}
@@ -156,7 +157,7 @@ impl Worker {
             owner.meter.read(fx.now, links.round_trip(link), budget / RESULTS_AHEAD);
         let attempts = (credit::base(fx.me.slots()) + extra) as u32;
         let others = match with_load || owner.told == (0, 0, 0) {
-            true => load.saturating_sub(owner.tickets.len()) as u32,
+            true => load.saturating_sub(owner.tickets.len() + owner.items) as u32,
             false => owner.told.1,
         };
         if std::mem::replace(&mut owner.told, (attempts, others, bytes))
@@ -190,6 +191,7 @@ impl Worker {
     pub fn tick(&mut self, links: &mut Links, fx: &mut Effects) {
         if fx.now >= self.next_tick {
             self.next_tick = Time::NEVER;
+            self.tick_batches(fx);
             while let Some(id) = self.untold.pop() {
                 let Some(run) = self.run(id) else { continue };
                 let Some((link, ticket)) = run.owner else { continue };

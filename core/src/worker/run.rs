@@ -8,10 +8,12 @@ use crate::member::Member;
 use crate::outcome::Progress;
 use crate::payload::Payload;
 use crate::policy::Waiting;
-use crate::table::Table;
 use crate::task::{Assignment, Extras};
+use crate::tickets::ByTicket;
 use crate::time::Time;
 use crate::wire::{Attempt, Ticket, TraceContext};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,10 +78,42 @@ pub(super) struct Run {
     pub kept: Option<u64>,
 }
 
+impl Run {
+    /// One that is held, and has no timeout.
+    #[inline(always)]
+    pub fn new(
+        waiting: Waiting,
+        assignment: Assignment,
+        owner: (LinkId, Ticket),
+        now: Time,
+    ) -> Self {
+        Self {
+            waiting,
+            assignment,
+            expires: Time::NEVER,
+            owner: Some(owner),
+            state: State::Held,
+            intent: Intent::Run,
+            entered: false,
+            entered_at: now,
+            announced: false,
+            ever_parked: false,
+            is_overdrawn: false,
+            queued_bytes: 0,
+            progress: None,
+            kept: None,
+        }
+    }
+}
+
 pub(super) struct RemoteOwner {
     pub link: LinkId,
     pub member: Member,
-    pub tickets: Table<RunId>,
+    pub tickets: ByTicket<RunId>,
+    /// Under the ticket of each batch's first item: that one's arrival, and the number of items.
+    pub batches: BTreeMap<Ticket, (u64, usize)>,
+    /// How many items have been neither answered nor unbatched.
+    pub items: usize,
     /// The most attempts that it has had here at once.
     pub most_tickets: usize,
     pub held: Vec<RunId>,
@@ -91,7 +125,7 @@ pub(super) struct RemoteOwner {
 }
 
 census!(RemoteOwner {
-    empty: tickets held;
+    empty: tickets batches items held;
     lasting: link member most_tickets meter told touched said_no_more;
 });
 
@@ -101,8 +135,15 @@ const MAX_TICKET_GAP: usize = 1 << 18;
 
 impl RemoteOwner {
     pub fn could_use(&self, ticket: Ticket) -> bool {
-        let index = ticket as usize;
-        index <= self.most_tickets + MAX_TICKET_GAP && self.tickets.get(index).is_none()
+        ticket <= (self.most_tickets + MAX_TICKET_GAP) as Ticket
+            && self.tickets.get(ticket).is_none()
+    }
+
+    /// The same for the items of a batch.
+    pub fn could_use_all(&self, tickets: Range<Ticket>) -> bool {
+        let before = self.batches.range(..tickets.end).next_back();
+        before.is_none_or(|(first, (_, count))| first + *count as Ticket <= tickets.start)
+            && !self.tickets.has_item_among(tickets)
     }
 }
 

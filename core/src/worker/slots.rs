@@ -3,12 +3,12 @@
 //! A *runner* is a thread or a future that holds one slot, and runs one attempt after another in it.
 //! Runners call the pool themselves, under the driver's lock, so no start waits for the driver.
 
-use super::ready::{Pull, ReadyList};
+use super::ready::{Offer, Pull, ReadyList};
 use crate::ids::RunId;
 use crate::io::Report;
 use crate::outcome::Exit;
 use crate::table::Table;
-use crate::task::Ready;
+use crate::task::{Assignment, Ready};
 use crate::time::Time;
 use std::collections::VecDeque;
 
@@ -76,10 +76,10 @@ impl SlotPool {
         Self { slots, ..Self::default() }
     }
 
-    /// Adds an attempt to the ready list. [`claim_runners`](Self::claim_runners) must follow.
+    /// Adds to the ready list. [`claim_runners`](Self::claim_runners) must follow.
     #[inline]
-    pub fn offer(&mut self, ready: Ready) {
-        self.ready.offer(ready);
+    pub fn offer(&mut self, offer: impl Into<Offer>) {
+        self.ready.offer(offer);
     }
 
     /// Takes an attempt off the ready list. Returns false if a runner was quicker.
@@ -144,6 +144,20 @@ impl SlotPool {
         }
     }
 
+    /// As [`next`](Self::next), if that would start an item of a batch. The item is written over an
+    /// attempt that has ended, which is far quicker than moving it there. Returns whether there was one.
+    #[inline(always)]
+    #[must_use]
+    pub fn next_item(&mut self, now: Time, run: &mut RunId, assignment: &mut Assignment) -> bool {
+        let is_free = self.overdrawn.is_empty() && self.held <= self.slots;
+        let starts = is_free && self.ready.pull_item(now, run, assignment);
+        if starts {
+            self.pulls += 1;
+            self.permits.insert(run.index(), (*run, Permit::Held));
+        }
+        starts
+    }
+
     fn permit(&mut self, run: RunId) -> Option<&mut Permit> {
         let (holder, permit) = self.permits.get_mut(run.index())?;
         (*holder == run).then_some(permit)
@@ -151,10 +165,13 @@ impl SlotPool {
 
     /// An attempt has ended. Returns whether its runner has a slot, and so calls
     /// [`next`](Self::next).
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn exit(&mut self, run: RunId, exit: Exit) -> bool {
-        self.report(run, Report::Exited(exit));
+        match self.reports.last_mut() {
+            Some((last, report @ Report::Entered)) if *last == run => *report = Report::Ran(exit),
+            _ => self.report(run, Report::Exited(exit)),
+        }
         self.permits.remove(run.index()).is_some_and(|(_, permit)| permit == Permit::Held)
     }
 
@@ -206,7 +223,7 @@ impl SlotPool {
     }
 
     /// Keeps a report for the core, in order with the pool's own.
-    #[inline]
+    #[inline(always)]
     pub fn report(&mut self, run: RunId, report: Report) {
         self.reports.push((run, report));
     }

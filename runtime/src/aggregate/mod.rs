@@ -88,7 +88,9 @@ pub trait Sink: Serialize + DeserializeOwned + Send + Sync + 'static {
         cx: &Context,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send {
         async move {
-            cx.blocking(move || drop(shard)).await;
+            if std::mem::needs_drop::<Self::Shard>() {
+                cx.blocking(move || drop(shard)).await;
+            }
             Ok(())
         }
     }

@@ -4,7 +4,7 @@ use super::handle::{Parts, Replies, TaskHandle, Typed};
 use super::map::Map;
 use super::policies::{FailoverPolicy, MappingPolicy, Remap, Tenant};
 use crate::aggregate::{AggregatorBuilder, Sink};
-use crate::codec::encoding::{KeyEncoder, encode, encode_key};
+use crate::codec::encoding::{KeyEncoder, encode_key};
 use crate::mapreduce::{JobBuilder, MapReduce};
 use crate::state::mailbox::{Origin, Receiver};
 use crate::task::context::Context;
@@ -13,7 +13,6 @@ use crate::task::{Task, kind};
 use serde::Serialize;
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane_core::internals::Description;
 use tasklane_core::internals::{Options, SharedPolicy, Spread, locate};
 use tasklane_core::{Cause, Filter, Member};
 
@@ -126,7 +125,19 @@ impl Executor {
 
     /// Runs `task` on one node. It starts now, whether or not the handle is polled.
     pub fn submit<T: Task>(&self, task: T) -> TaskHandle<T> {
-        TaskHandle(self.send(self.spread.clone(), &task))
+        let Submitter { origin, options, refusal } = &self.submitter;
+        let (Origin::Outside(_), None, Ok(Spread::One)) = (origin, refusal, &self.spread) else {
+            return TaskHandle(self.send(self.spread.clone(), &task));
+        };
+        let what = match origin.encode(&task) {
+            Ok((payload, None, None)) => {
+                let mut receiver = Receiver::new(origin.clone());
+                receiver.submit_plain(kind::<T>(), options.clone(), payload);
+                return TaskHandle(Typed::new(receiver));
+            }
+            encoded => encoded.map(|it| Described::new(Spread::One, it)),
+        };
+        TaskHandle(Typed::new(self.submitter.send_encoded(kind::<T>(), what, None)))
     }
 
     /// Runs `task` once on each node that has some of `keys`, where
@@ -193,10 +204,7 @@ impl Executor {
         spread: Result<Spread, Cause>,
         task: &T,
     ) -> Result<Described, Cause> {
-        let (origin, spread) = (&self.submitter.origin, spread?);
-        let (payload, links) =
-            origin.linking(|| encode("the task", task, origin.shared().limits))?;
-        Ok(Described { spread, payload, links, description: task.describe().map(Description::new) })
+        Ok(Described::new(spread?, self.submitter.origin.encode(task)?))
     }
 
     fn send<T: Task>(&self, spread: Result<Spread, Cause>, task: &T) -> Typed<T> {

@@ -3,7 +3,7 @@
 use super::watcher::{ProgressUpdates, TaskState, TaskWatcher};
 use crate::state::mailbox::{Delivery, Receiver};
 use crate::task::Task;
-use crate::task::error::{Outcome, outcome};
+use crate::task::error::{Outcome, outcome, value_of};
 use futures_util::Stream;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -18,6 +18,7 @@ impl<T: Task> Typed<T> {
         Self(receiver, PhantomData)
     }
 
+    #[inline(always)]
     pub fn decode(&self, delivery: Delivery) -> Outcome<T> {
         outcome::<T>(delivery.resolution.result, self.0.shared().limits.depth)
     }
@@ -77,8 +78,10 @@ impl<T: Task> Future for TaskHandle<T> {
     type Output = Outcome<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
-        let delivery = ready!(self.0.0.poll_next(cx)).expect("a handle was polled after its end");
-        Poll::Ready(self.0.decode(delivery))
+        let depth = self.0.0.shared().limits.depth;
+        let of_other = |other: Delivery| outcome::<T>(other.resolution.result, depth);
+        let polled = self.0.0.poll_outcome(cx, |_, value| value_of::<T>(value, depth), of_other);
+        polled.map(|outcome| outcome.expect("a handle was polled after its end"))
     }
 }
 

@@ -1,16 +1,15 @@
 //! Many tasks from one iterator, in bounded memory.
 
 use super::handle::Typed;
-use crate::codec::encoding::encode;
 use crate::state::mailbox::Encoded;
-use crate::task::error::Outcome;
+use crate::task::error::{Outcome, outcome, value_of};
 use crate::task::{Task, kind};
 use futures_util::Stream;
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use tasklane_core::Cause;
-use tasklane_core::internals::Description;
 use tasklane_core::internals::{MapWindow, Submission};
 
 /// Tasks go to the driver in batches of up to this many, or bytes, so that it can start on them.
@@ -46,10 +45,11 @@ impl<'a, T: Task> Map<'a, T> {
         map
     }
 
+    #[inline(never)]
     fn fill(&mut self, waker: &Waker) {
         loop {
             if let Ok(template) = &self.template {
-                self.receiver.0.submit(template, &mut self.encoded, Some(waker));
+                self.receiver.0.submit_many(template, &mut self.encoded, waker);
             }
             if !self.encoded.is_empty() || !self.take_batch() {
                 return;
@@ -64,6 +64,9 @@ impl<'a, T: Task> Map<'a, T> {
     /// Returns whether there was any task to take.
     fn take_batch(&mut self) -> bool {
         let (first, mut bytes, slots) = (self.window.taken(), 0, self.slots());
+        if self.tasks.is_some() && self.window.has_room(slots) {
+            self.encoded.reserve(first.min(BATCH));
+        }
         while self.window.taken() - first < BATCH
             && bytes < BATCH_BYTES
             && self.window.has_room(slots)
@@ -72,17 +75,14 @@ impl<'a, T: Task> Map<'a, T> {
                 self.tasks = None;
                 break;
             };
-            let (limits, index, before) =
-                (self.receiver.0.shared().limits, self.window.taken(), bytes);
-            let encoded = self.receiver.0.origin.linking(|| encode("the task", &task, limits));
-            match (&self.template, encoded) {
+            let (index, before) = (self.window.taken(), bytes);
+            match (&self.template, self.receiver.0.origin.encode(&task)) {
                 (Err(cause), _) => self.receiver.0.refuse(kind::<T>(), index, cause.clone()),
                 (_, Err(cause)) => self.receiver.0.refuse(kind::<T>(), index, cause),
-                (Ok(template), Ok((payload, links))) => {
+                (Ok(template), Ok((payload, links, description))) => {
                     bytes += payload.len();
                     let digest = self.receiver.0.origin.digest(&task);
                     let branch = self.receiver.0.name(index, template, digest);
-                    let description = task.describe().map(Description::new);
                     self.encoded.push(Encoded { index, payload, branch, links, description });
                 }
             }
@@ -95,23 +95,33 @@ impl<'a, T: Task> Map<'a, T> {
 impl<T: Task> Stream for Map<'_, T> {
     type Item = (usize, Outcome<T>);
 
+    #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let slots = self.slots();
         if !self.receiver.0.has_buffered() {
             self.fill(cx.waker());
         }
-        let polled = self.receiver.0.poll_next(cx);
+        let Self { receiver, window, .. } = &mut *self;
+        let (depth, size) = (receiver.0.shared().limits.depth, Cell::new(0));
+        let polled = receiver.0.poll_outcome(
+            cx,
+            |index, value| (size.set(value.len()), (index, value_of::<T>(value, depth))).1,
+            |other| {
+                (
+                    size.set(other.size()),
+                    (other.index, outcome::<T>(other.resolution.result, depth)),
+                )
+                    .1
+            },
+        );
+        if let Poll::Ready(Some(_)) = polled {
+            window.read(size.get());
+            return polled;
+        }
         if polled.is_pending() && self.slots() > slots {
             // A node has joined before our waker was there for the driver to find.
             cx.waker().wake_by_ref();
         }
-        match ready!(polled) {
-            Some(delivery) => {
-                self.window.read(delivery.size());
-                Poll::Ready(Some((delivery.index, self.receiver.decode(delivery))))
-            }
-            None if self.encoded.is_empty() => Poll::Ready(None),
-            None => Poll::Pending,
-        }
+        if polled.is_ready() && self.encoded.is_empty() { Poll::Ready(None) } else { Poll::Pending }
     }
 }

@@ -33,6 +33,20 @@ impl Decoder {
         codec::decode(bytes, self.depth).map_err(|error| self.problem(what, error))
     }
 
+    /// The same, where every nanosecond counts. Unless it fails, there is a `value`.
+    #[inline]
+    pub fn decode_into<T>(
+        self,
+        what: &str,
+        bytes: &[u8],
+        value: &mut Option<T>,
+    ) -> Result<(), String>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        codec::decode_into(bytes, self.depth, value).map_err(|error| self.problem(what, error))
+    }
+
     /// Decodes a key or a checkpoint.
     pub fn described<T: DeserializeOwned>(self, what: &str, value: Key<'_>) -> Result<T, String> {
         codec::decode_described(value, self.depth).map_err(|error| self.problem(what, error))
@@ -100,6 +114,7 @@ pub(crate) struct Excerpt {
     start_of_oversized_error: String,
 }
 
+#[cold]
 pub(crate) fn unencodable(what: &str, error: CodecError) -> Fault {
     match error {
         CodecError::TooLarge { size, limit } => Fault::TooLarge { size, limit },
@@ -108,6 +123,7 @@ pub(crate) fn unencodable(what: &str, error: CodecError) -> Fault {
 }
 
 /// Encodes `what`, with no allocation if it is short.
+#[inline(always)]
 pub(crate) fn encode<T>(what: &str, value: &T, limits: Limits) -> Result<Payload, Fault>
 where
     T: Serialize + ?Sized,
@@ -116,13 +132,22 @@ where
     thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
     let mut bytes = SCRATCH.take();
     bytes.clear();
-    codec::encode(value, limits, &mut bytes).map_err(|error| unencodable(what, error))?;
+    append(value, limits, &mut bytes).map_err(|error| unencodable(what, *error))?;
     if bytes.len() > KEPT {
         return Ok(bytes.into());
     }
     let payload = bytes[..].into();
     SCRATCH.set(bytes);
     Ok(payload)
+}
+
+/// The part of [`encode`] that is not to be inlined. Its result fits in a register.
+#[inline(never)]
+fn append<T>(value: &T, limits: Limits, bytes: &mut Vec<u8>) -> Result<(), Box<CodecError>>
+where
+    T: Serialize + ?Sized,
+{
+    codec::encode(value, limits, bytes).map_err(Box::new)
 }
 
 /// Encodes an error of a task's own. One that is too large is shortened, since a failure to send

@@ -11,5 +11,5 @@ mod tests;
 
 pub use json::Json;
 pub(crate) use tasklane_core::internals::value::{CHECKSUM, CodecError, Limits, digest, footprint};
-pub(crate) use tasklane_core::internals::value::{decode, decode_described};
+pub(crate) use tasklane_core::internals::value::{decode, decode_described, decode_into};
 pub(crate) use tasklane_core::internals::value::{encode, encode_abridged, encode_described};

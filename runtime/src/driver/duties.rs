@@ -14,7 +14,7 @@ use std::task::Poll;
 use tasklane_core::driver::options::{Aggregators, Durables, Forks, Jobs, Slots};
 use tasklane_core::driver::{Attempt, ConnId, Driver, Payload, Resolution, RunId, TaskKey};
 use tasklane_core::internals::{
-    Event, Feed, Piece, ReadId, Ready, Segment, StreamEvent, StreamInput, mix,
+    Event, Feed, Offer, Piece, ReadId, Segment, StreamEvent, StreamInput, Values, mix,
 };
 use tasklane_core::{AttemptId, JobProgress, Member, Progress, TaskId, Time};
 use tokio::sync::mpsc::UnboundedSender;
@@ -33,7 +33,7 @@ pub(super) struct Duties<T: Transport> {
     /// The time of the present turn.
     pub now: Time,
     /// This turn's offers, which go to the slots under one hold of their lock.
-    offers: Vec<Ready>,
+    offers: Vec<Offer>,
     took_back: bool,
     lent: usize,
     overdrawn: Vec<RunId>,
@@ -67,7 +67,7 @@ impl<T: Transport> Duties<T> {
         let has_slots = self.lent > 0 || !self.overdrawn.is_empty();
         if std::mem::take(&mut self.took_back) || !self.offers.is_empty() || has_slots {
             slots::update(&self.shared, |pool| {
-                self.offers.drain(..).for_each(|ready| pool.offer(ready));
+                self.offers.drain(..).for_each(|offer| pool.offer(offer));
                 self.overdrawn.drain(..).for_each(|run| pool.overdraw(run));
                 pool.lend(std::mem::take(&mut self.lent));
             });
@@ -102,6 +102,10 @@ impl<T: Transport> Driver for Duties<T> {
     #[inline]
     fn resolve(&mut self, task: TaskKey, outcome: Resolution) {
         self.waiters.resolve(task, outcome, self.now);
+    }
+
+    fn resolve_items(&mut self, first: u64, values: Values<'_>) {
+        self.waiters.resolve_items(first, values, self.now);
     }
 
     fn progress(&mut self, task: TaskKey, progress: Progress) {
@@ -156,19 +160,15 @@ impl<T: Transport> Driver for Duties<T> {
 
 impl<T: Transport> Slots for Duties<T> {
     #[inline]
-    fn offer(&mut self, ready: Ready) {
-        self.offers.push(ready);
+    fn offer(&mut self, offer: Offer) {
+        self.offers.push(offer);
     }
 
     fn take_back(&mut self, run: RunId) -> bool {
         self.took_back = true;
-        match self.offers.iter().rposition(|ready| ready.run == run) {
-            Some(place) => {
-                self.offers.remove(place);
-                true
-            }
-            None => self.shared.slots.lock().pool.take_back(run),
-        }
+        let pool = &mut self.shared.slots.lock().pool;
+        self.offers.drain(..).for_each(|offer| pool.offer(offer));
+        pool.take_back(run)
     }
 
     fn lend(&mut self, slots: usize) {

@@ -4,6 +4,7 @@
 //! Each turn takes all the inputs that are there, up to a cap, and then all the outputs. So a busy
 //! node works in batches with one write for each link, and an idle one answers at once.
 
+mod batches;
 mod duties;
 mod events;
 mod forks;
@@ -12,6 +13,7 @@ mod outputs;
 mod sockets;
 mod spin;
 mod store;
+mod submissions;
 mod waiters;
 
 use crate::state::alarm::Alarm;
@@ -30,6 +32,7 @@ use tasklane_core::internals::Report;
 use tasklane_core::internals::operator::Holdings;
 use tasklane_core::{Stats, Time};
 use tokio::sync::oneshot;
+use waiters::live_tasks;
 
 /// A turn takes about this many submissions at most, so that sockets and heartbeats get theirs.
 const SUBMISSIONS_PER_TURN: usize = 4096;
@@ -86,7 +89,7 @@ impl<T: Transport> Loop<T> {
         // Read after the inputs were taken, the clock is never earlier than they happened.
         self.shared.slots.lock().swap_reports(&mut self.reports);
         if self.commands.is_empty() {
-            self.commands = std::mem::take(&mut self.shared.inbox.lock().commands).into();
+            self.fetch_commands();
         }
         let now = self.shared.now();
         self.duties.now = now;
@@ -100,7 +103,7 @@ impl<T: Transport> Loop<T> {
         let stats = self.stats();
         self.duties.meters.publish(stats);
         self.duties.meters.record(self.core.samples());
-        let (congestion, task_bytes) = self.duties.waiters.deliver(stats);
+        let (congestion, task_bytes) = self.duties.waiters.deliver(stats, now);
         let Stats { shuffle_bytes, spilled_bytes, .. } = stats;
         let shuffle_memory = self.shared.spill_store.budget();
         self.core.set_holdings(Holdings {
@@ -116,6 +119,7 @@ impl<T: Transport> Loop<T> {
         let has_called = self.duties.store.end_turn();
         let NextTurn::Until(deadline) = turn else { return Poll::Ready(()) };
         let awaited = self.spinner.awaited(stats);
+        let deadline = deadline.min(self.duties.waiters.relay_due);
         self.shared.slots.lock().expect_driver(deadline);
         let is_due = self.alarm.poll(deadline, &self.shared, cx).is_ready();
         if is_due || has_called || !self.commands.is_empty() {
@@ -152,18 +156,21 @@ impl<T: Transport> Loop<T> {
             && let Some(command) = self.commands.pop_front()
         {
             taken += 1;
+            if !matches!(command, Command::Submit(_) | Command::SubmitPlain(_)) {
+                self.duties.waiters.end_batch(core, now);
+            }
             match command {
-                Command::Submit { mailbox, template, tasks, span } => {
-                    taken += tasks.len();
-                    self.duties.waiters.submit(core, now, (&mailbox, &span), &template, tasks);
+                Command::Submit(submitted) => {
+                    taken += submitted.tasks.len();
+                    self.duties.waiters.submit(core, now, *submitted);
                 }
+                Command::SubmitPlain(plain) => self.duties.waiters.submit_plain(core, now, plain),
                 Command::Cancel(mailbox) => {
-                    let live = mailbox.lock().live_tasks();
-                    live.into_iter().for_each(|task| core.cancel(now, task));
+                    live_tasks(&mailbox, core).into_iter().for_each(|task| core.cancel(now, task));
                 }
                 Command::Await(mailbox) => {
-                    let live = mailbox.lock().live_tasks();
-                    live.into_iter().for_each(|task| core.await_task(now, task));
+                    let live = live_tasks(&mailbox, core);
+                    live.into_iter().rev().for_each(|task| core.await_task(now, task));
                 }
                 Command::AwaitFork(attempt, serial) => {
                     let task = attempt.fork_table.lock().taken.get(&serial).and_then(|it| it.task);
@@ -176,7 +183,7 @@ impl<T: Transport> Loop<T> {
                 Command::CancelFork(task) => core.cancel(now, task),
                 Command::ProducerBuffer(it) => core.on_stream(now, it.aggregator, it.take()),
                 Command::Close(mailbox) => {
-                    let live = mailbox.lock().live_tasks();
+                    let live = live_tasks(&mailbox, core);
                     live.into_iter().for_each(|task| core.close_aggregator(now, task));
                 }
                 Command::ForgetValue(serial) => core.forget_value(now, serial),
@@ -214,12 +221,19 @@ impl<T: Transport> Loop<T> {
                 Command::Stop => return false,
             }
         }
+        self.duties.waiters.end_batch(core, now);
         // Commands that arrived while older ones were queued here have already spent their wake-up,
         // so fetch them now.
         if backlog > 0 && self.commands.is_empty() {
-            self.commands = std::mem::take(&mut self.shared.inbox.lock().commands).into();
+            self.fetch_commands();
         }
         true
+    }
+
+    /// Exchanges the empty queue for the inbox's.
+    fn fetch_commands(&mut self) {
+        self.commands.shrink_to(SUBMISSIONS_PER_TURN);
+        std::mem::swap(&mut self.commands, &mut self.shared.inbox.lock().commands);
     }
 
     fn take_reports(&mut self, now: Time) {

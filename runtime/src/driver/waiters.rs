@@ -1,61 +1,100 @@
 //! Who waits for each of the core's tasks, and what each counts for in the quota.
 
-use crate::state::mailbox::{Delivery, Encoded, Mail, Mailbox, wake_watchers};
+use super::batches::{Batch, Batches, Gathering, Item};
+use super::submissions::Likeness;
+use crate::state::mailbox::{Delivery, Live, Mail, Mailbox, wake_watchers};
 use crate::state::shared::{Command, Shared};
-use crate::state::trace;
 use metrics::Histogram;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::Waker;
 use tasklane_core::internals::{
-    Bug, Core, Description, Failed, Resolution, Submission, Table, TaskKey,
+    Bug, Core, Failed, Options, Resolution, TICK, Table, TaskKey, Values,
 };
 use tasklane_core::{Cause, JobProgress, Member, Progress, Started, Stats, TaskId, Time};
-use tracing::{Span, field::Empty};
+use tracing::Span;
 
 /// The bytes of a submission. Its parts share them, and the last to end releases them.
-enum Bytes {
+pub(super) enum Bytes {
     Own(usize),
     Shared(Arc<usize>),
 }
 
-struct Waiter {
-    task: TaskKey,
-    mailbox: Arc<Mailbox>,
+pub(super) struct Waiter {
+    pub task: TaskKey,
+    pub mailbox: Arc<Mailbox>,
     /// The task's key in the mailbox's `live` slab, and its index in the order of submission.
-    live: usize,
-    index: usize,
-    bytes: Bytes,
-    submitted: Time,
+    pub live: usize,
+    pub index: usize,
+    pub bytes: Bytes,
+    pub submitted: Time,
     /// Open from the submission to the outcome, if a subscriber wants it.
-    span: Option<Box<Span>>,
+    pub span: Option<Box<Span>>,
+}
+
+/// Where the next few of the resolved tasks go.
+struct Addressee {
+    mailbox: Arc<Mailbox>,
+    count: usize,
+    /// What is then no longer among its live tasks.
+    live: Option<usize>,
 }
 
 /// Dropping it ends every task that is left, and marks the node as stopped.
 pub(super) struct Waiters {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     table: Table<Waiter>,
     /// Waiters whose place in `table` was taken. The core reuses a task's index as soon as the task
     /// ends, which is before the driver gets its outcome.
     displaced: BTreeMap<TaskKey, Waiter>,
-    /// Empty between calls, and kept for its memory.
-    admitted: Vec<(usize, Bytes, TaskKey, Option<Box<Span>>)>,
-    resolved: Vec<(Arc<Mailbox>, usize, Delivery)>,
+    /// The tasks that have no waiter yet, since the core has not named them by a key.
+    pub(super) batches: Batches,
+    pub(super) gathering: Option<Gathering>,
+    /// What the last task was like, if others like it may be gathered and the core has had no other input
+    /// since. Its options are kept, so that no others get their address.
+    pub(super) leader: Option<(Arc<Options>, Likeness)>,
+    /// Empty between turns, and kept for their memory.
+    resolved: Vec<Delivery>,
+    addressees: Vec<Addressee>,
+    wakers: Vec<Waker>,
+    /// When to wake the callers that no other has.
+    pub relay_due: Time,
     /// Changes to the quota that have not been made yet.
     new_parts: usize,
     released_bytes: usize,
     task_seconds: Histogram,
 }
 
+/// The keys of the tasks that the core has of a mailbox.
+pub(super) fn live_tasks(mailbox: &Mailbox, core: &mut Core) -> Vec<TaskKey> {
+    let live: Vec<_> = mailbox.lock().live.values().cloned().collect();
+    let mut keys = Vec::new();
+    for tasks in live {
+        match tasks {
+            Live::Task(key) => keys.push(key),
+            Live::Items(serials) => keys.extend(core.unbatch(serials)),
+        }
+    }
+    // The last goes first, or a worker would start what follows each attempt that it gives up.
+    keys.sort_unstable_by(|a, b| b.cmp(a));
+    keys.dedup();
+    keys
+}
+
 impl Waiters {
     pub fn new(shared: Arc<Shared>, task_seconds: Histogram) -> Self {
-        let (table, displaced, admitted, resolved) = Default::default();
+        let (table, displaced, batches, resolved, addressees, wakers) = Default::default();
         Self {
             shared,
             table,
             displaced,
-            admitted,
+            batches,
+            gathering: None,
+            leader: None,
             resolved,
+            addressees,
+            wakers,
+            relay_due: Time::NEVER,
             new_parts: 0,
             released_bytes: 0,
             task_seconds,
@@ -63,58 +102,40 @@ impl Waiters {
     }
 
     pub fn leftover(&self) -> Option<&'static str> {
-        (!self.table.is_empty() || !self.displaced.is_empty()).then_some("Waiters")
+        let is_empty =
+            self.table.is_empty() && self.displaced.is_empty() && self.batches.is_empty();
+        (!is_empty).then_some("Waiters")
     }
 
-    fn insert(&mut self, waiter: Waiter) {
+    #[inline]
+    pub(super) fn insert(&mut self, waiter: Waiter) {
         if let Some(old) = self.table.insert(waiter.task.index(), waiter) {
             self.displaced.insert(old.task, old);
         }
     }
 
-    fn get(&mut self, task: TaskKey) -> &mut Waiter {
-        let waiter = self.table.get_mut(task.index()).filter(|waiter| waiter.task == task);
-        waiter.or_else(|| self.displaced.get_mut(&task)).expect("every task has a waiter")
+    #[inline]
+    fn is_in_table(&self, task: TaskKey) -> bool {
+        self.table.get(task.index()).is_some_and(|waiter| waiter.task == task)
     }
 
-    pub fn submit(
-        &mut self,
-        core: &mut Core,
-        now: Time,
-        (mailbox, parent): (&Arc<Mailbox>, &Span),
-        template: &Submission,
-        tasks: Vec<Encoded>,
-    ) {
-        // The core asks users' policies, so no lock is held meanwhile.
-        self.admitted.extend(tasks.into_iter().map(
-            |Encoded { index, payload, branch, mut links, description }| {
-                let mut submission = template.for_task(payload, branch);
-                submission.edges = links.as_mut().map(|it| Box::new(std::mem::take(&mut it.edges)));
-                let bytes = Bytes::Own(
-                    submission.size() + description.as_ref().map_or(0, Description::size),
-                );
-                let (node, name) = (&self.shared.me, template.kind.name);
-                let span = tracing::info_span!(
-                    parent: parent, "task", task = %core.next_id(), name, %node, outcome = Empty
-                );
-                let span = (!span.is_disabled()).then(|| Box::new(span));
-                let trace = span.as_deref().and_then(trace::context_of);
-                (index, bytes, core.submit_with(now, submission, description, trace), span)
-            },
-        ));
-        // Its reader may have begun to wait, or have let go, before the congestion began.
-        if self.shared.is_congested() && mailbox.lock().is_read_at_once() {
-            self.admitted.iter().for_each(|(_, _, task, _)| core.await_task(now, *task));
+    /// An item that the core names by a key gets a waiter here.
+    fn get(&mut self, task: TaskKey) -> &mut Waiter {
+        if !self.is_in_table(task) && !self.displaced.contains_key(&task) {
+            let (item, submitted, (mailbox, emptied)) =
+                self.batches.with(task.serial(), |batch, place| {
+                    let item = batch.take(place);
+                    (item, batch.submitted, batch.count_out(item, 1))
+                });
+            let mut mail = mailbox.lock();
+            emptied.into_iter().for_each(|key| _ = mail.live.remove(key));
+            let live = mail.live.insert(Live::Task(task));
+            drop(mail);
+            let (index, bytes) = (item.index, Bytes::Own(item.bytes as usize));
+            self.insert(Waiter { task, mailbox, live, index, bytes, submitted, span: None });
         }
-        let (mut admitted, mut mail) = (std::mem::take(&mut self.admitted), mailbox.lock());
-        for (index, bytes, task, span) in admitted.drain(..) {
-            let live = mail.live.insert(task);
-            mail.id.get_or_insert_with(|| core.shown_id(task));
-            let mailbox = mailbox.clone();
-            self.insert(Waiter { task, mailbox, live, index, bytes, submitted: now, span });
-        }
-        self.admitted = admitted;
-        wake_watchers(mail);
+        let waiter = self.table.get_mut(task.index()).filter(|waiter| waiter.task == task);
+        waiter.or_else(|| self.displaced.get_mut(&task)).expect("it has just been found or made")
     }
 
     /// Adds a waiter for a part that was split off `from`, and returns whether the part is still
@@ -131,7 +152,7 @@ impl Waiters {
         let (live, wanted) = {
             let mut mail = mailbox.lock();
             mail.unresolved += 1;
-            (mail.live.insert(task), !mail.cancelled)
+            (mail.live.insert(Live::Task(task)), !mail.cancelled)
         };
         self.new_parts += 1;
         self.insert(Waiter {
@@ -147,10 +168,11 @@ impl Waiters {
     }
 
     /// Wakes the readers of the mailboxes that `picks` is true of.
-    fn wake_readers(&self, mut picks: impl FnMut(&Mail, TaskKey) -> bool) {
-        for waiter in self.table.values().chain(self.displaced.values()) {
-            let mut mail = waiter.mailbox.lock();
-            let waker = if picks(&mail, waiter.task) { mail.waker.take() } else { None };
+    fn wake_readers(&self, mut picks: impl FnMut(&Mail, &Arc<Mailbox>) -> bool) {
+        let waiters = self.table.values().chain(self.displaced.values());
+        for mailbox in waiters.map(|waiter| &waiter.mailbox).chain(self.batches.mailboxes()) {
+            let mut mail = mailbox.lock();
+            let waker = if picks(&mail, mailbox) { mail.waker.take() } else { None };
             drop(mail);
             waker.into_iter().for_each(Waker::wake);
         }
@@ -164,12 +186,19 @@ impl Waiters {
     /// Finds out which tasks are awaited. A waker may be left over from a wait that was given up, so
     /// each reader is woken, and one that still waits says so.
     pub fn ask_readers(&self, core: &mut Core, now: Time) {
-        let mut unwanted = Vec::new();
-        self.wake_readers(|mail, task| {
-            unwanted.extend(mail.closed.then_some(task));
+        let (mut unwanted, mut seen) = (Vec::new(), BTreeSet::new());
+        self.wake_readers(|mail, mailbox| {
+            if mail.closed && seen.insert(Arc::as_ptr(mailbox)) {
+                unwanted.push(mailbox.clone());
+            }
             true
         });
-        unwanted.into_iter().for_each(|task| core.await_task(now, task));
+        for mailbox in unwanted {
+            live_tasks(&mailbox, core)
+                .into_iter()
+                .rev()
+                .for_each(|task| core.await_task(now, task));
+        }
     }
 
     pub fn progress(&mut self, task: TaskKey, progress: Progress) {
@@ -198,9 +227,13 @@ impl Waiters {
     }
 
     pub fn resolve(&mut self, task: TaskKey, resolution: Resolution, now: Time) {
-        let waiter = self.displaced.remove(&task).or_else(|| self.table.remove(task.index()));
-        let Waiter { mailbox, live, index, bytes, submitted, span, .. } =
-            waiter.expect("every task has a waiter");
+        let waiter = match self.is_in_table(task) {
+            true => self.table.remove(task.index()),
+            false => self.displaced.remove(&task),
+        };
+        let Some(Waiter { mailbox, live, index, bytes, submitted, span, .. }) = waiter else {
+            return self.resolve_item(task.serial(), resolution, now);
+        };
         self.task_seconds.record(now.since(submitted));
         match (span, &resolution.result) {
             (Some(span), Ok(_)) => _ = span.record("outcome", "ok"),
@@ -211,18 +244,60 @@ impl Waiters {
             Bytes::Own(bytes) => bytes,
             Bytes::Shared(bytes) => Arc::into_inner(bytes).unwrap_or(0),
         };
-        self.resolved.push((mailbox, live, Delivery { index, resolution }));
+        self.resolved.push(Delivery { index, resolution });
+        self.addressees.push(Addressee { mailbox, count: 1, live: Some(live) });
+    }
+
+    fn resolve_item(&mut self, serial: u64, resolution: Resolution, now: Time) {
+        self.resolve_in_batch(serial, [(0, resolution)].into_iter(), now);
+    }
+
+    pub fn resolve_items(&mut self, first: u64, values: Values<'_>, now: Time) {
+        // The first of their message may have ended, but its batch has not.
+        self.resolve_in_batch(
+            first,
+            values.map(|(place, value)| (place, Resolution::of(value))),
+            now,
+        );
+    }
+
+    /// Each comes with how far its serial is past `first`.
+    #[inline]
+    fn resolve_in_batch(
+        &mut self,
+        first: u64,
+        resolutions: impl Iterator<Item = (usize, Resolution)>,
+        now: Time,
+    ) {
+        self.batches.with(first, |batch, start| {
+            let (before, mut run) = (self.resolved.len(), None::<(Item, usize)>);
+            let mut end_run = |batch: &mut Batch, (item, count)| {
+                let (mailbox, live) = batch.count_out(item, count);
+                self.addressees.push(Addressee { mailbox, count, live });
+            };
+            for (place, resolution) in resolutions {
+                let item = batch.take(start + place);
+                self.released_bytes += item.bytes as usize;
+                self.resolved.push(Delivery { index: item.index, resolution });
+                match &mut run {
+                    Some((other, count)) if item.has_reader_of(*other) => *count += 1,
+                    _ => run.replace((item, 1)).into_iter().for_each(|run| end_run(batch, run)),
+                }
+            }
+            run.into_iter().for_each(|run| end_run(batch, run));
+            self.task_seconds.record_many(now.since(batch.submitted), self.resolved.len() - before);
+        });
     }
 
     /// Publishes the counters, and then the results that they count. Returns the quota's congestion
     /// and its bytes.
-    pub fn deliver(&mut self, stats: Stats) -> (u64, usize) {
+    pub fn deliver(&mut self, stats: Stats, now: Time) -> (u64, usize) {
         if Bug::ResultsSwapped.is(self.shared.bug)
-            && let [(.., first), (.., second), ..] = &mut self.resolved[..]
+            && let [first, second, ..] = &mut self.resolved[..]
         {
             std::mem::swap(&mut first.resolution.result, &mut second.resolution.result);
         }
-        let results: usize = self.resolved.iter().map(|(_, _, delivery)| delivery.size()).sum();
+        let results: usize = self.resolved.iter().map(Delivery::size).sum();
         let mut inbox = self.shared.inbox.lock();
         let held = |stats: &Stats| stats.checkpoint_bytes + stats.kept_bytes;
         let charged = results + held(&stats);
@@ -237,24 +312,33 @@ impl Waiters {
         starved.into_iter().for_each(Waker::wake);
 
         let (mut unwanted, mut unwanted_bytes) = (0, 0);
-        let mut resolved = self.resolved.drain(..).peekable();
-        while let Some(mailbox) = resolved.peek().map(|(mailbox, ..)| mailbox.clone()) {
+        let (mut resolved, mut addressees) =
+            (self.resolved.drain(..), self.addressees.drain(..).peekable());
+        while let Some(Addressee { mailbox, mut count, live }) = addressees.next() {
             let mut mail = mailbox.lock();
-            while let Some((_, live, delivery)) =
-                resolved.next_if(|it| Arc::ptr_eq(&it.0, &mailbox))
-            {
-                mail.live.try_remove(live);
-                mail.unresolved -= 1;
-                mail.has_succeeded = delivery.resolution.result.is_ok();
-                if mail.closed {
-                    (unwanted, unwanted_bytes) = (unwanted + 1, unwanted_bytes + delivery.size());
-                } else {
-                    mail.deliveries.push_back(delivery);
-                }
+            live.into_iter().for_each(|key| _ = mail.live.remove(key));
+            while let Some(same) = addressees.next_if(|it| Arc::ptr_eq(&it.mailbox, &mailbox)) {
+                same.live.into_iter().for_each(|key| _ = mail.live.remove(key));
+                count += same.count;
             }
-            let waker = mail.waker.take();
+            mail.unresolved -= count;
+            mail.has_succeeded = resolved.as_slice()[count - 1].resolution.result.is_ok();
+            let deliveries = resolved.by_ref().take(count);
+            if mail.closed {
+                unwanted += count;
+                unwanted_bytes += deliveries.map(|delivery| delivery.size()).sum::<usize>();
+            } else {
+                mail.deliveries.extend(deliveries);
+            }
+            self.wakers.extend(mail.waker.take());
             wake_watchers(mail);
-            waker.into_iter().for_each(Waker::wake);
+        }
+        if now >= self.relay_due {
+            self.relay_due = Time::NEVER;
+            self.shared.relay.finish();
+        }
+        if self.shared.relay.begin(&mut self.wakers) {
+            self.relay_due = now + TICK;
         }
         self.shared.release(unwanted, unwanted_bytes);
         quota
@@ -276,17 +360,32 @@ impl Drop for Waiters {
         buffers.values().for_each(|buffer| buffer.abandon());
         let now = self.shared.now();
         let live = self.table.values().chain(self.displaced.values()).map(|waiter| waiter.task);
+        let left = || Failed::new(Cause::OwnerLeft, Started::Maybe).into();
         for task in live.collect::<Vec<_>>() {
-            self.resolve(task, Failed::new(Cause::OwnerLeft, Started::Maybe).into(), now);
+            self.resolve(task, left(), now);
         }
+        for serial in self.batches.serials().collect::<Vec<_>>() {
+            self.resolve_item(serial, left(), now);
+        }
+        // If a panic has ended the driver, it may have held some tasks that the core never saw.
+        let gathered = self.gathering.take().into_iter().flat_map(Gathering::into_tasks);
+        let mut unseen: Vec<_> = gathered.collect();
         for command in commands {
-            let Command::Submit { mailbox, tasks, .. } = command else { continue };
-            self.resolved.extend(tasks.into_iter().map(|Encoded { index, .. }| {
-                let resolution = Failed::new(Cause::Leaving, Started::No).into();
-                (mailbox.clone(), usize::MAX, Delivery { index, resolution })
-            }));
+            match command {
+                Command::Submit(it) => {
+                    unseen.extend(it.tasks.iter().map(|task| (it.mailbox.clone(), task.index)))
+                }
+                Command::SubmitPlain(it) => unseen.push((it.mailbox, 0)),
+                _ => {}
+            }
         }
-        self.deliver(stats);
+        for (mailbox, index) in unseen {
+            let resolution = Failed::new(Cause::Leaving, Started::No).into();
+            self.resolved.push(Delivery { index, resolution });
+            self.addressees.push(Addressee { mailbox, count: 1, live: None });
+        }
+        self.deliver(stats, now);
+        self.shared.relay.finish();
         starved.into_iter().for_each(Waker::wake);
         self.shared.view.lock().stopped = true;
         self.shared.view_changed.notify_waiters();

@@ -148,7 +148,7 @@ impl Durable {
     }
 
     /// Fails an attempt that has run this long.
-    pub fn timeout(&self, timeout: Duration) -> Self {
+    pub fn attempt_timeout(&self, timeout: Duration) -> Self {
         self.with(|settings| settings.template.timeout = Some(rounded_up(timeout)))
     }
 

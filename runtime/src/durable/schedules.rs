@@ -96,7 +96,7 @@ impl Durable {
     ///
     /// # Errors
     /// If the store fails.
-    pub async fn pause(&self, name: &str) -> Result<bool, DurableError> {
+    pub async fn pause_schedule(&self, name: &str) -> Result<bool, DurableError> {
         self.whether(Request::Pause(name.into(), true)).await
     }
 
@@ -105,7 +105,7 @@ impl Durable {
     ///
     /// # Errors
     /// If the store fails.
-    pub async fn resume(&self, name: &str) -> Result<bool, DurableError> {
+    pub async fn resume_schedule(&self, name: &str) -> Result<bool, DurableError> {
         self.whether(Request::Pause(name.into(), false)).await
     }
 

@@ -40,24 +40,27 @@ impl Drop for Runner {
 }
 
 /// Makes a runner. Given a `launched` attempt, the runner has no slot and runs only that attempt.
-pub(super) fn new(shared: Arc<Shared>, mut launched: Option<Arc<Attempt>>) -> Work {
+pub(super) fn new(shared: Arc<Shared>, launched: Option<Arc<Attempt>>) -> Work {
     let mut runner = Runner { shared, retired: false, began: Time::ZERO };
     Box::pin(async move {
-        let (mut ended, mut runs) = (None, 0);
-        if launched.is_some() {
-            runner.began = runner.shared.now();
+        // An exit stays in this one place, as each move of it would stall the processor.
+        let (mut current, mut exit, mut runs) = (launched, Exit::Stopped, 0);
+        match current {
+            Some(_) => runner.began = runner.shared.now(),
+            None => runner.next(&mut current, &mut exit),
         }
-        while let Some(attempt) = launched.take().or_else(|| runner.next(ended.take())) {
-            let exit = pin!(run(&attempt)).instrument(span_of(&attempt)).await;
-            ended = Some((attempt, exit));
+        while let Some(attempt) = &current {
+            pin!(run(attempt, &mut exit)).instrument(span_of(attempt)).await;
             runs += 1;
             if runs % RUNS_PER_YIELD == 0 {
                 tokio::task::yield_now().await;
             }
+            runner.next(&mut current, &mut exit);
         }
     })
 }
 
+#[inline]
 fn span_of(Attempt { shared, assignment, .. }: &Attempt) -> Span {
     if LevelFilter::current() < Level::INFO {
         return Span::none();
@@ -76,84 +79,68 @@ fn span_of(Attempt { shared, assignment, .. }: &Attempt) -> Span {
     span
 }
 
-/// What became of a runner's slot once the runner was free.
-enum SlotUse {
-    /// The runner keeps the slot, and runs this attempt in it.
-    Start(Arc<Attempt>),
-    /// The slot has passed to the runner of this parked attempt, which must be woken.
-    HandOver(Arc<Attempt>),
-    /// The runner has no slot: it found nothing ready, or its last attempt ended without one.
-    None,
-}
-
 impl Runner {
-    /// Reports the attempt that has `ended`, if there is one, and pulls the next. Both happen under
+    /// Reports the `current` attempt, if there is one, and puts the next in its place. Both happen under
     /// one hold of the lock. Without a next attempt, the runner retires.
-    fn next(&mut self, ended: Option<(Arc<Attempt>, Exit)>) -> Option<Arc<Attempt>> {
-        let shared = &self.shared;
+    fn next(&mut self, current: &mut Option<Arc<Attempt>>, exit: &mut Exit) {
+        let (shared, kind) = (&self.shared, current.as_ref().map(|it| it.assignment.kind as usize));
         let mut slots = shared.slots.lock();
-        let (has_slot, ended) = match ended {
-            Some((attempt, exit)) => (report_exit(&mut slots, &attempt, exit), Some(attempt)),
+        let has_slot = match current {
+            Some(attempt) => report_exit(&mut slots, attempt, exit),
             None => {
                 slots.pool.arrive();
-                (true, None)
+                true
             }
         };
         let now = shared.now();
-        let slot_use = if has_slot { pull(shared, &mut slots, now) } else { SlotUse::None };
+        slots.pulled_at = if has_slot { now } else { slots.pulled_at };
+        let spent =
+            current.as_mut().filter(|it| has_slot && it.is_reusable()).and_then(Arc::get_mut);
+        let (mut ended, mut parked) = (None, None);
+        if !spent.is_some_and(|it| it.reuse(|run, over| slots.pool.next_item(now, run, over))) {
+            ended = current.take();
+            match if has_slot { slots.pool.next(now) } else { Next::Retire } {
+                Next::Start(Ready { run, assignment, .. }) => {
+                    *current = Some(Arc::new(Attempt::new(shared.clone(), run, assignment, false)));
+                }
+                Next::HandOver(run) => {
+                    let attempt =
+                        slots.attempt(run).expect("the pool and the table change together");
+                    shared.record(|| Event::Resumed(attempt.assignment.attempt));
+                    parked = Some(attempt);
+                }
+                Next::Retire => {}
+            }
+        }
+        if let Some(attempt) = current {
+            shared.record(|| Event::Pulled(attempt.assignment.attempt));
+            slots.pulled.insert(attempt.run.index(), attempt.clone());
+        }
         // While the runner has work, its reports can wait for a driver that is about to take a turn.
-        if matches!(slot_use, SlotUse::Start(_)) && slots.is_driver_due() {
+        if current.is_some() && slots.is_driver_due() {
             drop(slots);
         } else {
             shared.wake_driver(slots);
         }
-        let next = match slot_use {
-            SlotUse::Start(attempt) => Some(attempt),
-            SlotUse::HandOver(parked) => {
-                parked.wake();
-                None
-            }
-            SlotUse::None => None,
-        };
-        if let Some(attempt) = ended {
-            shared.run_seconds[attempt.assignment.kind as usize].record(now.since(self.began));
-            attempt.finish();
-        }
-        self.began = now;
-        self.retired = next.is_none();
-        next
+        parked.iter().for_each(|attempt| attempt.wake());
+        kind.into_iter().for_each(|kind| shared.run_seconds[kind].record(now.since(self.began)));
+        ended.into_iter().for_each(Attempt::finish);
+        (self.began, self.retired) = (now, current.is_none());
     }
 }
 
 /// Removes an attempt that has ended from the pool. Returns whether it held a slot.
-fn report_exit(slots: &mut Slots, attempt: &Attempt, exit: Exit) -> bool {
+#[inline(always)]
+fn report_exit(slots: &mut Slots, attempt: &Attempt, exit: &mut Exit) -> bool {
     slots.pulled.remove(attempt.run.index());
     attempt.shared.record(|| Event::Exited(attempt.assignment.attempt, exit.clone()));
-    slots.pool.exit(attempt.run, exit)
+    slots.pool.exit(attempt.run, std::mem::replace(exit, Exit::Stopped))
 }
 
-/// Asks the pool what a free slot is for.
-fn pull(shared: &Arc<Shared>, slots: &mut Slots, now: Time) -> SlotUse {
-    slots.pulled_at = now;
-    match slots.pool.next(slots.pulled_at) {
-        Next::Start(Ready { run, assignment, .. }) => {
-            shared.record(|| Event::Pulled(assignment.attempt));
-            let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
-            slots.pulled.insert(run.index(), attempt.clone());
-            SlotUse::Start(attempt)
-        }
-        Next::HandOver(run) => {
-            let attempt = slots.attempt(run).expect("the pool and the table change together");
-            shared.record(|| Event::Resumed(attempt.assignment.attempt));
-            SlotUse::HandOver(attempt)
-        }
-        Next::Retire => SlotUse::None,
-    }
-}
-
-fn guarded<T>(code: impl FnOnce() -> T) -> Result<T, Exit> {
+#[inline(always)]
+fn guarded<T>(code: impl FnOnce() -> T) -> Result<T, Box<Fault>> {
     catch_unwind(AssertUnwindSafe(code))
-        .map_err(|panic| Exit::Fault(Box::new(Fault::Panicked(panic_message(&*panic)))))
+        .map_err(|panic| Box::new(Fault::Panicked(panic_message(&*panic))))
 }
 
 struct Running {
@@ -164,8 +151,14 @@ struct Running {
 }
 
 impl Running {
-    fn poll(&mut self, attempt: &Arc<Attempt>, cx: &mut task::Context) -> Poll<Exit> {
-        let polled = in_turn(|| self.body.as_mut().poll(cx));
+    #[inline(always)]
+    fn poll(
+        &mut self,
+        attempt: &Arc<Attempt>,
+        exit: &mut Exit,
+        cx: &mut task::Context,
+    ) -> Poll<()> {
+        let polled = in_turn(|| self.body.as_mut().poll(cx).map(|it| *exit = it));
         if polled.is_pending() && in_turn(|| self.strands.poll(attempt, cx)) {
             attempt.keep_slot();
         }
@@ -202,7 +195,8 @@ fn sick(symptom: Symptom, body: Result<Body, Fault>) -> Result<Body, Fault> {
     }
 }
 
-async fn run(attempt: &Arc<Attempt>) -> Exit {
+/// `exit` is `Stopped` until the attempt has another.
+async fn run(attempt: &Arc<Attempt>, exit: &mut Exit) {
     let Attempt { shared, assignment, .. } = &**attempt;
     let prepare = shared.tasks[assignment.kind as usize].prepare;
     let is_resident =
@@ -216,25 +210,25 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
             prepare(&assignment.payload, attempt.clone())
         }
     };
-    let mut running = match guarded(|| lending(prepare)) {
-        Ok(Ok(body)) => Running { body, strands: Strands::default(), is_resident },
-        Ok(Err(fault)) => return Exit::Fault(Box::new(fault)),
-        Err(panicked) => return panicked,
+    let mut running = match guarded(|| lending(|| prepare().map_err(Box::new))).flatten() {
+        Ok(body) => Running { body, strands: Strands::default(), is_resident },
+        Err(fault) => return *exit = Exit::Fault(fault),
     };
     if let Some(delay) = shared.recording.then(|| shared.host.hiccup()).flatten() {
         delay.await;
     }
-    let mut exit = Exit::Stopped;
     if !attempt.is_stopped() {
         shared.record(|| Event::Entered(assignment.attempt));
         shared.report_entry(attempt.run);
         let mut first = true;
-        exit = poll_fn(|cx| poll_body(attempt, &mut running, std::mem::take(&mut first), cx)).await;
+        poll_fn(|cx| poll_body(attempt, &mut running, exit, std::mem::take(&mut first), cx)).await;
     }
-    let exit = attempt.explain(exit);
+    attempt.explain(exit);
     // How the body ended matters more than a panic in its destructors.
     let _ = guarded(|| drop(running));
-    if Arc::strong_count(attempt) > 2 {
+    if attempt.is_reusable() {
+        return;
+    } else if Arc::strong_count(attempt) > 2 {
         // Beside the runner and the pool, a fork that was never joined may refer to the attempt
         // that stores it. Dropping such forks breaks that cycle.
         let left = (
@@ -256,31 +250,37 @@ async fn run(attempt: &Arc<Attempt>) -> Exit {
         Poll::Pending
     })
     .await;
-    exit
 }
 
+#[inline(always)]
 fn poll_body(
     attempt: &Arc<Attempt>,
     running: &mut Running,
+    exit: &mut Exit,
     first: bool,
     cx: &mut task::Context,
-) -> Poll<Exit> {
+) -> Poll<()> {
     if !first {
         let mut control = attempt.control.lock();
         control.waker = control.parked.then(|| cx.waker().clone());
         let parked = control.parked;
         drop(control);
         if attempt.is_stopped() {
-            return Poll::Ready(Exit::Stopped);
+            return Poll::Ready(());
         }
         if parked && !try_resume(attempt) {
             return Poll::Pending;
         }
     }
     let is_resident = running.is_resident;
-    let mut poll = || guarded(|| running.poll(attempt, cx)).unwrap_or_else(Poll::Ready);
-    if let Poll::Ready(exit) = if is_resident { attempt.as_slot_holder(poll) } else { poll() } {
-        return Poll::Ready(exit);
+    let mut poll = || guarded(|| running.poll(attempt, exit, cx));
+    match if is_resident { attempt.as_slot_holder(poll) } else { poll() } {
+        Ok(Poll::Pending) => {}
+        Ok(Poll::Ready(())) => return Poll::Ready(()),
+        Err(panicked) => {
+            *exit = Exit::Fault(panicked);
+            return Poll::Ready(());
+        }
     }
     let mut control = attempt.control.lock();
     let parks = control.waits.parks() && !attempt.assignment.is_slotless();
@@ -289,7 +289,7 @@ fn poll_body(
     (control.waker, control.parked) = (Some(cx.waker().clone()), parks);
     drop(control);
     if attempt.is_stopped() {
-        return Poll::Ready(Exit::Stopped);
+        return Poll::Ready(());
     }
     if parks {
         park(attempt);

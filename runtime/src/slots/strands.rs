@@ -22,6 +22,7 @@ thread_local! {
 /// Wraps one poll by a runner. Once a join has yielded in that poll, the following joins yield too,
 /// or a combinator would go on to run the siblings. Their number is bounded, so that code which
 /// polls a fork in a loop of its own still makes progress.
+#[inline(always)]
 pub(super) fn in_turn<T>(poll: impl FnOnce() -> T) -> T {
     struct Turn(Option<u32>);
     impl Drop for Turn {

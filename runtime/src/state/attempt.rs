@@ -3,10 +3,11 @@
 use super::cancellation::Tokens;
 use super::fork_table::ForkTable;
 use super::shared::Shared;
+use super::watched::WatchedMutex;
 use crate::codec::Limits;
 use crate::host::Work;
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use crate::sync::{Mutex, thread_local};
+use crate::sync::thread_local;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -29,18 +30,18 @@ pub(crate) struct Attempt {
     pub shared: Arc<Shared>,
     pub run: RunId,
     pub assignment: Assignment,
-    pub fork_table: Mutex<ForkTable>,
+    pub fork_table: WatchedMutex<ForkTable>,
     /// Counters that number the forks and the random generators of a tree's root.
     pub forks: AtomicU64,
     pub generators: AtomicU64,
-    child_names: Mutex<Option<Box<ChildNames>>>,
+    child_names: WatchedMutex<Option<Box<ChildNames>>>,
     pub joins: AtomicU32,
     /// A strand runs one of its forks while the body waits for another. Only its runner uses this.
     pub is_helping: AtomicBool,
     /// The attempt has no owner, so nobody keeps its checkpoints or reads its progress.
     standalone: bool,
     stopped: AtomicBool,
-    pub control: Mutex<Control>,
+    pub control: WatchedMutex<Control>,
     /// Notified when the attempt is stopped, and when a checkpoint is confirmed.
     changed: Notify,
 }
@@ -116,11 +117,44 @@ impl Attempt {
         }
     }
 
+    /// Whether it has left nothing behind but counts.
+    #[inline]
+    pub fn is_reusable(&self) -> bool {
+        self.control.is_untouched()
+            && self.fork_table.is_untouched()
+            && self.child_names.is_untouched()
+    }
+
+    /// Makes a new attempt of one that has ended and is reusable, if `pull` writes an item of a batch
+    /// over it. That costs far less than another. Returns whether it has.
+    #[inline(always)]
+    pub fn reuse(&mut self, pull: impl FnOnce(&mut RunId, &mut Assignment) -> bool) -> bool {
+        let Self {
+            shared: _,
+            run,
+            assignment,
+            fork_table: _,
+            forks,
+            generators,
+            child_names: _,
+            joins,
+            is_helping,
+            standalone: _,
+            stopped,
+            control: _,
+            changed: _,
+        } = self;
+        (*forks, *generators, *joins, *is_helping, *stopped) = Default::default();
+        pull(run, assignment)
+    }
+
+    #[inline]
     pub fn extras(&self) -> Option<&Extras> {
         self.assignment.extras.as_deref()
     }
 
     /// Its place in its tree of forks, which is the root unless it runs a promoted fork.
+    #[inline]
     pub fn place(&self) -> Place {
         self.extras().and_then(|extras| extras.fork).map(|fork| fork.place).unwrap_or_default()
     }
@@ -130,6 +164,7 @@ impl Attempt {
     }
 
     /// The limits on encoded values that both this node and the task's owner accept.
+    #[inline]
     pub fn limits(&self) -> Limits {
         let own = self.shared.limits;
         Limits { bytes: own.bytes.min(self.assignment.max_payload), depth: own.depth }
@@ -201,6 +236,7 @@ impl Attempt {
         }
     }
 
+    #[inline]
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::SeqCst)
     }

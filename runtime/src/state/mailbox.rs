@@ -1,19 +1,21 @@
 //! The way of results from the driver to a handle or a stream.
 
 use super::attempt::{Attempt, Wait};
+use super::few::{FewQueue, FewSlab};
 use super::references::{Links, digesting};
-use super::shared::{Command, KeepAlive, Shared};
+use super::shared::{Command, KeepAlive, Plain, Shared, Submitted};
 use crate::codec;
 use crate::sync::{Mutex, MutexGuard};
 use serde::Serialize;
-use slab::Slab;
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use tasklane_core::internals::{Admission, Description, Submitter};
+use std::task::{Context, Poll, Waker, ready};
+use tasklane_core::internals::{Admission, Description, Options, Submitter};
 use tasklane_core::internals::{Failed, Kind, Payload, Resolution, Spread, Submission, TaskKey};
 use tasklane_core::{Cause, JobProgress, Member, Progress, Started, TaskId};
+use tracing::Span;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// A result, with its task's place in the order of submission.
@@ -24,6 +26,7 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     /// What it counts for in the quota until it is read.
+    #[inline]
     pub fn size(&self) -> usize {
         let Resolution { result, part, .. } = &self.resolution;
         let partitions: usize = part.iter().flat_map(|part| &part.results).map(|it| it.len()).sum();
@@ -33,11 +36,19 @@ impl Delivery {
 
 pub(crate) type Mailbox = Mutex<Mail>;
 
+/// Tasks as the core knows them.
+#[derive(Clone)]
+pub(crate) enum Live {
+    Task(TaskKey),
+    /// The serials of some items of one batch, of which some may have ended.
+    Items(Range<u64>),
+}
+
 #[derive(Default)]
 pub(crate) struct Mail {
-    pub deliveries: VecDeque<Delivery>,
+    pub deliveries: FewQueue<Delivery>,
     /// The tasks that the core has, so that they can be cancelled.
-    pub live: Slab<TaskKey>,
+    pub live: FewSlab<Live>,
     /// Those, and the ones still in the inbox.
     pub unresolved: usize,
     pub progress: Option<Progress>,
@@ -94,10 +105,6 @@ impl Mail {
     pub fn is_read_at_once(&self) -> bool {
         self.closed || self.waker.is_some()
     }
-
-    pub fn live_tasks(&self) -> Vec<TaskKey> {
-        self.live.iter().map(|(_, task)| *task).collect()
-    }
 }
 
 /// Who submits: a user, who keeps the node alive, or an attempt, which may wait without its slot.
@@ -127,6 +134,7 @@ pub(crate) struct Encoded {
 
 impl Encoded {
     /// What it counts for in the quota, beside its template.
+    #[inline]
     fn size(&self) -> usize {
         self.payload.len() + self.description.as_ref().map_or(0, Description::size)
     }
@@ -169,20 +177,21 @@ pub(crate) struct Receiver {
     pub origin: Origin,
     pub mailbox: Arc<Mailbox>,
     /// Taken from the mailbox, or refused before they got there.
-    buffer: VecDeque<Delivery>,
+    buffer: FewQueue<Delivery>,
     /// The attempt in `origin` waits for us.
     awaited: Option<Wait>,
     /// The children that a checkpoint would not cover yet, by index.
     open: BTreeMap<usize, Child>,
+    /// False once the mailbox is known to be empty, with nothing to come.
+    may_have_mail: bool,
     pub detached: bool,
 }
 
 impl Receiver {
+    #[inline]
     pub fn new(origin: Origin) -> Self {
-        let (deliveries, live) = (VecDeque::with_capacity(1), Slab::with_capacity(1));
-        let mailbox = Arc::new(Mutex::new(Mail { deliveries, live, ..Mail::default() }));
-        let (buffer, open) = Default::default();
-        Self { origin, mailbox, buffer, open, awaited: None, detached: false }
+        let (mailbox, buffer, open) = Default::default();
+        Self { origin, mailbox, buffer, open, awaited: None, may_have_mail: true, detached: false }
     }
 
     pub fn shared(&self) -> &Shared {
@@ -191,6 +200,7 @@ impl Receiver {
 
     /// Gives the child with this index its branch, which follows from its submission and from a
     /// digest of its payload. A task that no task submits has none.
+    #[inline]
     pub fn name(&mut self, index: usize, template: &Submission, digest: u64) -> Option<u64> {
         let Origin::Within(parent) = &self.origin else { return None };
         // An aggregator's successor goes on with other records, so its children are other work.
@@ -247,32 +257,75 @@ impl Receiver {
         self.buffer.push_back(Delivery { index, resolution });
     }
 
-    /// Submits `tasks` as far as the quota allows. With a waker, those that may fit later are left
-    /// and it is woken when they might; all others are refused.
-    pub fn submit(
+    /// Submits its only task, or refuses it if the quota has no room.
+    pub fn submit(&mut self, template: Submission, task: Encoded) {
+        let (kind, bytes) = (template.kind, template.size() + task.size());
+        self.submit_as(kind, bytes, |mailbox, span| {
+            Command::Submit(Box::new(Submitted { mailbox, template, tasks: vec![task], span }))
+        });
+    }
+
+    /// The same at less cost, for a task that is no child and has nothing but its payload.
+    #[inline]
+    pub fn submit_plain(&mut self, kind: &'static Kind, options: Arc<Options>, payload: Payload) {
+        self.submit_as(kind, payload.len(), |mailbox, span| {
+            let span = (!span.is_none()).then(|| Box::new(span));
+            Command::SubmitPlain(Plain { mailbox, kind, options, payload, span })
+        });
+    }
+
+    #[inline(always)]
+    fn submit_as(
         &mut self,
-        template: &Submission,
-        tasks: &mut Vec<Encoded>,
-        waker: Option<&Waker>,
+        kind: &'static Kind,
+        bytes: usize,
+        command: impl FnOnce(Arc<Mailbox>, Span) -> Command,
     ) {
+        Arc::get_mut(&mut self.mailbox).expect("it is new").get_mut().unresolved = 1;
+        let (command, shared) =
+            (command(self.mailbox.clone(), Span::current()), self.origin.shared());
+        let mut inbox = shared.inbox.lock();
+        let cause = match (!inbox.stopped).then(|| inbox.quota.admit(bytes, Submitter::Single)) {
+            Some(Admission::Admitted) => {
+                // Whoever gave the first of the commands that wait wakes the driver for all.
+                let is_first = inbox.commands.is_empty();
+                inbox.commands.push_back(command);
+                drop(inbox);
+                if is_first {
+                    shared.driver.wake();
+                }
+                return;
+            }
+            Some(Admission::Refused(limit)) => Cause::LimitReached(limit),
+            Some(Admission::Wait) => unreachable!("only a map waits"),
+            None => Cause::Leaving,
+        };
+        drop(inbox);
+        self.mailbox.lock().unresolved = 0;
+        self.refuse(kind, 0, cause);
+    }
+
+    /// Submits the tasks of a `map` as far as the quota allows. Those that may fit later are left, and
+    /// `waker` is woken when they might. All others are refused.
+    pub fn submit_many(&mut self, template: &Submission, tasks: &mut Vec<Encoded>, waker: &Waker) {
         while !tasks.is_empty() {
-            let span = tracing::Span::current();
+            let span = Span::current();
             let shared = self.origin.shared();
             let mut inbox = shared.inbox.lock();
             let mut mail = self.mailbox.lock();
             let open = mail.unresolved + mail.deliveries.len();
             let (mut admitted, mut admission) = (0, Admission::Admitted);
             while !inbox.stopped && admitted < tasks.len() && admission == Admission::Admitted {
-                let submitter = match (waker, &self.origin) {
-                    (None, _) => Submitter::Single,
-                    (Some(_), Origin::Outside(_)) => Submitter::Map,
-                    (Some(_), Origin::Within(_)) => Submitter::NestedMap { open: open + admitted },
+                let submitter = match &self.origin {
+                    Origin::Outside(_) => Submitter::Map,
+                    Origin::Within(_) => Submitter::NestedMap { open: open + admitted },
                 };
                 let bytes = template.size() + tasks[admitted].size();
                 admission = inbox.quota.admit(bytes, submitter);
                 admitted += usize::from(admission == Admission::Admitted);
             }
             mail.unresolved += admitted;
+            self.may_have_mail = true;
             if admitted > 0 {
                 mail.awaited_in = 0;
             }
@@ -285,10 +338,10 @@ impl Receiver {
             let accepted = std::mem::replace(tasks, rest);
             if admitted > 0 {
                 let (mailbox, template) = (self.mailbox.clone(), template.clone());
-                inbox.commands.push(Command::Submit { mailbox, template, tasks: accepted, span });
+                let submitted = Submitted { mailbox, template, tasks: accepted, span };
+                inbox.commands.push_back(Command::Submit(Box::new(submitted)));
             }
-            let waker = waker.filter(|_| admission == Admission::Wait);
-            if let Some(waker) = waker.filter(|it| !inbox.starved.iter().any(|w| w.will_wake(it))) {
+            if admission == Admission::Wait && !inbox.starved.iter().any(|it| it.will_wake(waker)) {
                 inbox.starved.push(waker.clone());
             }
             drop(inbox);
@@ -310,34 +363,72 @@ impl Receiver {
     }
 
     /// The next result, or `None` if all that were submitted have been read.
+    #[inline]
     pub fn poll_next(&mut self, cx: &Context<'_>) -> Poll<Option<Delivery>> {
         if self.buffer.is_empty() {
-            let mut mail = self.mailbox.lock();
-            if mail.deliveries.is_empty() && mail.unresolved > 0 {
-                #[cfg(test)]
-                if crate::sync::controlled::planted::LATE_WAKER.get() {
-                    drop(mail);
-                    mail = self.mailbox.lock();
-                }
-                mail.waker = Some(cx.waker().clone());
-                let must_await = mail.must_await(self.shared());
-                drop(mail);
-                if must_await {
-                    self.shared().command(Command::Await(self.mailbox.clone()));
-                }
-                self.set_awaited(true);
-                return Poll::Pending;
-            }
-            std::mem::swap(&mut self.buffer, &mut mail.deliveries);
-            drop(mail);
-            self.shared().release(self.buffer.len(), self.buffer.iter().map(Delivery::size).sum());
-            self.set_awaited(false);
+            ready!(self.poll_mail(cx));
         }
+        Poll::Ready(self.pop())
+    }
+
+    /// As [`poll_next`](Self::poll_next), for a task's outcome. A value is decoded where it lies, as
+    /// moving it would cost as much again.
+    #[inline(always)]
+    pub fn poll_outcome<R>(
+        &mut self,
+        cx: &Context<'_>,
+        of_value: impl FnOnce(usize, &[u8]) -> R,
+        of_other: impl FnOnce(Delivery) -> R,
+    ) -> Poll<Option<R>> {
+        if self.buffer.is_empty() {
+            ready!(self.poll_mail(cx));
+        }
+        match self.buffer.front().filter(|_| self.open.is_empty()) {
+            Some(Delivery {
+                index,
+                resolution: Resolution { result: Ok(value), part: None, .. },
+            }) => {
+                let outcome = of_value(*index, value);
+                self.buffer.drop_front();
+                Poll::Ready(Some(outcome))
+            }
+            Some(_) | None => Poll::Ready(self.pop().map(of_other)),
+        }
+    }
+
+    fn pop(&mut self) -> Option<Delivery> {
         let delivery = self.buffer.pop_front();
         if let Some(delivery) = delivery.as_ref().filter(|_| !self.open.is_empty()) {
             self.note_read(delivery);
         }
-        Poll::Ready(delivery)
+        delivery
+    }
+
+    /// Fills the empty buffer with what has come, unless nothing has and something will.
+    fn poll_mail(&mut self, cx: &Context<'_>) -> Poll<()> {
+        self.shared().relay.pass_on();
+        let mut mail = self.mailbox.lock();
+        if mail.deliveries.is_empty() && mail.unresolved > 0 {
+            #[cfg(test)]
+            if crate::sync::controlled::planted::LATE_WAKER.get() {
+                drop(mail);
+                mail = self.mailbox.lock();
+            }
+            mail.waker = Some(cx.waker().clone());
+            let must_await = mail.must_await(self.shared());
+            drop(mail);
+            if must_await {
+                self.shared().command(Command::Await(self.mailbox.clone()));
+            }
+            self.set_awaited(true);
+            return Poll::Pending;
+        }
+        std::mem::swap(&mut self.buffer, &mut mail.deliveries);
+        self.may_have_mail = mail.unresolved > 0;
+        drop(mail);
+        self.shared().release(self.buffer.len(), self.buffer.iter().map(Delivery::size).sum());
+        self.set_awaited(false);
+        Poll::Ready(())
     }
 
     fn set_awaited(&mut self, awaited: bool) {
@@ -376,7 +467,7 @@ impl Receiver {
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        if !self.detached {
+        if self.may_have_mail && !self.detached {
             self.cancel();
         }
         if let (Origin::Within(parent), false) = (&self.origin, self.open.is_empty()) {
@@ -388,6 +479,9 @@ impl Drop for Receiver {
                     }
                 }
             });
+        }
+        if !self.may_have_mail {
+            return;
         }
         let mut mail = self.mailbox.lock();
         mail.closed = true;

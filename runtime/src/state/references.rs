@@ -104,7 +104,7 @@ impl Drop for Restore {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn with<T>(purpose: Purpose, code: impl FnOnce() -> T) -> (T, Purpose) {
     let _restore = Restore(PURPOSE.replace(purpose));
     (code(), PURPOSE.get())
@@ -132,14 +132,17 @@ impl Origin {
     ///
     /// # Errors
     /// If the code fails, or an input cannot be one.
-    #[inline]
+    #[inline(always)]
     pub fn linking<T, E: Into<Cause>>(
         &self,
         encode: impl FnOnce() -> Result<T, E>,
     ) -> Result<(T, Option<Box<Links>>), Cause> {
         let (encoded, purpose) = with(Purpose::Submit, encode);
-        let links = (purpose == Purpose::Found).then(|| self.link(FOUND.take()));
-        Ok((encoded.map_err(Into::into)?, links.transpose()?))
+        if purpose != Purpose::Found {
+            return encoded.map(|encoded| (encoded, None)).map_err(Into::into);
+        }
+        let links = self.link(FOUND.take());
+        Ok((encoded.map_err(Into::into)?, Some(links?)))
     }
 
     #[inline(never)]

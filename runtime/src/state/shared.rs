@@ -5,6 +5,7 @@ use super::mailbox::{Encoded, Mailbox};
 use super::producer_buffer::{ProducerBuffer, ProducerBuffers};
 use super::refusals::Refusals;
 use super::registration::Registration;
+use super::relay::Relay;
 use super::slot_pool::Slots;
 use super::spill::{Budget, Outputs, SpillStore};
 use super::view::View;
@@ -15,7 +16,7 @@ use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use metrics::Histogram;
 use std::any::{Any, TypeId, type_name};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -42,15 +43,27 @@ pub(crate) struct Asked {
     pub reply_to: ReplyTo,
 }
 
+/// Tasks that differ only in their payloads and branches.
+pub(crate) struct Submitted {
+    pub mailbox: Arc<Mailbox>,
+    pub template: Submission,
+    pub tasks: Vec<Encoded>,
+    /// The submitter's span.
+    pub span: tracing::Span,
+}
+
+/// The only task of a mailbox, for one node, with no parent, inputs or description.
+pub(crate) struct Plain {
+    pub mailbox: Arc<Mailbox>,
+    pub kind: &'static Kind,
+    pub options: Arc<Options>,
+    pub payload: Payload,
+    pub span: Option<Box<tracing::Span>>,
+}
+
 pub(crate) enum Command {
-    /// Tasks that differ only in their payloads and branches.
-    Submit {
-        mailbox: Arc<Mailbox>,
-        template: Submission,
-        tasks: Vec<Encoded>,
-        /// The submitter's span.
-        span: tracing::Span,
-    },
+    Submit(Box<Submitted>),
+    SubmitPlain(Plain),
     /// Cancel every unresolved task of this mailbox.
     Cancel(Arc<Mailbox>),
     /// Someone waits for the tasks of this mailbox, or will drop their outcomes.
@@ -91,7 +104,7 @@ pub(crate) enum Command {
 /// What other threads pass to the driver, and the counters that it publishes. The quota bounds
 /// `commands`, since each task brings at most one submit, one await and one cancel.
 pub(crate) struct Inbox {
-    pub commands: Vec<Command>,
+    pub commands: VecDeque<Command>,
     pub quota: Quota,
     /// Streams that wait for room in the quota.
     pub starved: Vec<Waker>,
@@ -138,6 +151,7 @@ pub(crate) struct Shared {
     pub view: Mutex<View>,
     pub view_changed: Notify,
     pub driver: DriverWaker,
+    pub relay: Relay,
 }
 
 impl Shared {
@@ -170,7 +184,7 @@ impl Shared {
             store: None,
             serial: AtomicU64::new(0),
             inbox: Mutex::new(Inbox {
-                commands: Vec::new(),
+                commands: VecDeque::new(),
                 quota: Quota::new(settings),
                 starved: Vec::new(),
                 refusals: Refusals::default(),
@@ -184,6 +198,7 @@ impl Shared {
             view: Mutex::new(View::alone(&me)),
             view_changed: Notify::new(),
             driver: DriverWaker::default(),
+            relay: Relay::default(),
             me,
         }
     }
@@ -237,7 +252,7 @@ impl Shared {
     pub fn command(&self, command: Command) {
         let mut inbox = self.inbox.lock();
         if !inbox.stopped {
-            inbox.commands.push(command);
+            inbox.commands.push_back(command);
             drop(inbox);
             self.driver.wake();
         }

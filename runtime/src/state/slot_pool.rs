@@ -10,7 +10,7 @@ use tasklane_core::Time;
 use tasklane_core::internals::{Report, RunId, SlotPool, TICK, Table};
 
 /// With this many reports waiting, the driver is woken even if its next turn is near.
-const MAX_DEFERRED_REPORTS: usize = 256;
+const MAX_DEFERRED_REPORTS: usize = 1024;
 
 pub(crate) struct Slots {
     pub pool: SlotPool,
@@ -43,6 +43,7 @@ impl Slots {
         self.driver_due = Some(time);
     }
 
+    #[inline]
     pub fn is_driver_due(&self) -> bool {
         self.driver_due.is_some_and(|due| due <= self.pulled_at + TICK)
     }
@@ -62,6 +63,7 @@ impl Shared {
 
     /// Reports that a body has begun. While more attempts are ready, this does not wake a driver
     /// that is about to take a turn anyway.
+    #[inline]
     pub fn report_entry(&self, run: RunId) {
         let mut slots = self.slots.lock();
         slots.pool.report(run, Report::Entered);

@@ -99,12 +99,11 @@ impl Attempt {
 
     /// An error that follows a lost input is put down to that, so that a failover policy retries it.
     #[inline]
-    pub fn explain(&self, exit: Exit) -> Exit {
-        match &exit {
-            Exit::Error(_) if let Some(problem) = self.control.lock().lost_input.take() => {
-                Exit::Fault(Box::new(Fault::InputLost(problem.into())))
-            }
-            _ => exit,
+    pub fn explain(&self, exit: &mut Exit) {
+        if let Exit::Error(_) = exit
+            && let Some(problem) = self.control.lock().lost_input.take()
+        {
+            *exit = Exit::Fault(Box::new(Fault::InputLost(problem.into())));
         }
     }
 }

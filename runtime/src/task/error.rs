@@ -101,14 +101,26 @@ impl<E: fmt::Debug> fmt::Debug for Error<E> {
 
 impl<E: fmt::Debug + fmt::Display> std::error::Error for Error<E> {}
 
+#[inline(always)]
 pub(crate) fn outcome<T: Task>(result: Result<Payload, Box<Failed>>, depth: usize) -> Outcome<T> {
-    let decoder = Decoder { kind: kind::<T>(), depth };
-    let undecodable = |problem| Failed::new(Cause::Undecodable(problem), Started::Yes);
-    let value = result.and_then(|value| decoder.decode("the result", &value).map_err(undecodable));
-    value.map_err(|failed| typed(failed, decoder))
+    match result {
+        Ok(ref bytes) => value_of::<T>(bytes, depth),
+        Err(failed) => Err(typed(failed, Decoder { kind: kind::<T>(), depth })),
+    }
+}
+
+/// The outcome of a task that has returned these bytes.
+#[inline(always)]
+pub(crate) fn value_of<T: Task>(bytes: &[u8], depth: usize) -> Outcome<T> {
+    let (decoder, mut value) = (Decoder { kind: kind::<T>(), depth }, None);
+    match decoder.decode_into("the result", bytes, &mut value) {
+        Ok(()) => Ok(value.expect("it has been decoded")),
+        Err(problem) => Err(Error::new(Cause::Undecodable(problem), Started::Yes)),
+    }
 }
 
 /// Decodes the task's own error, if that is the cause.
+#[inline(never)]
 pub(crate) fn typed<E>(mut failed: Box<Failed>, decoder: Decoder) -> Error<E>
 where
     E: Serialize + DeserializeOwned,

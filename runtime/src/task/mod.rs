@@ -175,21 +175,27 @@ fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> 
     }
     let decoder = Decoder { kind: kind::<T>(), depth: limits.depth };
     let is_durable = cx.attempt.assignment.durable_id().is_some();
-    let task = if is_durable {
-        stored::decode("the task", kind::<T>(), bytes)
+    let mut task = None;
+    let decoded = if is_durable {
+        stored::decode("the task", kind::<T>(), bytes).map(|it| task = Some(it))
     } else if Bug::ShapeIgnored.is(cx.attempt.shared.bug) {
-        decoder.described("the task", Key { bytes: &bytes[..bytes.len() - CHECKSUM], shape: &[] })
+        let bare = Key { bytes: &bytes[..bytes.len() - CHECKSUM], shape: &[] };
+        decoder.described("the task", bare).map(|it| task = Some(it))
     } else {
-        decoder.decode("the task", bytes)
+        decoder.decode_into("the task", bytes, &mut task)
     };
-    let task: T = task.map_err(Fault::Undecodable)?;
+    decoded.map_err(Fault::Undecodable)?;
+    let task: T = task.expect("it has been decoded");
     if cx.attempt.extras().is_some_and(|extras| extras.keeps) {
         return Ok(kept_body(task, cx));
     }
     Ok(Box::pin(async move {
         let exit = match task.run(cx).await {
             outcome if is_durable => durable_exit::<T>(outcome, limits),
-            Ok(value) => encode("the result", &value, limits).map(Exit::Value),
+            Ok(ref value) => match encode("the result", value, limits) {
+                Ok(value) => return Exit::Value(value),
+                Err(fault) => Err(fault),
+            },
             Err(error) => encode_error(&error, limits).map(Exit::Error),
         };
         exit.unwrap_or_else(|fault| Exit::Fault(Box::new(fault)))

@@ -1,5 +1,7 @@
 //! Sends an encoded task, job or aggregator to the driver.
 
+use super::Task;
+use crate::codec::encoding::encode;
 use crate::state::mailbox::{Encoded, Origin, Receiver};
 use crate::state::references::Links;
 use std::sync::Arc;
@@ -21,6 +23,23 @@ pub(crate) struct Described {
     pub payload: Payload,
     pub links: Option<Box<Links>>,
     pub description: Option<Description>,
+}
+
+/// A task's payload, its inputs and its line for operators.
+type EncodedTask = (Payload, Option<Box<Links>>, Option<Description>);
+
+impl Described {
+    pub fn new(spread: Spread, (payload, links, description): EncodedTask) -> Self {
+        Self { spread, payload, links, description }
+    }
+}
+
+impl Origin {
+    #[inline(always)]
+    pub fn encode<T: Task>(&self, task: &T) -> Result<EncodedTask, Cause> {
+        let (payload, links) = self.linking(|| encode("the task", task, self.shared().limits))?;
+        Ok((payload, links, task.describe().map(Description::new)))
+    }
 }
 
 impl Submitter {
@@ -57,11 +76,8 @@ impl Submitter {
         }) {
             Ok((template, payload, links, description)) => {
                 let branch = digest.and_then(|digest| receiver.name(0, &template, digest));
-                receiver.submit(
-                    &template,
-                    &mut vec![Encoded { index: 0, payload, branch, links, description }],
-                    None,
-                );
+                receiver
+                    .submit(template, Encoded { index: 0, payload, branch, links, description });
             }
             Err(cause) => receiver.refuse(kind, 0, cause),
         }

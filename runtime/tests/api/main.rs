@@ -7,6 +7,7 @@ mod alone;
 mod backpressure;
 mod bad_policies;
 mod bad_tasks;
+mod batches;
 mod broadcast;
 mod cancel;
 mod context;

@@ -218,11 +218,11 @@ fn a_schedule_that_is_paused_changed_or_removed_fires_as_it_then_says() {
         };
         durable.schedule("tick", Schedule::every(secs(1)), Work(0)).await?;
         assert!(fired_in(secs(5)).await >= 4);
-        assert!(durable.pause("tick").await? && !durable.pause("other").await?);
+        assert!(durable.pause_schedule("tick").await? && !durable.pause_schedule("other").await?);
         durable.schedule("tick", Schedule::every(secs(1)), Work(0)).await?;
         assert_eq!(fired_in(secs(5)).await, 0);
         let before = began(&node, "tick@");
-        durable.resume("tick").await?;
+        durable.resume_schedule("tick").await?;
         sleep(ms(1500)).await;
         assert!((1..=3).contains(&(began(&node, "tick@") - before)), "one makes up for the pause");
         durable.schedule("tick", Schedule::cron("*/5 * * * * *", "UTC")?, Work(0)).await?;

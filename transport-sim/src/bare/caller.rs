@@ -17,7 +17,9 @@ use tasklane::policies::Tenant;
 use tasklane_core::Facts;
 use tasklane_core::driver::{Core, Options, Resolution, RunId, Settings, SharedPolicy};
 use tasklane_core::driver::{Submission, TaskKey};
-use tasklane_core::internals::{Admission, MapWindow, Quota, Spread, Submitter};
+use tasklane_core::internals::{
+    Admission, MAX_ITEM, MapWindow, Payloads, Quota, Spread, Submitter,
+};
 
 /// Who waits for a task.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,12 +31,21 @@ pub(super) enum Waiter {
     Nobody,
 }
 
+/// How the core names a task that has ended.
+pub(super) enum Named {
+    Key(TaskKey),
+    /// By its serial in a batch.
+    Item(u64),
+}
+
 pub(super) struct Caller {
     quota: Quota,
     /// What each group's tasks have in common, as one executor would give them.
     templates: BTreeMap<Role, Submission>,
     /// With the bytes that each task counts for in the quota.
     waiters: BTreeMap<TaskKey, (Waiter, usize)>,
+    /// The same for the items of batches that have been given no key, by serial.
+    items: BTreeMap<u64, (Waiter, usize)>,
     /// The maps that have tasks left to submit.
     maps: BTreeMap<(usize, u32), MapWindow>,
     /// The submissions that nobody waits for yet, each with the sizes of its results so far.
@@ -47,13 +58,23 @@ pub(super) struct Caller {
 
 impl Caller {
     pub fn new(settings: &Settings) -> Self {
-        let (templates, waiters, maps, unread, awaited, children) = Default::default();
-        Self { quota: Quota::new(settings), templates, waiters, maps, unread, awaited, children }
+        let (templates, waiters, items, maps, unread, awaited, children) = Default::default();
+        let quota = Quota::new(settings);
+        Self { quota, templates, waiters, items, maps, unread, awaited, children }
     }
 
     /// How many handles and maps have outcomes to come.
     pub fn open(&self) -> usize {
-        self.waiters.len() + self.maps.len() + self.unread.len()
+        self.waiters.len() + self.items.len() + self.maps.len() + self.unread.len()
+    }
+
+    /// Adds a task to a batch, if the quota has room. Returns its answer, and the task's bytes.
+    fn gather(&mut self, payload: &[u8], batch: &mut Payloads) -> (Admission, usize) {
+        let admission = self.quota.admit(payload.len(), Submitter::Map);
+        if admission == Admission::Admitted {
+            batch.push(payload);
+        }
+        (admission, payload.len())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -63,6 +84,16 @@ impl Caller {
     pub fn begin_to_read(&mut self, group: usize, nth: u32) {
         let sizes = self.unread.remove(&(group, nth)).unwrap_or_default();
         self.quota.release_results(sizes.len(), sizes.into_iter().sum());
+    }
+
+    /// Gets keys for the items whose waiters `picks` is true of.
+    fn unbatch(&mut self, core: &mut Core, picks: impl Fn(Waiter) -> bool) {
+        let picked = self.items.iter().filter(|(_, (waiter, _))| picks(*waiter));
+        for serial in picked.map(|(serial, _)| *serial).collect::<Vec<_>>() {
+            for key in core.unbatch(serial..serial + 1) {
+                self.waiters.extend(self.items.remove(&serial).map(|it| (key, it)));
+            }
+        }
     }
 
     pub fn split(&mut self, from: TaskKey, part: TaskKey) {
@@ -95,6 +126,7 @@ impl Machine {
     pub fn cancel(&mut self, group: usize, nth: u32, core: &mut Core, out: &Outside) {
         self.caller.maps.remove(&(group, nth));
         self.caller.begin_to_read(group, nth);
+        self.caller.unbatch(core, |waiter| waiter == Waiter::Plan(group, nth));
         let parts = self.caller.waiters.iter().filter(|(_, it)| it.0 == Waiter::Plan(group, nth));
         parts.for_each(|(task, _)| core.cancel(self.now(out), *task));
     }
@@ -102,6 +134,9 @@ impl Machine {
     /// Tells the core whether the quota is congested, and then which tasks are awaited. Returns
     /// whether any of that is news.
     pub fn tell_congestion(&mut self, core: &mut Core, out: &Outside) -> bool {
+        if self.caller.quota.congestion() > 0 {
+            self.caller.unbatch(core, |_| true);
+        }
         let (now, Caller { quota, awaited, waiters, unread, .. }) =
             (self.now(out), &mut self.caller);
         let mut is_news = quota.congestion() != awaited.0;
@@ -134,8 +169,14 @@ impl Machine {
         for ((group, nth), mut window) in std::mem::take(&mut self.caller.maps) {
             let slots = core.peers().chain([core.me()]).map(|node| node.slots()).sum();
             let (role, count) = (Role { group, child: false }, out.harness.plan.tasks[group].map);
+            let (waiter, mut batch) = (Waiter::Plan(group, nth), Payloads::default());
+            let like = self.like_an_item(role, core, out);
             while window.taken() < count.into() && window.has_room(slots) {
-                match self.submit(role, Waiter::Plan(group, nth), Submitter::Map, core, out) {
+                let submitted = match &like {
+                    Some(like) => self.caller.gather(&like.payload, &mut batch),
+                    None => self.submit(role, waiter, Submitter::Map, core, out),
+                };
+                match submitted {
                     (Admission::Wait, _) => break,
                     (Admission::Admitted, bytes) => window.take(bytes),
                     (Admission::Refused(_), _) => {
@@ -145,11 +186,27 @@ impl Machine {
                 }
                 has_submitted = true;
             }
+            if let Some(Submission { kind, options, payload, .. }) =
+                like.filter(|_| !batch.is_empty())
+            {
+                let serials = core.submit_batch(self.now(out), (kind, options), batch);
+                self.caller.items.extend(serials.map(|serial| (serial, (waiter, payload.len()))));
+            }
             if window.taken() < count.into() {
                 self.caller.maps.insert((group, nth), window);
             }
         }
         has_submitted
+    }
+
+    /// What the tasks of a `map` are like, if they may be submitted as a batch.
+    fn like_an_item(&mut self, role: Role, core: &Core, out: &Outside) -> Option<Submission> {
+        let spec = role.spec(&out.harness.plan);
+        let is_whole = spec.aggregator.is_none() && spec.job.is_none() && spec.tree.is_none();
+        let like = self.template(role, &spec, out);
+        let is_small = like.payload.len() <= MAX_ITEM.min(self.settings.max_payload);
+        let is_plain = is_whole && !spec.broadcast && spec.keys == 0;
+        (is_plain && is_small && core.takes_batch(&like)).then_some(like)
     }
 
     pub fn template(&mut self, role: Role, spec: &TaskSpec, out: &Outside) -> Submission {
@@ -238,8 +295,13 @@ impl Machine {
         is_admitted
     }
 
-    pub fn resolve(&mut self, task: TaskKey, resolution: Resolution, out: &mut Outside) {
-        let Some((waiter, bytes)) = self.caller.waiters.remove(&task) else {
+    pub fn resolve(&mut self, task: Named, resolution: Resolution, out: &mut Outside) {
+        let (key, serial) = match task {
+            Named::Key(key) => (Some(key), key.serial()),
+            Named::Item(serial) => (None, serial),
+        };
+        let by_key = key.and_then(|key| self.caller.waiters.remove(&key));
+        let Some((waiter, bytes)) = by_key.or_else(|| self.caller.items.remove(&serial)) else {
             let what = "a handle got a second outcome";
             return out.harness.violate(Promise::ResolvesOnce, what.into(), None);
         };
@@ -256,7 +318,7 @@ impl Machine {
         match waiter {
             Waiter::Nobody => {}
             Waiter::Parent(run) => self.child_ended(run, out),
-            _ if let Some((_, book)) = self.producers.created.remove(&task) => {
+            _ if let Some((_, book)) = key.and_then(|key| self.producers.created.remove(&key)) => {
                 let summary = resolution.result.ok().and_then(|it| script::take(&mut &it[..]));
                 if let Some(summary) = summary {
                     out.harness.observe(Observation::Summed(book, summary));

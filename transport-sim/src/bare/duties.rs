@@ -1,6 +1,7 @@
 //! What a core has its simulated node do.
 
 use super::Outside;
+use super::caller::Named;
 use super::machine::Machine;
 use super::slots::Body;
 use crate::Who;
@@ -10,8 +11,8 @@ use std::time::Duration;
 use tasklane_core::driver::options::{Aggregators, Durables, Forks, Jobs, Slots};
 use tasklane_core::driver::{Attempt, ConnId, Core, Driver, Payload, Resolution, RunId, TaskKey};
 use tasklane_core::internals::durable::{CallId, Reply, RequestId};
-use tasklane_core::internals::{Event, Feed, Joined, Piece, ReadId, Ready, Segment, Survey};
-use tasklane_core::internals::{StreamEvent, StreamInput};
+use tasklane_core::internals::{Event, Feed, Joined, Offer, Piece, ReadId, Segment, Survey};
+use tasklane_core::internals::{StreamEvent, StreamInput, Values};
 use tasklane_core::store::Op;
 use tasklane_core::{AttemptId, DurableError, JobProgress, Member, TaskId};
 
@@ -48,7 +49,13 @@ impl Driver for Duties<'_, '_> {
     }
 
     fn resolve(&mut self, task: TaskKey, outcome: Resolution) {
-        self.0.resolve(task, outcome, self.1);
+        self.0.resolve(Named::Key(task), outcome, self.1);
+    }
+
+    fn resolve_items(&mut self, first: u64, values: Values<'_>) {
+        for (place, value) in values {
+            self.0.resolve(Named::Item(first + place as u64), Resolution::of(value), self.1);
+        }
     }
 
     fn split(&mut self, from: TaskKey, part: TaskKey) -> bool {
@@ -95,8 +102,8 @@ impl Durables for Duties<'_, '_> {
 }
 
 impl Slots for Duties<'_, '_> {
-    fn offer(&mut self, ready: Ready) {
-        self.0.slots.pool.offer(ready);
+    fn offer(&mut self, offer: Offer) {
+        self.0.slots.pool.offer(offer);
     }
 
     /// A runner on another thread may be quicker.

@@ -137,6 +137,7 @@ impl Engine<'_> {
                     .for_each(|it| it.0.outputs.damage());
             }
             Order::ConditionsChanged => {
+                net.speed_up(&harness.conditions, time);
                 net.resend(&harness.conditions, time);
                 return self
                     .machines

@@ -30,6 +30,8 @@ pub(super) struct End {
     remote: usize,
     other: Option<EndId>,
     inbox: VecDeque<(Duration, Segment)>,
+    /// The lowest rate, in bytes a second, at which a segment that is still on its way was timed.
+    rate: Option<u32>,
     /// A read is on the timeline, or stalled.
     awaited: bool,
     established: bool,
@@ -43,6 +45,10 @@ pub(super) struct Net {
     stalled: Vec<(EndId, Duration)>,
     /// Dials that have met a cut, if they wait for its end and then all connect together.
     held: Option<Vec<EndId>>,
+}
+
+fn transfer(bytes: &[u8], rate: u32) -> Duration {
+    Duration::from_secs(1) * bytes.len() as u32 / rate
 }
 
 impl Net {
@@ -76,6 +82,7 @@ impl Net {
             remote,
             other,
             inbox: VecDeque::new(),
+            rate: None,
             awaited: false,
             established,
         });
@@ -146,10 +153,10 @@ impl Net {
         };
         if let Some(rate) = conditions.rate(from, remote) {
             for packet in bytes.chunks(PACKET.min(rate as usize / 100 + 1)) {
-                let transfer = Duration::from_secs(1) * packet.len() as u32 / rate;
-                self.push(other, Segment::Data(packet.to_vec()), transfer, time);
+                self.push(other, Segment::Data(packet.to_vec()), transfer(packet, rate), time);
             }
-            return;
+            let timed_at = &mut self.ends[other.0].rate;
+            return *timed_at = Some(timed_at.map_or(rate, |earlier| earlier.min(rate)));
         }
         let cut = time.rng.below(8 * bytes.len());
         let rest = (0 < cut && cut < bytes.len()).then(|| bytes.split_off(cut));
@@ -175,6 +182,26 @@ impl Net {
             Some(_) => return end.inbox.pop_front().map(|(_, segment)| segment),
         }
         None
+    }
+
+    /// What has queued up on a slow link goes at the link's present rate once that has risen.
+    pub fn speed_up(&mut self, conditions: &Conditions, time: &mut Timeline) {
+        let rate_of = |end: &End| conditions.rate(end.remote, end.boot.0);
+        let has_risen =
+            |end: &End| end.rate.is_some_and(|old| rate_of(end).is_none_or(|it| it > old));
+        for id in self.select(has_risen) {
+            let (mut last, end) = (time.now + self.latency, &mut self.ends[id.0]);
+            end.rate = rate_of(end);
+            for (at, segment) in &mut end.inbox {
+                if let (Segment::Data(bytes), Some(rate), true) = (segment, end.rate, *at > last) {
+                    last += transfer(bytes, rate);
+                }
+                *at = last.min(*at);
+            }
+            if let Some((at, _)) = end.inbox.front().filter(|(at, _)| *at > time.now) {
+                time.at(*at, Due::On(end.boot, Job::Read(id)));
+            }
+        }
     }
 
     /// TCP doubles its wait at each resend, so after a cut it may stay silent for as long again.

@@ -3,6 +3,7 @@
 //! The seed also picks which kinds of fault and which features are on at all. With everything on,
 //! faults mask each other: frequent crashes never let a queue fill.
 
+mod batches;
 mod deploy;
 mod durable;
 mod faults;

@@ -1,6 +1,8 @@
 //! Random clusters and tasks.
 
-use super::{Dice, Faults, Targets, deploy, durable, jobs, limits, ordinary, policies, rack, solo};
+use super::{
+    Dice, Faults, Targets, batches, deploy, durable, jobs, limits, ordinary, policies, rack, solo,
+};
 use crate::plan::{Ending, Failover, Mapping, NodeSpec, Owner, Queue, TaskSpec, Where};
 use crate::{FaultKind, FaultPlan};
 use std::time::Duration;
@@ -51,6 +53,8 @@ pub enum Workload {
     Limits,
     /// Random graphs of kept values, whose holders die, drain and spill.
     Pipelines,
+    /// Maps of many small tasks at several priorities, which travel as batches.
+    Batches,
 }
 
 /// Turns some groups of plain tasks into `map`s, and gives some nodes small quotas and payloads.
@@ -104,6 +108,7 @@ impl Workload {
         Self::Durable,
         Self::Limits,
         Self::Pipelines,
+        Self::Batches,
     ];
 
     /// The plan for `seed`, with as many nodes as that picks.
@@ -144,6 +149,9 @@ impl Workload {
             Self::Mixed if Dice::new(seed.rotate_left(48)).chance(0.1) => {
                 return Self::Pipelines.draw(seed, nodes);
             }
+            Self::Mixed if Dice::new(seed.rotate_left(40)).chance(0.1) => {
+                return Self::Batches.draw(seed, nodes);
+            }
             Self::Steady => (steady(&mut plan, nodes.unwrap_or(5)), Faults::all().count(3..=3)),
             _ => (self.swarm(&mut plan, dice, nodes), self.faults(dice)),
         };
@@ -166,7 +174,7 @@ impl Workload {
             Self::Mixed => deploy::add(&mut plan, dice, &targets, 0.15),
             _ => {}
         }
-        if self != Self::Steady {
+        if !matches!(self, Self::Steady | Self::Batches) {
             add_maps_and_quotas(&mut plan, dice);
         }
         match self {
@@ -264,6 +272,7 @@ impl Workload {
                     | Self::Aggregate
                     | Self::Ordinary
                     | Self::Pipelines
+                    | Self::Batches
             ) {
                 0..=2
             } else {
@@ -301,6 +310,9 @@ impl Workload {
             }
             let memory = dice.pick(&[0, 0, 1024, 200_000]);
             plan.nodes.iter_mut().for_each(|node| node.shuffle_memory = memory);
+        }
+        if self == Self::Batches {
+            batches::add(plan, dice, span);
         }
         plan.tasks.sort_by_key(|spec| spec.at);
         span

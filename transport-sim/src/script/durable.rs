@@ -145,7 +145,7 @@ fn configure(mut durable: Durable, spec: &TaskSpec) -> Durable {
         .retries(spec.failover.retries())
         .backoff(spec.backoff.unwrap_or_default());
     if let Some(timeout) = spec.attempt_timeout {
-        durable = durable.timeout(timeout);
+        durable = durable.attempt_timeout(timeout);
     }
     if spec.gpus > 0 {
         durable = durable.needs(GPU, spec.gpus.into());

@@ -4,7 +4,7 @@ use crate::echo::Echo;
 use crate::peer::{Peer, Role, apart};
 use crate::rpc::Rpc;
 use crate::spread;
-use crate::tasks::{Mapped, Submitted};
+use crate::tasks::{Mapped, Spread, Submitted};
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -96,6 +96,8 @@ pub enum System {
     Map,
     MapOwnWindow,
     MapTls,
+    MapWide,
+    MapSleeping,
     Submit,
 }
 
@@ -108,6 +110,8 @@ impl System {
             Self::Map => trial::<Mapped<true>>().await,
             Self::MapOwnWindow => trial::<Mapped<false>>().await,
             Self::MapTls => trial::<Mapped<false, true>>().await,
+            Self::MapWide => trial::<Spread<false>>().await,
+            Self::MapSleeping => trial::<Spread<true>>().await,
             Self::Submit => trial::<Submitted>().await,
         };
         Ok(serde_json::to_writer(std::io::stdout(), &trial?)?)
@@ -120,6 +124,8 @@ impl System {
             Self::Map => "map, 1,024 in flight",
             Self::MapOwnWindow => "map",
             Self::MapTls => "map, with TLS",
+            Self::MapWide => "map, 64 slots",
+            Self::MapSleeping => "map, 4,096 slots asleep",
             Self::Submit => "submit",
         }
     }
@@ -152,6 +158,10 @@ pub async fn compare(rounds: u16) -> Result<()> {
         print!("{name:<25}{rate:>10.0}{least:>10.0}{most:>10.0}{rate_ratio:>9.2}");
         println!("{p50:>9.0}{p50_ratio:>9.2}{p99:>9.0}{:>9.2}", p99 / tarpc_p99);
     }
-    println!();
+    let rate = |system| figures(system).0[1] / figures(System::MapOwnWindow).0[1];
+    let (wide, sleeping) = (rate(System::MapWide), rate(System::MapSleeping));
+    println!(
+        "64 slots have {wide:.2} of one slot's rate, and 4,096 that sleep 1 ms {sleeping:.2}\n"
+    );
     Ok(())
 }

@@ -19,6 +19,7 @@ mod siege;
 mod start;
 mod tasks;
 mod tenfold;
+mod tree;
 mod words;
 
 use anyhow::Result;
@@ -39,7 +40,7 @@ enum Bench {
     Failover,
     /// The time to a first result and an idle worker's memory, beside tarpc
     Start,
-    /// Time and memory at ten times the tasks, bytes, keys and partitions
+    /// Time and memory at ten times the tasks, bytes, keys, splits, policies and partitions
     Tenfold,
     /// Sixty-four processes, working and idle
     Crowd,
@@ -51,6 +52,8 @@ enum Bench {
     Shuffle,
     /// A local fork and join beside `tokio::spawn`, and a search on two workers beside rayon
     Forks,
+    /// A very unbalanced tree with a fork at every node, on two workers beside rayon
+    Tree,
     /// Records through an aggregator: into nothing, into SQLite, and into a sink that has stalled
     Records,
     /// No-ops under many limits, and the use of one that three owners share
@@ -121,6 +124,7 @@ async fn main() -> Result<()> {
             Bench::Words => words::compare(args.rounds).await?,
             Bench::Shuffle => shuffle::compare(args.rounds.min(3)).await?,
             Bench::Forks => forks::compare(args.rounds).await?,
+            Bench::Tree => tree::compare(args.rounds).await?,
             Bench::Records => records::compare(args.rounds).await?,
             Bench::Limits => limits::compare(args.rounds).await?,
             Bench::Pipelines => pipelines::compare(args.rounds).await?,

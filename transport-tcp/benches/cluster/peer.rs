@@ -32,6 +32,10 @@ pub enum Role {
     Frugal,
     /// A node with many slots.
     Roomy,
+    /// With 64.
+    Wide,
+    /// With 4,096.
+    Vast,
 }
 
 impl Role {
@@ -41,7 +45,9 @@ impl Role {
             Self::Echo => return echo::serve(accept().await?).await,
             Self::Source => return pipelines::serve_copies(accept().await?).await,
             Self::Tarpc => return rpc::serve(accept().await?).await,
-            Self::Tasklane | Self::Secure | Self::Roomy => Node::builder(),
+            Self::Tasklane | Self::Secure | Self::Roomy | Self::Wide | Self::Vast => {
+                Node::builder()
+            }
             Self::Frugal => Node::builder().shuffle_memory(BUDGET).aggregator_memory(BUDGET),
         };
         // The others end with their connection. A node would wait for its peer to return.
@@ -49,7 +55,13 @@ impl Role {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
             process::exit(0)
         });
-        tasks::serve(node.slots(if let Self::Roomy = self { 16 } else { 1 }), keys).await
+        let slots = match self {
+            Self::Roomy => 16,
+            Self::Wide => 64,
+            Self::Vast => 4096,
+            _ => 1,
+        };
+        tasks::serve(node.slots(slots), keys).await
     }
 }
 

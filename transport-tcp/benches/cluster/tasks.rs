@@ -7,17 +7,19 @@ use crate::failover::Victim;
 use crate::forks::{Board, Overheads};
 use crate::limits::Nap;
 use crate::memory::Resident;
-use crate::payloads::Bounce;
+use crate::payloads::{Bounce, BounceVec};
 use crate::peer::{Peer, Role};
 use crate::pipelines::{Inspect, Sum, Transform};
 use crate::records::Target;
 use crate::shuffle::Shuffled;
+use crate::tenfold::Tally;
+use crate::tree::Subtree;
 use crate::words::Words;
 use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tasklane::{Context, NoError, Node, NodeBuilder, Task};
 use tasklane_tcp::{Tcp, Tls};
 
@@ -30,6 +32,21 @@ impl Task for Reflect {
     type Error = NoError;
 
     async fn run(self, _: Context) -> Result<Message, NoError> {
+        Ok(self.0)
+    }
+}
+
+/// The same after a sleep of 1 ms.
+#[derive(Serialize, Deserialize)]
+struct Doze(Message);
+
+impl Task for Doze {
+    const NAME: &'static str = "doze";
+    type Output = Message;
+    type Error = NoError;
+
+    async fn run(self, _: Context) -> Result<Message, NoError> {
+        tokio::time::sleep(Duration::from_millis(1)).await;
         Ok(self.0)
     }
 }
@@ -58,7 +75,8 @@ fn secured(tcp: Tcp, keys: Option<&Path>) -> Result<Tcp> {
 pub async fn serve(node: NodeBuilder, keys: Option<&Path>) -> Result<()> {
     let tcp = secured(Tcp::bind("127.0.0.1:0").await?, keys)?;
     println!("{}", tcp.local_addr());
-    let node = node.register::<Reflect>().register::<Plug>();
+    let node = node.register::<Reflect>().register::<Plug>().register::<Doze>();
+    let node = node.register::<BounceVec>().register::<Subtree>().register_job::<Tally>();
     let node = node
         .register_job::<Words>()
         .register_job::<Shuffled>()
@@ -92,6 +110,20 @@ async fn call(node: &Node) -> Result<()> {
     Ok(())
 }
 
+/// Maps tasks until `end`, and returns how many.
+async fn map_until<T>(node: &Node, end: Instant, task: impl Fn() -> T + Send) -> Result<usize>
+where
+    T: Task<Output = Message, Error = NoError>,
+{
+    let in_time = (0..).take_while(|n| n % 256 != 0 || Instant::now() < end);
+    let (mut results, mut calls) = (node.executor().map(in_time.map(move |_| task())), 0);
+    while let Some((_, result)) = results.next().await {
+        ensure!(result? == MESSAGE);
+        calls += 1;
+    }
+    Ok(calls)
+}
+
 /// Floods through `map`. If `CAPPED`, `max_tasks` holds it to the window that the others have.
 pub struct Mapped<const CAPPED: bool, const TLS: bool = false>(Node);
 
@@ -108,14 +140,29 @@ impl<const CAPPED: bool, const TLS: bool> Client for Mapped<CAPPED, TLS> {
     }
 
     async fn flood(&mut self, end: Instant) -> Result<usize> {
-        let in_time = (0..).take_while(|n| n % 256 != 0 || Instant::now() < end);
-        let (mut results, mut calls) =
-            (self.0.executor().map(in_time.map(|_| Reflect(MESSAGE))), 0);
-        while let Some((_, result)) = results.next().await {
-            ensure!(result? == MESSAGE);
-            calls += 1;
+        map_until(&self.0, end, || Reflect(MESSAGE)).await
+    }
+}
+
+/// Floods a worker of 64 slots through `map` or, if bodies `SLEEP`, one of 4,096.
+pub struct Spread<const SLEEP: bool>(Node);
+
+impl<const SLEEP: bool> Client for Spread<SLEEP> {
+    const SERVER: Role = if SLEEP { Role::Vast } else { Role::Wide };
+
+    async fn connect(peer: &Peer) -> Result<Self> {
+        Ok(Self(join(Node::builder(), peer).await?))
+    }
+
+    async fn call(&mut self) -> Result<()> {
+        call(&self.0).await
+    }
+
+    async fn flood(&mut self, end: Instant) -> Result<usize> {
+        match SLEEP {
+            true => map_until(&self.0, end, || Doze(MESSAGE)).await,
+            false => map_until(&self.0, end, || Reflect(MESSAGE)).await,
         }
-        Ok(calls)
     }
 }
 

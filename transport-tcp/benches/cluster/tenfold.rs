@@ -10,9 +10,11 @@ use crate::tasks::{Plug, Reflect, join, two_workers};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use std::time::{Duration, Instant};
-use tasklane::Node;
+use tasklane::policies::RoundRobin;
+use tasklane::{Context, Emitter, MapReduce, NoError, Node};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Dimension {
@@ -28,6 +30,32 @@ pub enum Dimension {
     ThinPartitions,
     /// Of a job that shuffles 50 MB.
     JobPartitions,
+    /// Of a job, with one record each.
+    Splits,
+    /// Tasks for two workers, each with a `RoundRobin` of its own.
+    Policies,
+}
+
+/// Counts its splits, under a thousand keys.
+#[derive(Serialize, Deserialize)]
+pub struct Tally;
+
+impl MapReduce for Tally {
+    const NAME: &'static str = "tally";
+    type Input = usize;
+    type Key = usize;
+    type Value = usize;
+    type Output = usize;
+    type Error = NoError;
+
+    async fn map(&self, split: usize, out: &mut Emitter<Self>, _: &Context) -> Result<(), NoError> {
+        out.emit(&(split % 1000), 1);
+        Ok(())
+    }
+
+    fn reduce(&self, _: &usize, counts: impl Iterator<Item = usize>) -> Result<usize, NoError> {
+        Ok(counts.sum())
+    }
 }
 
 impl Dimension {
@@ -36,7 +64,8 @@ impl Dimension {
             Self::Waiting | Self::Keys => 100_000,
             Self::PayloadBytes => 1 << 20,
             Self::SinkPartitions => 1000,
-            Self::ThinPartitions => 10_000,
+            Self::ThinPartitions | Self::Splits => 10_000,
+            Self::Policies => 40_000,
             Self::JobPartitions => 100,
         }
     }
@@ -81,13 +110,24 @@ impl Dimension {
                 let job = node.executor().map_reduce(Shuffled).splits([0]).partitions(size as u32);
                 ensure!(job.collate(0, |total, _, bytes| *total += bytes).await? == 50_000_000);
             }
+            Self::Splits => {
+                let job = node.executor().map_reduce(Tally).splits(0..size);
+                ensure!(job.collate(0, |total, _, count| *total += count).await? == size);
+            }
+            Self::Policies => {
+                let submit =
+                    |_| node.executor().mapping(RoundRobin::new()).submit(Reflect(MESSAGE));
+                for handle in (0..size).map(submit).collect::<Vec<_>>() {
+                    ensure!(handle.await? == MESSAGE);
+                }
+            }
         }
         Ok(())
     }
 
     /// Prints, as JSON, the seconds and how far the peak memory of all its processes has risen.
     pub async fn trial(self, size: usize) -> Result<()> {
-        let (peers, node) = if let Self::Keys = self {
+        let (peers, node) = if let Self::Keys | Self::Splits | Self::Policies = self {
             two_workers(Role::Tasklane).await.map(|(peers, node)| (peers.into(), node))?
         } else {
             let peer = Peer::start(Role::Tasklane).await?;
