@@ -96,6 +96,10 @@ impl Deframer {
         input: &mut &'b [u8],
     ) -> Result<Option<Frame<'a>>, Violation> {
         if std::mem::take(&mut self.spent) {
+            self.partial.clear();
+        }
+        // The buffer serves a whole stream of chunks, and an idle connection has none.
+        if self.partial.is_empty() && input.is_empty() {
             self.partial = Vec::new();
         }
         if self.partial.is_empty()

@@ -10,7 +10,7 @@ use tasklane_core::Time;
 use tasklane_core::internals::{Report, RunId, SlotPool, TICK, Table};
 
 /// With this many reports waiting, the driver is woken even if its next turn is near.
-const MAX_DEFERRED_REPORTS: usize = 1024;
+const MAX_DEFERRED_REPORTS: usize = 512;
 
 pub(crate) struct Slots {
     pub pool: SlotPool,
