@@ -81,6 +81,12 @@ impl Payloads {
         self.largest = self.largest.max(payload.len());
     }
 
+    /// Gives back the room that was not needed.
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+        self.ends.shrink_to_fit();
+    }
+
     /// How many items there are.
     #[inline]
     pub fn len(&self) -> usize {

@@ -2,7 +2,7 @@
 
 /// The window starts here, plus two for each slot, and widens with each result that is read.
 const MIN_WINDOW: usize = 16;
-const MAX_WINDOW: usize = 16_384;
+const MAX_WINDOW: usize = 8192;
 /// It is narrowed so that its tasks and results come to about this many bytes.
 const WINDOW_BYTES: usize = 64 << 20;
 

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use tasklane::{Context, Node, Remote, Task, TaskError, policies::Remap};
 use tasklane_examples::{ClusterArgs, exit_code, expand, kill_point, print};
 
-/// Lines that each end in a line feed. Serde encodes this in one piece, and a `Vec<u8>` byte by byte.
+/// Lines that each end in a line feed.
 type Text = ByteBuf;
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {

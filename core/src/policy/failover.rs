@@ -34,8 +34,8 @@ pub trait FailoverPolicy: Send + 'static {
         let _ = (attempt, outcome);
     }
 
-    /// Whether to call `on_ended`. It is asked once. A policy that does not need it saves each task
-    /// a few dozen nanoseconds by saying so.
+    /// Whether to call `on_ended`. It is asked once. Small tasks go in batches, which is several
+    /// times as fast, only if their policies say no.
     fn wants_feedback(&self) -> bool {
         true
     }

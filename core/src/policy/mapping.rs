@@ -49,8 +49,8 @@ pub trait MappingPolicy: Send + 'static {
         let _ = (attempt, outcome);
     }
 
-    /// Whether to call `on_placed` and `on_ended`. It is asked once. A policy that needs neither
-    /// saves each task a few dozen nanoseconds by saying so.
+    /// Whether to call `on_placed` and `on_ended`. It is asked once. Only a policy that says no can
+    /// [take batches](Self::takes_batches).
     fn wants_feedback(&self) -> bool {
         true
     }

@@ -21,16 +21,22 @@ pub(super) fn to_byte<T: Serialize + ?Sized>(value: &T) -> u8 {
     byte[0]
 }
 
+/// Another crate's visitor, such as `serde_with`'s, may read each byte in a form of its own.
+#[inline(always)]
+fn is_serdes_own(name: &str) -> bool {
+    name.starts_with("serde_core::") || name.starts_with("serde::")
+}
+
 /// Whether `V` is serde's own visitor for a `Vec<u8>`.
 #[inline(always)]
 pub(super) fn builds_byte_vector<V>() -> bool {
-    type_name::<V>().starts_with("serde") && type_name::<V>().ends_with("::VecVisitor<u8>")
+    is_serdes_own(type_name::<V>()) && type_name::<V>().ends_with("::VecVisitor<u8>")
 }
 
 /// Whether `V` is serde's own visitor for an array of `u8`.
 #[inline(always)]
 pub(super) fn builds_byte_array<'de, V: Visitor<'de>>() -> bool {
-    type_name::<V>().starts_with("serde") && type_name::<V::Value>().starts_with("[u8; ")
+    is_serdes_own(type_name::<V>()) && type_name::<V::Value>().starts_with("[u8; ")
 }
 
 /// What serde's visitor for a `Vec<u8>` would make of these bytes.
@@ -69,5 +75,6 @@ fn the_types_that_have_short_cuts_are_known_by_their_names() {
     assert_eq!(Vec::<i8>::deserialize(Judge).unwrap_err().to_string(), "false");
     assert_eq!(Vec::<Vec<u8>>::deserialize(Judge).unwrap_err().to_string(), "false");
     assert_eq!([is_byte::<u8>(), is_byte::<&u8>(), is_byte::<i8>()], [true, true, false]);
+    assert!(!is_serdes_own("serde_with::de::impls::ArrayVisitor<u8, 4>"));
     assert_eq!(to_byte(&&255_u8), 255);
 }

@@ -7,7 +7,7 @@ use crate::time::Time;
 use std::time::Duration;
 
 /// The most credit beyond the slots' own.
-pub(crate) const MAX_EXTRA: usize = 8192;
+pub(crate) const MAX_EXTRA: usize = 2048;
 /// Added to the network's round trip for batching and scheduling at both ends.
 const SLACK: Duration = Duration::from_millis(5);
 

@@ -125,11 +125,16 @@ impl Batches {
     /// Has `submit` give a batch to the core, and then `note` tell each mailbox the serials of its items.
     pub fn add(
         &mut self,
-        Gathering { like, payloads, items, mut readers, .. }: Gathering,
+        Gathering { like, mut payloads, mut items, mut readers, .. }: Gathering,
         submitted: Time,
         submit: impl FnOnce((&'static Kind, Arc<Options>), Payloads) -> Range<u64>,
         mut note: impl FnMut(&Mailbox, Range<u64>) -> usize,
     ) {
+        // A run that ended early would otherwise hold far more than it counts for in the quota.
+        if items.len() < items.capacity() / 4 {
+            payloads.shrink_to_fit();
+            items.shrink_to_fit();
+        }
         let first = submit(like, payloads).start;
         let mut next = first;
         for reader in readers.iter_mut().flatten() {

@@ -26,7 +26,7 @@ pub struct Status {
     /// How many of its own failures are retried.
     pub retries: u32,
     /// The limit on each attempt.
-    pub timeout: Option<Duration>,
+    pub attempt_timeout: Option<Duration>,
     /// When it was stored.
     pub created: SystemTime,
     /// When it may start, or last might.
@@ -58,7 +58,7 @@ impl Status {
             waits_because,
             priority: row.template.priority,
             retries: row.template.retries,
-            timeout: row.template.timeout,
+            attempt_timeout: row.template.timeout,
             created: row.created.into(),
             due: row.due.into(),
             ended: row.ended.map(Into::into),

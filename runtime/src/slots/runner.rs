@@ -94,8 +94,8 @@ impl Runner {
         };
         let now = shared.now();
         slots.pulled_at = if has_slot { now } else { slots.pulled_at };
-        let spent =
-            current.as_mut().filter(|it| has_slot && it.is_reusable()).and_then(Arc::get_mut);
+        let unshared = current.as_mut().filter(|_| has_slot).and_then(Arc::get_mut);
+        let spent = unshared.filter(|it| it.is_reusable());
         let (mut ended, mut parked) = (None, None);
         if !spent.is_some_and(|it| it.reuse(|run, over| slots.pool.next_item(now, run, over))) {
             ended = current.take();

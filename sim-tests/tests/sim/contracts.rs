@@ -101,6 +101,46 @@ fn a_queue_keyed_by_priority_alone_loses_attempts() {
 }
 
 #[test]
+fn a_queue_that_takes_batches_must_keep_the_order_of_like_tasks() {
+    struct ByArrival {
+        waiting: std::collections::BTreeMap<i64, Waiting>,
+        direction: i64,
+    }
+    impl ByArrival {
+        fn rank(&self, attempt: &Waiting) -> i64 {
+            self.direction * attempt.arrival() as i64
+        }
+    }
+    impl QueuePolicy for ByArrival {
+        fn push(&mut self, attempt: Waiting) {
+            self.waiting.insert(self.rank(&attempt), attempt);
+        }
+        fn pop(&mut self, _: &mut Turn<'_>) -> Option<Waiting> {
+            Some(self.waiting.pop_first()?.1)
+        }
+        fn remove(&mut self, attempt: &Waiting) {
+            self.waiting.remove(&self.rank(attempt));
+        }
+        fn can_look_ahead(&self) -> bool {
+            true
+        }
+        fn overtakes(&self, newcomer: &Waiting, popped: &Waiting) -> bool {
+            self.rank(newcomer) < self.rank(popped)
+        }
+        fn takes_batches(&self) -> bool {
+            true
+        }
+    }
+    let check = |direction| {
+        let queue = move || ByArrival { waiting: Default::default(), direction };
+        Policies::new().queue(queue).try_check(0..20)
+    };
+    check(1).unwrap();
+    let story = check(-1).unwrap_err().to_string();
+    assert!(story.contains("takes batches, but popped"), "{story}");
+}
+
+#[test]
 fn a_comparison_tells_policies_apart_on_the_same_seeds() {
     struct First;
     impl MappingPolicy for First {

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tasklane::policies::{BacklogOrder, FairShare, Fifo, Position, Priority};
 use tasklane::policies::{QueuePolicy, Turn, Waiting};
-use tasklane::{AttemptId, TaskId};
+use tasklane::{AttemptId, NodeId, TaskId};
 use tasklane_core::internals::{Event, Fixture, Settings};
 
 type Rank = (Reverse<(i32, u16)>, i64, u64);
@@ -27,6 +27,8 @@ pub(crate) struct Notes {
     /// The tasks that have not been sent.
     backlog: BTreeSet<(Rank, TaskId)>,
     ranks: BTreeMap<TaskId, Rank>,
+    /// The policy takes batches, and yet has popped the first of these before the second.
+    reordered: Option<(AttemptId, AttemptId)>,
 }
 
 impl Rules {
@@ -43,19 +45,35 @@ impl Rules {
         }
         let notes = Arc::<Mutex<Notes>>::default();
         self.queues.insert(node, notes.clone());
-        Box::new(Spy { policy, notes, held: 0, fixture: Fixture::new(0, |_, _| {}) })
+        let fixture = Fixture::new(0, |_, _| {});
+        Box::new(Spy { policy, notes, held: 0, batchable: BTreeMap::new(), fixture })
     }
 }
 
+/// What the items of a batch have in common.
+type Likeness = (NodeId, &'static str, i32);
+
+/// It takes no batches, since it could not see them. Instead it checks that a policy which does would
+/// have kept their order.
 struct Spy {
     policy: Box<dyn QueuePolicy>,
     notes: Arc<Mutex<Notes>>,
     /// How many attempts the policy has.
     held: usize,
+    /// Those that could have passed it in a batch, in the order of their arrival.
+    batchable: BTreeMap<(Likeness, u64), AttemptId>,
     fixture: Fixture,
 }
 
 impl Spy {
+    fn batchable_key(&self, attempt: &Waiting) -> Option<(Likeness, u64)> {
+        let is_plain = attempt.depth() == 0
+            && attempt.attempt_id().number() == 1
+            && (attempt.deadline(), attempt.key(), attempt.tenant()) == (None, None, None);
+        (is_plain && self.policy.takes_batches() && self.policy.can_look_ahead())
+            .then(|| ((attempt.owner(), attempt.name(), attempt.priority()), attempt.arrival()))
+    }
+
     /// A policy that looks ahead may be wrong about `overtakes`. While it is empty, it can be asked
     /// which of the two it would really pop.
     fn would_pop_first(&mut self, newcomer: Waiting, popped: Waiting) -> bool {
@@ -93,18 +111,26 @@ impl QueuePolicy for Spy {
             self.note_newcomer(attempt);
         }
         self.held += 1;
+        self.batchable.extend(self.batchable_key(&attempt).map(|key| (key, attempt.attempt_id())));
         self.policy.push(attempt);
     }
 
     fn pop(&mut self, cx: &mut Turn<'_>) -> Option<Waiting> {
         let attempt = self.policy.pop(cx)?;
         self.held = self.held.saturating_sub(1);
+        if let Some(key) = self.batchable_key(&attempt) {
+            self.batchable.remove(&key);
+            if let Some((_, earlier)) = self.batchable.range((key.0, 0)..key).next() {
+                self.notes.lock().reordered = Some((attempt.attempt_id(), *earlier));
+            }
+        }
         self.notes.lock().popped.push((attempt, None));
         Some(attempt)
     }
 
     fn remove(&mut self, attempt: &Waiting) {
         self.held = self.held.saturating_sub(1);
+        self.batchable_key(attempt).map(|key| self.batchable.remove(&key));
         self.policy.remove(attempt);
     }
 
@@ -142,6 +168,13 @@ pub(super) fn keeps_to_the_policy(step: &Step) -> Verdict {
     let node = &step.history.lives[step.life];
     let Some(notes) = step.rules.queues.get(&node.node) else { return Ok(()) };
     let mut notes = notes.lock();
+    if let Some((later, earlier)) = notes.reordered.take() {
+        let [later, earlier] = [later, earlier].map(|id| step.history.attempt_name(id));
+        return Err(format!(
+            "{} takes batches, but popped {later} before {earlier}, which is like it and came first",
+            node.queue
+        ));
+    }
     let mut leave_backlog = |task| {
         let rank = notes.ranks.remove(&task)?;
         notes.backlog.take(&(rank, task))

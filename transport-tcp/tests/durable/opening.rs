@@ -51,7 +51,7 @@ async fn schema_1_opens_whole(database: Database) {
         panic!()
     };
     assert_eq!(
-        (later.priority, later.retries, later.timeout),
+        (later.priority, later.retries, later.attempt_timeout),
         (-2, 3, Some(Duration::from_secs(60)))
     );
     let schedules = durable.schedules().await.unwrap();
