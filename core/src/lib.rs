@@ -25,6 +25,7 @@ mod event;
 mod facts;
 mod filter;
 mod forks;
+mod handover;
 mod identity;
 mod ids;
 #[doc(hidden)]

@@ -22,9 +22,32 @@ enum Repr {
 #[repr(align(8))]
 struct Inline([u8; INLINE + 1]);
 
+impl Inline {
+    /// `source` must fit.
+    #[inline(always)]
+    fn set(&mut self, source: &[u8]) {
+        let (low, high) = match source.split_first_chunk() {
+            Some((low, rest)) => (u128::from_le_bytes(*low), padded(rest)),
+            None => (padded(source), 0),
+        };
+        self.0[..16].copy_from_slice(&low.to_le_bytes());
+        self.0[16..].copy_from_slice(&(high | (source.len() as u128) << 120).to_le_bytes());
+    }
+}
+
 impl Payload {
     /// No bytes.
     pub const EMPTY: Self = Self(Repr::Inline(Inline([0; INLINE + 1])));
+
+    /// As assigning `source.into()`, but short bytes are written in place.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn set(&mut self, source: &[u8]) {
+        match &mut self.0 {
+            Repr::Inline(inline) if source.len() <= INLINE => inline.set(source),
+            Repr::Inline(_) | Repr::Shared(_) => *self = source.into(),
+        }
+    }
 
     /// A part of it, which shares its memory.
     #[doc(hidden)]
@@ -48,14 +71,9 @@ impl From<&[u8]> for Payload {
         if source.len() > INLINE {
             return Self(Repr::Shared(Bytes::copy_from_slice(source)));
         }
-        let (low, high) = match source.split_first_chunk() {
-            Some((low, rest)) => (u128::from_le_bytes(*low), padded(rest)),
-            None => (padded(source), 0),
-        };
-        let mut bytes = [0; INLINE + 1];
-        bytes[..16].copy_from_slice(&low.to_le_bytes());
-        bytes[16..].copy_from_slice(&(high | (source.len() as u128) << 120).to_le_bytes());
-        Self(Repr::Inline(Inline(bytes)))
+        let mut inline = Inline([0; INLINE + 1]);
+        inline.set(source);
+        Self(Repr::Inline(inline))
     }
 }
 
@@ -116,5 +134,9 @@ impl fmt::Debug for Payload {
 #[test]
 fn a_payload_of_any_length_has_its_bytes() {
     let bytes: Vec<u8> = (200..=255).collect();
-    (0..bytes.len()).for_each(|len| assert_eq!(*Payload::from(&bytes[..len]), bytes[..len]));
+    let mut reused = Payload::EMPTY;
+    for len in (0..bytes.len()).chain((0..bytes.len()).rev()) {
+        reused.set(&bytes[..len]);
+        assert_eq!([&*Payload::from(&bytes[..len]), &*reused], [&bytes[..len]; 2]);
+    }
 }

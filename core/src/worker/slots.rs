@@ -228,6 +228,12 @@ impl SlotPool {
         self.reports.push((run, report));
     }
 
+    /// The same for [`Report::Entered`], which nearly every attempt makes.
+    #[inline(always)]
+    pub fn report_entry(&mut self, run: RunId) {
+        crate::handover::append(&mut self.reports, || (run, Report::Entered));
+    }
+
     /// How many reports wait.
     #[inline]
     pub fn report_count(&self) -> usize {

@@ -7,7 +7,7 @@ use crate::codec::encoding::{Decoder, encode};
 use crate::codec::record::{key_hash, take_record};
 use crate::state::alarm::Alarm;
 use crate::state::attempt::Attempt;
-use crate::state::registration::{Body, Registration};
+use crate::state::registration::{Prepared, Registration};
 use crate::task::Halt;
 use crate::task::context::Context;
 use futures_util::future::BoxFuture;
@@ -42,11 +42,11 @@ pub(crate) fn registration<S: Sink>() -> Registration {
     Registration { kind: kind::<S>(), prepare: prepare::<S> }
 }
 
-fn prepare<S: Sink>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> {
+fn prepare<S: Sink>(bytes: &[u8], attempt: Arc<Attempt>) -> Prepared {
     let cx = Context::new(attempt);
     let (limits, decoder) = (cx.limits(), decoder::<S>(cx.limits().depth));
     if !cx.attempt.assignment.is_aggregator() {
-        return Err(Fault::Undecodable(format!("the task: {:?} is a sink here", S::NAME)));
+        return Err(Fault::Undecodable(format!("the task: {:?} is a sink here", S::NAME)).into());
     }
     let (sink, batching): (S, Batching) =
         decoder.decode("the sink", bytes).map_err(Fault::Undecodable)?;

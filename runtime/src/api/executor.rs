@@ -132,7 +132,7 @@ impl Executor {
         let what = match origin.encode(&task) {
             Ok((payload, None, None)) => {
                 let mut receiver = Receiver::new(origin.clone());
-                receiver.submit_plain(kind::<T>(), options.clone(), payload);
+                receiver.submit_plain(kind::<T>(), options, payload);
                 return TaskHandle(Typed::new(receiver));
             }
             encoded => encoded.map(|it| Described::new(Spread::One, it)),

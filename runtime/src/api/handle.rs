@@ -3,7 +3,7 @@
 use super::watcher::{ProgressUpdates, TaskState, TaskWatcher};
 use crate::state::mailbox::{Delivery, Receiver};
 use crate::task::Task;
-use crate::task::error::{Outcome, outcome, value_of};
+use crate::task::error::{Outcome, decode_value, outcome};
 use futures_util::Stream;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -21,6 +21,20 @@ impl<T: Task> Typed<T> {
     #[inline(always)]
     pub fn decode(&self, delivery: Delivery) -> Outcome<T> {
         outcome::<T>(delivery.resolution.result, self.0.shared().limits.depth)
+    }
+
+    /// The next result, which must be in the buffer. A value is decoded where it lies, as moving it
+    /// would cost as much again.
+    #[inline(always)]
+    pub fn take_outcome(&mut self) -> Outcome<T> {
+        let (depth, mut value) = (self.0.shared().limits.depth, None);
+        if let Some(bytes) = self.0.plain_value() {
+            let decoded = decode_value::<T>(bytes, depth, &mut value);
+            self.0.drop_plain_value();
+            return decoded.map(|()| value.expect("it has been decoded"));
+        }
+        let delivery = self.0.pop().expect("a handle was polled after its end");
+        self.decode(delivery)
     }
 }
 
@@ -78,10 +92,8 @@ impl<T: Task> Future for TaskHandle<T> {
     type Output = Outcome<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
-        let depth = self.0.0.shared().limits.depth;
-        let of_other = |other: Delivery| outcome::<T>(other.resolution.result, depth);
-        let polled = self.0.0.poll_outcome(cx, |_, value| value_of::<T>(value, depth), of_other);
-        polled.map(|outcome| outcome.expect("a handle was polled after its end"))
+        ready!(self.0.0.poll_ready(cx));
+        Poll::Ready(self.0.take_outcome())
     }
 }
 

@@ -2,10 +2,9 @@
 
 use super::handle::Typed;
 use crate::state::mailbox::Encoded;
-use crate::task::error::{Outcome, outcome, value_of};
+use crate::task::error::Outcome;
 use crate::task::{Task, kind};
 use futures_util::Stream;
-use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Waker};
@@ -75,20 +74,37 @@ impl<'a, T: Task> Map<'a, T> {
                 self.tasks = None;
                 break;
             };
-            let (index, before) = (self.window.taken(), bytes);
-            match (&self.template, self.receiver.0.origin.encode(&task)) {
-                (Err(cause), _) => self.receiver.0.refuse(kind::<T>(), index, cause.clone()),
-                (_, Err(cause)) => self.receiver.0.refuse(kind::<T>(), index, cause),
-                (Ok(template), Ok((payload, links, description))) => {
-                    bytes += payload.len();
-                    let digest = self.receiver.0.origin.digest(&task);
-                    let branch = self.receiver.0.name(index, template, digest);
-                    self.encoded.push(Encoded { index, payload, branch, links, description });
-                }
-            }
-            self.window.take(bytes - before);
+            let index = self.window.taken();
+            let size = self.encode(index, &task).unwrap_or_else(|cause| {
+                self.receiver.0.refuse(kind::<T>(), index, *cause);
+                0
+            });
+            self.window.take(size);
+            bytes += size;
         }
         self.window.taken() > first
+    }
+
+    /// Adds a task to those that are encoded, and returns its size.
+    #[inline(always)]
+    fn encode(&mut self, index: usize, task: &T) -> Result<usize, Box<Cause>> {
+        /// Takes the last away again if the task's own code panics, or it cannot be encoded.
+        struct Unfinished<'a>(&'a mut Vec<Encoded>);
+        impl Drop for Unfinished<'_> {
+            fn drop(&mut self) {
+                self.0.pop();
+            }
+        }
+        let (template, receiver) =
+            (self.template.as_ref().map_err(Cause::clone)?, &mut self.receiver.0);
+        self.encoded.extend(std::iter::once_with(|| Encoded::blank(index)));
+        let unfinished = Unfinished(&mut self.encoded);
+        let encoded = unfinished.0.last_mut().expect("it has just been added");
+        receiver.origin.encode_into(task, encoded)?;
+        encoded.branch = receiver.name(index, template, receiver.origin.digest(task));
+        let size = encoded.payload.len();
+        std::mem::forget(unfinished);
+        Ok(size)
     }
 }
 
@@ -97,31 +113,23 @@ impl<T: Task> Stream for Map<'_, T> {
 
     #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let slots = self.slots();
         if !self.receiver.0.has_buffered() {
+            let slots = self.slots();
             self.fill(cx.waker());
+            if self.receiver.0.poll_ready(cx).is_pending() {
+                if self.slots() > slots {
+                    // A node has joined before our waker was there for the driver to find.
+                    cx.waker().wake_by_ref();
+                }
+                return Poll::Pending;
+            }
         }
         let Self { receiver, window, .. } = &mut *self;
-        let (depth, size) = (receiver.0.shared().limits.depth, Cell::new(0));
-        let polled = receiver.0.poll_outcome(
-            cx,
-            |index, value| (size.set(value.len()), (index, value_of::<T>(value, depth))).1,
-            |other| {
-                (
-                    size.set(other.size()),
-                    (other.index, outcome::<T>(other.resolution.result, depth)),
-                )
-                    .1
-            },
-        );
-        if let Poll::Ready(Some(_)) = polled {
-            window.read(size.get());
-            return polled;
-        }
-        if polled.is_pending() && self.slots() > slots {
-            // A node has joined before our waker was there for the driver to find.
-            cx.waker().wake_by_ref();
-        }
-        if polled.is_ready() && self.encoded.is_empty() { Poll::Ready(None) } else { Poll::Pending }
+        let Some(next) = receiver.0.front() else {
+            return if self.encoded.is_empty() { Poll::Ready(None) } else { Poll::Pending };
+        };
+        let index = next.index;
+        window.read(next.size());
+        Poll::Ready(Some((index, receiver.take_outcome())))
     }
 }

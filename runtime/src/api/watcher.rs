@@ -75,7 +75,7 @@ impl TaskWatcher {
     /// The latest that its present attempt has said through
     /// [`Context::progress`](crate::Context::progress).
     pub fn progress(&self) -> Option<Progress> {
-        self.mailbox.lock().progress
+        self.mailbox.lock().progress()
     }
 
     /// Its progress whenever that has changed, until the task ends.
@@ -113,7 +113,7 @@ impl Stream for ProgressUpdates {
         let last = self.last;
         let polled = self.watcher.poll(cx, |mail| {
             let reset = last.filter(|_| mail.unresolved > 0).map(|it| Progress::new(0, it.total()));
-            let changed = mail.progress.or(reset).filter(|now| Some(*now) != last);
+            let changed = mail.progress().or(reset).filter(|now| Some(*now) != last);
             (changed.is_some() || mail.unresolved == 0).then_some(changed)
         });
         match polled {

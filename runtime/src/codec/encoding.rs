@@ -128,17 +128,33 @@ pub(crate) fn encode<T>(what: &str, value: &T, limits: Limits) -> Result<Payload
 where
     T: Serialize + ?Sized,
 {
+    let mut payload = Payload::EMPTY;
+    encode_into(what, value, limits, &mut payload).map(|()| payload).map_err(|fault| *fault)
+}
+
+/// The same, where every nanosecond counts: moving a payload that has just been made stalls the processor.
+#[inline(always)]
+pub(crate) fn encode_into<T>(
+    what: &str,
+    value: &T,
+    limits: Limits,
+    payload: &mut Payload,
+) -> Result<(), Box<Fault>>
+where
+    T: Serialize + ?Sized,
+{
     const KEPT: usize = 4 << 10;
     thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
     let mut bytes = SCRATCH.take();
     bytes.clear();
     append(value, limits, &mut bytes).map_err(|error| unencodable(what, *error))?;
     if bytes.len() > KEPT {
-        return Ok(bytes.into());
+        *payload = bytes.into();
+    } else {
+        payload.set(&bytes);
+        SCRATCH.set(bytes);
     }
-    let payload = bytes[..].into();
-    SCRATCH.set(bytes);
-    Ok(payload)
+    Ok(())
 }
 
 /// The part of [`encode`] that is not to be inlined. Its result fits in a register.

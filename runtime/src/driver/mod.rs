@@ -17,7 +17,7 @@ mod submissions;
 mod waiters;
 
 use crate::state::alarm::Alarm;
-use crate::state::shared::{Command, Shared};
+use crate::state::shared::{Command, Like, Shared};
 use crate::transport::Transport;
 use duties::Duties;
 use sockets::Sockets;
@@ -63,6 +63,8 @@ struct Loop<T: Transport> {
     shared: Arc<Shared>,
     duties: Duties<T>,
     commands: VecDeque<Command>,
+    /// What the last plain task among those was like.
+    last_like: Option<Like>,
     reports: Vec<(RunId, Report)>,
     alarm: Alarm,
     spinner: Spinner,
@@ -77,6 +79,7 @@ impl<T: Transport> Loop<T> {
             duties: Duties::new(shared.clone(), sockets),
             shared,
             commands: VecDeque::new(),
+            last_like: None,
             reports: Vec::new(),
             alarm: Alarm::new(),
             spinner: Spinner::default(),
@@ -164,7 +167,9 @@ impl<T: Transport> Loop<T> {
                     taken += submitted.tasks.len();
                     self.duties.waiters.submit(core, now, *submitted);
                 }
-                Command::SubmitPlain(plain) => self.duties.waiters.submit_plain(core, now, plain),
+                Command::SubmitPlain(plain) => {
+                    self.duties.waiters.submit_plain(core, now, plain, &mut self.last_like)
+                }
                 Command::Cancel(mailbox) => {
                     live_tasks(&mailbox, core).into_iter().for_each(|task| core.cancel(now, task));
                 }
@@ -232,8 +237,10 @@ impl<T: Transport> Loop<T> {
 
     /// Exchanges the empty queue for the inbox's.
     fn fetch_commands(&mut self) {
+        self.last_like = None;
         self.commands.shrink_to(SUBMISSIONS_PER_TURN);
-        std::mem::swap(&mut self.commands, &mut self.shared.inbox.lock().commands);
+        let empty = std::mem::take(&mut self.commands).into();
+        self.commands = std::mem::replace(&mut self.shared.inbox.lock().commands, empty).into();
     }
 
     fn take_reports(&mut self, now: Time) {

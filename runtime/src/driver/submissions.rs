@@ -3,24 +3,16 @@
 use super::batches::Gathering;
 use super::waiters::{Bytes, Waiter, Waiters};
 use crate::state::mailbox::{Encoded, Live, Mailbox, wake_watchers};
-use crate::state::shared::{Plain, Submitted};
+use crate::state::shared::{Like, Likeness, Plain, Submitted, likeness};
 use crate::state::trace;
 use std::borrow::Cow;
 use std::sync::Arc;
-use tasklane_core::internals::{Core, Description, Kind, MAX_ITEM, Options, Payload, Submission};
+use tasklane_core::internals::{Core, Description, MAX_ITEM, Payload, Submission};
 use tasklane_core::{TaskId, Time};
 use tracing::{Span, field::Empty};
 
 /// How many tasks that were submitted one by one a batch has room for at first.
 const USUAL_RUN: usize = 64;
-
-/// The addresses of a task's type and options.
-pub(super) type Likeness = (usize, usize);
-
-#[inline]
-fn likeness(kind: &'static Kind, options: &Arc<Options>) -> Likeness {
-    (std::ptr::from_ref(kind).addr(), Arc::as_ptr(options).addr())
-}
 
 impl Waiters {
     /// [`end_batch`](Self::end_batch) must follow, before the core gets any other input.
@@ -48,21 +40,29 @@ impl Waiters {
         }
     }
 
-    /// The same for one task.
+    /// The same for one task. `last` is what the one before it was like.
     #[inline]
-    pub fn submit_plain(&mut self, core: &mut Core, now: Time, plain: Plain) {
-        let Plain { mailbox, kind, options, payload, span } = plain;
-        if self.may_gather(likeness(kind, &options), &payload) {
-            let gathering = self
-                .gathering
-                .get_or_insert_with(|| Gathering::new((kind, options), USUAL_RUN, payload.len()));
+    pub fn submit_plain(
+        &mut self,
+        core: &mut Core,
+        now: Time,
+        plain: Plain,
+        last: &mut Option<Like>,
+    ) {
+        let Plain { mailbox, like, payload, span } = plain;
+        like.into_iter().for_each(|like| *last = Some(like));
+        let &(kind, ref options) = last.as_ref().expect("the first of a run says what it is like");
+        if self.may_gather(likeness(kind, options), &payload) {
+            let gathering = self.gathering.get_or_insert_with(|| {
+                Gathering::new((kind, options.clone()), USUAL_RUN, payload.len())
+            });
             gathering.add(Cow::Owned(mailbox), 0, &payload);
             return self.submit_if_full(core, now);
         }
         self.end_batch(core, now);
         let (like, template) =
-            (likeness(kind, &options), Submission::new(kind, Payload::EMPTY, options));
-        let mut task = Encoded { index: 0, payload, branch: None, links: None, description: None };
+            (likeness(kind, options), Submission::new(kind, Payload::EMPTY, options.clone()));
+        let mut task = Encoded { payload, ..Encoded::blank(0) };
         let parent = span.map_or_else(Span::none, |span| *span);
         let is_traced = self.submit_one(core, now, (&mailbox, &parent), &template, &mut task);
         self.leader =

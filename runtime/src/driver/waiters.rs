@@ -1,9 +1,8 @@
 //! Who waits for each of the core's tasks, and what each counts for in the quota.
 
 use super::batches::{Batch, Batches, Gathering, Item};
-use super::submissions::Likeness;
 use crate::state::mailbox::{Delivery, Live, Mail, Mailbox, wake_watchers};
-use crate::state::shared::{Command, Shared};
+use crate::state::shared::{Command, Likeness, Shared};
 use metrics::Histogram;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -203,24 +202,25 @@ impl Waiters {
 
     pub fn progress(&mut self, task: TaskKey, progress: Progress) {
         let mut mail = self.get(task).mailbox.lock();
-        mail.progress = Some(progress);
+        mail.watch.get_or_insert_default().progress = Some(progress);
         wake_watchers(mail);
     }
 
     pub fn running(&mut self, task: TaskKey, node: Option<Member>) {
         let mut mail = self.get(task).mailbox.lock();
-        mail.progress.take_if(|_| node.is_none());
-        mail.watch.get_or_insert_default().node = node;
+        let watch = mail.watch.get_or_insert_default();
+        watch.progress.take_if(|_| node.is_none());
+        watch.node = node;
         wake_watchers(mail);
     }
 
     pub fn job_progress(&mut self, job: TaskKey, progress: Box<JobProgress>) {
-        self.get(job).mailbox.lock().job_progress = Some(progress);
+        self.get(job).mailbox.lock().watch.get_or_insert_default().job_progress = Some(progress);
     }
 
     pub fn serving(&mut self, aggregator: TaskKey, id: TaskId) {
         let mut mail = self.get(aggregator).mailbox.lock();
-        mail.serving = Some(id);
+        mail.watch.get_or_insert_default().serving = Some(id);
         let waker = mail.waker.take();
         drop(mail);
         waker.into_iter().for_each(Waker::wake);
@@ -249,25 +249,24 @@ impl Waiters {
     }
 
     fn resolve_item(&mut self, serial: u64, resolution: Resolution, now: Time) {
-        self.resolve_in_batch(serial, [(0, resolution)].into_iter(), now);
+        self.resolve_in_batch(serial, [(0, resolution)].into_iter(), now, |it, place| *place = it);
     }
 
     pub fn resolve_items(&mut self, first: u64, values: Values<'_>, now: Time) {
         // The first of their message may have ended, but its batch has not.
-        self.resolve_in_batch(
-            first,
-            values.map(|(place, value)| (place, Resolution::of(value))),
-            now,
-        );
+        self.resolve_in_batch(first, values, now, |value, empty| {
+            empty.result.iter_mut().for_each(|payload| payload.set(value));
+        });
     }
 
-    /// Each comes with how far its serial is past `first`.
+    /// Each comes with how far its serial is past `first`, and is written over an empty value.
     #[inline]
-    fn resolve_in_batch(
+    fn resolve_in_batch<T>(
         &mut self,
         first: u64,
-        resolutions: impl Iterator<Item = (usize, Resolution)>,
+        endings: impl Iterator<Item = (usize, T)>,
         now: Time,
+        write: impl Fn(T, &mut Resolution),
     ) {
         self.batches.with(first, |batch, start| {
             let (before, mut run) = (self.resolved.len(), None::<(Item, usize)>);
@@ -275,10 +274,12 @@ impl Waiters {
                 let (mailbox, live) = batch.count_out(item, count);
                 self.addressees.push(Addressee { mailbox, count, live });
             };
-            for (place, resolution) in resolutions {
+            for (place, ending) in endings {
                 let item = batch.take(start + place);
                 self.released_bytes += item.bytes as usize;
-                self.resolved.push(Delivery { index: item.index, resolution });
+                let empty = || Delivery { index: item.index, resolution: Resolution::of(&[]) };
+                self.resolved.extend(std::iter::once_with(empty));
+                write(ending, &mut self.resolved.last_mut().expect("it has one").resolution);
                 match &mut run {
                     Some((other, count)) if item.has_reader_of(*other) => *count += 1,
                     _ => run.replace((item, 1)).into_iter().for_each(|run| end_run(batch, run)),

@@ -19,7 +19,7 @@ pub use text::TextSplit;
 
 use crate::codec::encoding::Decoder;
 use crate::state::attempt::Attempt;
-use crate::state::registration::{Body, Registration};
+use crate::state::registration::{Prepared, Registration};
 use crate::task::Halt;
 use crate::task::context::Context;
 use serde::Serialize;
@@ -154,7 +154,7 @@ pub(crate) fn registration<J: MapReduce>() -> Registration {
     Registration { kind: kind::<J>(), prepare: prepare::<J> }
 }
 
-fn prepare<J: MapReduce>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> {
+fn prepare<J: MapReduce>(bytes: &[u8], attempt: Arc<Attempt>) -> Prepared {
     let cx = Context::new(attempt);
     let (limits, extras) = (cx.limits(), cx.attempt.extras());
     let step = extras.and_then(|extras| Step::decode(&extras.step));

@@ -5,7 +5,7 @@ use super::strands::{Strands, in_turn};
 use crate::host::{Symptom, Work};
 use crate::state::attempt::Attempt;
 use crate::state::references::lending;
-use crate::state::registration::Body;
+use crate::state::registration::{Body, Prepared};
 use crate::state::shared::{Command, Shared};
 use crate::state::slot_pool::Slots;
 use crate::state::trace;
@@ -168,7 +168,7 @@ impl Running {
 
 /// The body of a resident fork. The fork is never encoded, and its value goes straight to its
 /// parent.
-fn resident(attempt: Arc<Attempt>) -> Result<Body, Fault> {
+fn resident(attempt: Arc<Attempt>) -> Prepared {
     let (task, shared) = (attempt.assignment.attempt.task(), &attempt.shared);
     let parent = shared.promoted.lock().get(&task.serial()).cloned();
     let gone = || Fault::Undecodable("a fork that this node does not have".into());
@@ -186,10 +186,10 @@ fn resident(attempt: Arc<Attempt>) -> Result<Body, Fault> {
 
 /// What a simulated sickness makes of a body.
 #[cold]
-fn sick(symptom: Symptom, body: Result<Body, Fault>) -> Result<Body, Fault> {
+fn sick(symptom: Symptom, body: Prepared) -> Prepared {
     let body = body?;
     match symptom {
-        Symptom::Refuses(fault) => Err(fault),
+        Symptom::Refuses(fault) => Err(fault.into()),
         Symptom::Fails(fault) => Ok(Box::pin(async { Exit::Fault(Box::new(fault)) })),
         Symptom::Waits(wait) => Ok(Box::pin(async { (wait.await, body.await).1 })),
     }
@@ -210,7 +210,7 @@ async fn run(attempt: &Arc<Attempt>, exit: &mut Exit) {
             prepare(&assignment.payload, attempt.clone())
         }
     };
-    let mut running = match guarded(|| lending(|| prepare().map_err(Box::new))).flatten() {
+    let mut running = match guarded(|| lending(prepare)).flatten() {
         Ok(body) => Running { body, strands: Strands::default(), is_resident },
         Err(fault) => return *exit = Exit::Fault(fault),
     };

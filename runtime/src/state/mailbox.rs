@@ -3,7 +3,7 @@
 use super::attempt::{Attempt, Wait};
 use super::few::{FewQueue, FewSlab};
 use super::references::{Links, digesting};
-use super::shared::{Command, KeepAlive, Plain, Shared, Submitted};
+use super::shared::{Command, Inbox, KeepAlive, Plain, Shared, Submitted, likeness};
 use crate::codec;
 use crate::sync::{Mutex, MutexGuard};
 use serde::Serialize;
@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
-use tasklane_core::internals::{Admission, Description, Options, Submitter};
+use std::task::{Context, Poll, Waker};
+use tasklane_core::internals::{Admission, Description, Options, Submitter, append};
 use tasklane_core::internals::{Failed, Kind, Payload, Resolution, Spread, Submission, TaskKey};
 use tasklane_core::{Cause, JobProgress, Member, Progress, Started, TaskId};
 use tracing::Span;
@@ -51,14 +51,10 @@ pub(crate) struct Mail {
     pub live: FewSlab<Live>,
     /// Those, and the ones still in the inbox.
     pub unresolved: usize,
-    pub progress: Option<Progress>,
-    pub job_progress: Option<Box<JobProgress>>,
     /// The id of its first task, and how its last has ended.
     pub id: Option<TaskId>,
     pub has_succeeded: bool,
     pub watch: Option<Box<Watch>>,
-    /// The id of its aggregator, once that takes records.
-    pub serving: Option<TaskId>,
     pub waker: Option<Waker>,
     /// Nobody will read any more.
     pub closed: bool,
@@ -69,9 +65,14 @@ pub(crate) struct Mail {
     pub follows_slots: bool,
 }
 
-/// What only watchers need.
+/// What a quick task that nobody watches does not need. Two threads pass the rest back and forth, so
+/// that is kept small.
 #[derive(Default)]
 pub(crate) struct Watch {
+    pub progress: Option<Progress>,
+    pub job_progress: Option<Box<JobProgress>>,
+    /// The id of its aggregator, once that takes records.
+    pub serving: Option<TaskId>,
     /// Where its task runs.
     pub node: Option<Member>,
     pub wakers: Vec<Waker>,
@@ -100,6 +101,10 @@ impl Mail {
     fn must_await(&mut self, shared: &Shared) -> bool {
         let round = shared.congestion();
         round > 0 && self.unresolved > 0 && std::mem::replace(&mut self.awaited_in, round) != round
+    }
+
+    pub fn progress(&self) -> Option<Progress> {
+        self.watch.as_ref()?.progress
     }
 
     pub fn is_read_at_once(&self) -> bool {
@@ -133,6 +138,11 @@ pub(crate) struct Encoded {
 }
 
 impl Encoded {
+    #[inline(always)]
+    pub fn blank(index: usize) -> Self {
+        Self { index, payload: Payload::EMPTY, branch: None, links: None, description: None }
+    }
+
     /// What it counts for in the quota, beside its template.
     #[inline]
     fn size(&self) -> usize {
@@ -260,18 +270,29 @@ impl Receiver {
     /// Submits its only task, or refuses it if the quota has no room.
     pub fn submit(&mut self, template: Submission, task: Encoded) {
         let (kind, bytes) = (template.kind, template.size() + task.size());
-        self.submit_as(kind, bytes, |mailbox, span| {
-            Command::Submit(Box::new(Submitted { mailbox, template, tasks: vec![task], span }))
-        });
+        let (mailbox, span) = (self.expect_one(), Span::current());
+        let submitted = Box::new(Submitted { mailbox, template, tasks: vec![task], span });
+        self.submit_as(kind, bytes, |_| Command::Submit(submitted));
     }
 
     /// The same at less cost, for a task that is no child and has nothing but its payload.
     #[inline]
-    pub fn submit_plain(&mut self, kind: &'static Kind, options: Arc<Options>, payload: Payload) {
-        self.submit_as(kind, payload.len(), |mailbox, span| {
-            let span = (!span.is_none()).then(|| Box::new(span));
-            Command::SubmitPlain(Plain { mailbox, kind, options, payload, span })
+    pub fn submit_plain(&mut self, kind: &'static Kind, options: &Arc<Options>, payload: Payload) {
+        let (mailbox, span) = (self.expect_one(), Span::current());
+        let span = (!span.is_none()).then(|| Box::new(span));
+        self.submit_as(kind, payload.len(), |inbox| {
+            let like = likeness(kind, options);
+            let follows = std::mem::replace(&mut inbox.last_like, like) == like
+                && matches!(inbox.commands.last(), Some(Command::SubmitPlain(_)));
+            let like = (!follows).then(|| (kind, options.clone()));
+            Command::SubmitPlain(Plain { mailbox, like, payload, span })
         });
+    }
+
+    #[inline(always)]
+    fn expect_one(&mut self) -> Arc<Mailbox> {
+        Arc::get_mut(&mut self.mailbox).expect("it is new").get_mut().unresolved = 1;
+        self.mailbox.clone()
     }
 
     #[inline(always)]
@@ -279,17 +300,16 @@ impl Receiver {
         &mut self,
         kind: &'static Kind,
         bytes: usize,
-        command: impl FnOnce(Arc<Mailbox>, Span) -> Command,
+        command: impl FnOnce(&mut Inbox) -> Command,
     ) {
-        Arc::get_mut(&mut self.mailbox).expect("it is new").get_mut().unresolved = 1;
-        let (command, shared) =
-            (command(self.mailbox.clone(), Span::current()), self.origin.shared());
+        let shared = self.origin.shared();
         let mut inbox = shared.inbox.lock();
         let cause = match (!inbox.stopped).then(|| inbox.quota.admit(bytes, Submitter::Single)) {
             Some(Admission::Admitted) => {
                 // Whoever gave the first of the commands that wait wakes the driver for all.
                 let is_first = inbox.commands.is_empty();
-                inbox.commands.push_back(command);
+                let command = command(&mut inbox);
+                append(&mut inbox.commands, || command);
                 drop(inbox);
                 if is_first {
                     shared.driver.wake();
@@ -339,7 +359,7 @@ impl Receiver {
             if admitted > 0 {
                 let (mailbox, template) = (self.mailbox.clone(), template.clone());
                 let submitted = Submitted { mailbox, template, tasks: accepted, span };
-                inbox.commands.push_back(Command::Submit(Box::new(submitted)));
+                inbox.commands.push(Command::Submit(Box::new(submitted)));
             }
             if admission == Admission::Wait && !inbox.starved.iter().any(|it| it.will_wake(waker)) {
                 inbox.starved.push(waker.clone());
@@ -362,41 +382,39 @@ impl Receiver {
         !self.buffer.is_empty()
     }
 
+    /// Ready when the buffer has a result, or all that were submitted have been read.
+    #[inline]
+    pub fn poll_ready(&mut self, cx: &Context<'_>) -> Poll<()> {
+        if self.buffer.is_empty() { self.poll_mail(cx) } else { Poll::Ready(()) }
+    }
+
     /// The next result, or `None` if all that were submitted have been read.
     #[inline]
     pub fn poll_next(&mut self, cx: &Context<'_>) -> Poll<Option<Delivery>> {
-        if self.buffer.is_empty() {
-            ready!(self.poll_mail(cx));
-        }
-        Poll::Ready(self.pop())
+        self.poll_ready(cx).map(|()| self.pop())
     }
 
-    /// As [`poll_next`](Self::poll_next), for a task's outcome. A value is decoded where it lies, as
-    /// moving it would cost as much again.
+    #[inline]
+    pub fn front(&self) -> Option<&Delivery> {
+        self.buffer.front()
+    }
+
+    /// The next result in the buffer, if it is a value that no parent keeps track of.
     #[inline(always)]
-    pub fn poll_outcome<R>(
-        &mut self,
-        cx: &Context<'_>,
-        of_value: impl FnOnce(usize, &[u8]) -> R,
-        of_other: impl FnOnce(Delivery) -> R,
-    ) -> Poll<Option<R>> {
-        if self.buffer.is_empty() {
-            ready!(self.poll_mail(cx));
-        }
-        match self.buffer.front().filter(|_| self.open.is_empty()) {
-            Some(Delivery {
-                index,
-                resolution: Resolution { result: Ok(value), part: None, .. },
-            }) => {
-                let outcome = of_value(*index, value);
-                self.buffer.drop_front();
-                Poll::Ready(Some(outcome))
-            }
-            Some(_) | None => Poll::Ready(self.pop().map(of_other)),
+    pub fn plain_value(&self) -> Option<&[u8]> {
+        match &self.front().filter(|_| self.open.is_empty())?.resolution {
+            Resolution { result: Ok(value), part: None, .. } => Some(value),
+            Resolution { .. } => None,
         }
     }
 
-    fn pop(&mut self) -> Option<Delivery> {
+    /// As [`pop`](Self::pop), where there is a [`plain_value`](Self::plain_value).
+    #[inline(always)]
+    pub fn drop_plain_value(&mut self) {
+        self.buffer.drop_front();
+    }
+
+    pub fn pop(&mut self) -> Option<Delivery> {
         let delivery = self.buffer.pop_front();
         if let Some(delivery) = delivery.as_ref().filter(|_| !self.open.is_empty()) {
             self.note_read(delivery);
@@ -441,17 +459,18 @@ impl Receiver {
     }
 
     pub fn progress(&self) -> Option<Progress> {
-        self.mailbox.lock().progress
+        self.mailbox.lock().progress()
     }
 
     pub fn job_progress(&self) -> JobProgress {
-        self.mailbox.lock().job_progress.as_deref().copied().unwrap_or_default()
+        let mail = self.mailbox.lock();
+        mail.watch.as_ref().and_then(|it| it.job_progress.as_deref().copied()).unwrap_or_default()
     }
 
     pub fn poll_serving(&mut self, cx: &Context<'_>) -> Option<TaskId> {
         let mut mail = self.mailbox.lock();
         mail.waker = Some(cx.waker().clone());
-        let serving = mail.serving;
+        let serving = mail.watch.as_ref().and_then(|watch| watch.serving);
         drop(mail);
         serving.inspect(|_| self.set_awaited(false))
     }

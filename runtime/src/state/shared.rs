@@ -16,7 +16,7 @@ use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use metrics::Histogram;
 use std::any::{Any, TypeId, type_name};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -52,11 +52,22 @@ pub(crate) struct Submitted {
     pub span: tracing::Span,
 }
 
+/// A task's type and options.
+pub(crate) type Like = (&'static Kind, Arc<Options>);
+
+/// The addresses of those.
+pub(crate) type Likeness = (usize, usize);
+
+#[inline]
+pub(crate) fn likeness(kind: &'static Kind, options: &Arc<Options>) -> Likeness {
+    (std::ptr::from_ref(kind).addr(), Arc::as_ptr(options).addr())
+}
+
 /// The only task of a mailbox, for one node, with no parent, inputs or description.
 pub(crate) struct Plain {
     pub mailbox: Arc<Mailbox>,
-    pub kind: &'static Kind,
-    pub options: Arc<Options>,
+    /// None if they are those of the command before. Two threads would fight over the count of references.
+    pub like: Option<Like>,
     pub payload: Payload,
     pub span: Option<Box<tracing::Span>>,
 }
@@ -104,7 +115,9 @@ pub(crate) enum Command {
 /// What other threads pass to the driver, and the counters that it publishes. The quota bounds
 /// `commands`, since each task brings at most one submit, one await and one cancel.
 pub(crate) struct Inbox {
-    pub commands: VecDeque<Command>,
+    pub commands: Vec<Command>,
+    /// What the last of those is like, if it is a [`Plain`].
+    pub last_like: Likeness,
     pub quota: Quota,
     /// Streams that wait for room in the quota.
     pub starved: Vec<Waker>,
@@ -184,7 +197,8 @@ impl Shared {
             store: None,
             serial: AtomicU64::new(0),
             inbox: Mutex::new(Inbox {
-                commands: VecDeque::new(),
+                commands: Vec::new(),
+                last_like: Likeness::default(),
                 quota: Quota::new(settings),
                 starved: Vec::new(),
                 refusals: Refusals::default(),
@@ -252,7 +266,7 @@ impl Shared {
     pub fn command(&self, command: Command) {
         let mut inbox = self.inbox.lock();
         if !inbox.stopped {
-            inbox.commands.push_back(command);
+            inbox.commands.push(command);
             drop(inbox);
             self.driver.wake();
         }

@@ -66,7 +66,7 @@ impl Shared {
     #[inline]
     pub fn report_entry(&self, run: RunId) {
         let mut slots = self.slots.lock();
-        slots.pool.report(run, Report::Entered);
+        slots.pool.report_entry(run);
         if !slots.is_driver_due()
             || !slots.pool.has_work()
             || slots.pool.report_count() >= MAX_DEFERRED_REPORTS

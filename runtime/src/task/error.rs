@@ -104,19 +104,24 @@ impl<E: fmt::Debug + fmt::Display> std::error::Error for Error<E> {}
 #[inline(always)]
 pub(crate) fn outcome<T: Task>(result: Result<Payload, Box<Failed>>, depth: usize) -> Outcome<T> {
     match result {
-        Ok(ref bytes) => value_of::<T>(bytes, depth),
+        Ok(ref bytes) => {
+            let mut value = None;
+            decode_value::<T>(bytes, depth, &mut value)?;
+            Ok(value.expect("it has been decoded"))
+        }
         Err(failed) => Err(typed(failed, Decoder { kind: kind::<T>(), depth })),
     }
 }
 
-/// The outcome of a task that has returned these bytes.
+/// Decodes what a task has returned. Unless it fails, there is a `value`.
 #[inline(always)]
-pub(crate) fn value_of<T: Task>(bytes: &[u8], depth: usize) -> Outcome<T> {
-    let (decoder, mut value) = (Decoder { kind: kind::<T>(), depth }, None);
-    match decoder.decode_into("the result", bytes, &mut value) {
-        Ok(()) => Ok(value.expect("it has been decoded")),
-        Err(problem) => Err(Error::new(Cause::Undecodable(problem), Started::Yes)),
-    }
+pub(crate) fn decode_value<T: Task>(
+    bytes: &[u8],
+    depth: usize,
+    value: &mut Option<T::Output>,
+) -> Result<(), Error<T::Error>> {
+    let decoded = Decoder { kind: kind::<T>(), depth }.decode_into("the result", bytes, value);
+    decoded.map_err(|problem| Error::new(Cause::Undecodable(problem), Started::Yes))
 }
 
 /// Decodes the task's own error, if that is the cause.

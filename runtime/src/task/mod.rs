@@ -7,7 +7,7 @@ pub(crate) mod submitter;
 use crate::codec::encoding::{Decoder, encode, encode_error};
 use crate::codec::{self, CHECKSUM, Limits, stored};
 use crate::state::attempt::Attempt;
-use crate::state::registration::{Body, Registration};
+use crate::state::registration::{Body, Prepared, Registration};
 use context::Context;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -167,11 +167,13 @@ fn check_value<T: Task>(bytes: &[u8], options: &Options) -> Result<(), String> {
     decoder.decode::<T::Output>("the result", bytes).map(drop)
 }
 
-fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Result<Body, Fault> {
+fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Prepared {
     let cx = Context::new(attempt);
     let limits = cx.limits();
     if cx.attempt.extras().is_some_and(|extras| extras.is_aggregator || !extras.step.is_empty()) {
-        return Err(Fault::Undecodable(format!("the job or sink: {:?} is a task here", T::NAME)));
+        return Err(
+            Fault::Undecodable(format!("the job or sink: {:?} is a task here", T::NAME)).into()
+        );
     }
     let decoder = Decoder { kind: kind::<T>(), depth: limits.depth };
     let is_durable = cx.attempt.assignment.durable_id().is_some();

@@ -1,7 +1,7 @@
 //! Sends an encoded task, job or aggregator to the driver.
 
 use super::Task;
-use crate::codec::encoding::encode;
+use crate::codec::encoding::{encode, encode_into};
 use crate::state::mailbox::{Encoded, Origin, Receiver};
 use crate::state::references::Links;
 use std::sync::Arc;
@@ -39,6 +39,16 @@ impl Origin {
     pub fn encode<T: Task>(&self, task: &T) -> Result<EncodedTask, Cause> {
         let (payload, links) = self.linking(|| encode("the task", task, self.shared().limits))?;
         Ok((payload, links, task.describe().map(Description::new)))
+    }
+
+    /// The same, in place. The result fits in a register.
+    #[inline(always)]
+    pub fn encode_into<T: Task>(&self, task: &T, blank: &mut Encoded) -> Result<(), Box<Cause>> {
+        let (limits, payload) = (self.shared().limits, &mut blank.payload);
+        let encode = || encode_into("the task", task, limits, payload).map_err(|fault| *fault);
+        ((), blank.links) = self.linking(encode)?;
+        blank.description = task.describe().map(Description::new);
+        Ok(())
     }
 }
 
