@@ -1,6 +1,6 @@
 //! The bookkeeping that encoding and decoding share, so that both refuse the same values.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use super::CodecError;
 use super::names::VariantChoices;
@@ -85,7 +85,7 @@ pub(super) struct Guard {
     /// When decoding: the bytes that the large items of sequences and maps take in place.
     pub(super) large_items: Cell<usize>,
     /// Kept here as well as raised, because a user's impl may reword or swallow the error.
-    pub(super) fault: Cell<Option<Fault>>,
+    pub(super) fault: OnceCell<Fault>,
     pub(super) trace: Trace,
     /// Unused when encoding.
     pub(super) variants_by: VariantsBy,
@@ -174,14 +174,15 @@ impl Guard {
     /// Records `fault`, unless one came before it, and returns an error to unwind serde with.
     #[cold]
     pub(super) fn refuse<E>(&self, fault: Fault, custom: fn(&'static str) -> E) -> E {
-        self.fault.set(self.fault.get().or(Some(fault)));
+        self.fault.get_or_init(|| fault);
         custom("the codec refused the value")
     }
 
     /// Fails with the first fault recorded.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(&self, depth: usize) -> Result<(), CodecError> {
-        self.fault.get().map_or(Ok(()), |fault| Err(fault.into_error(depth)))
+        let Some(fault) = self.fault.get() else { return Ok(()) };
+        Err(fault.into_error(depth))
     }
 }
 

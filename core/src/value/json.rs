@@ -37,7 +37,7 @@ fn write<T: Serialize + ?Sized>(value: &T) -> Result<(Vec<u8>, bool), String> {
     let written = guard.wrap(value, usize::MAX).serialize(&mut json);
     guard.check(usize::MAX).map_err(|error| error.to_string())?;
     written.map_err(|error| error.to_string())?;
-    Ok((text, guard.trace.has_some_as_null.get()))
+    Ok((text, guard.trace.has_some_as_null()))
 }
 
 /// A value as JSON text.

@@ -52,16 +52,19 @@ fn write<T: Serialize + ?Sized>(
 ) -> Result<(), CodecError> {
     let value = guard.wrap(value, depth);
     match bincode::serde::encode_into_writer(value, writer, bincode::config::standard()) {
-        Ok(()) => guard.check(depth),
-        Err(error) => guard.check(depth).and(Err(describe(error))),
+        Ok(()) if guard.fault.get().is_none() => Ok(()),
+        written => Err(explain(written.err(), guard, depth)),
     }
 }
 
+/// The guard's fault goes first, since a user's impl may have reworded or swallowed its error.
 #[cold]
-fn describe(error: EncodeError) -> CodecError {
-    CodecError::Invalid(match error {
-        EncodeError::OtherString(message) => message,
-        other => other.to_string(),
+fn explain(error: Option<EncodeError>, guard: &Guard, depth: usize) -> CodecError {
+    guard.check(depth).err().unwrap_or_else(|| {
+        CodecError::Invalid(match error.expect("there is an error or a fault") {
+            EncodeError::OtherString(message) => message,
+            other => other.to_string(),
+        })
     })
 }
 
@@ -120,7 +123,7 @@ impl<'a> Level<'a> {
     #[inline]
     fn note_null(self) {
         if self.is(Flag::InSome) && self.guard.is_json {
-            self.guard.trace.has_some_as_null.set(true);
+            self.guard.trace.note_some_as_null();
         }
     }
 
@@ -244,7 +247,9 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
     {
         if name == json::NAME || name == json::WITH_SOME_AS_NULL {
             let trace = &self.level.guard.trace;
-            trace.has_some_as_null.set(trace.has_some_as_null.get() || name != json::NAME);
+            if name != json::NAME {
+                trace.note_some_as_null();
+            }
             trace.primitive(Kind::Json);
             return value.serialize(self.level.with(Flag::JsonText).wrap(self.inner));
         }

@@ -63,7 +63,8 @@ pub(super) struct Trace {
     position: Cell<u64>,
     kinds: Cell<u64>,
     names: Cell<u64>,
-    pub has_some_as_null: Cell<bool>,
+    /// [`SOME_AS_NULL`] or 0. A narrower field would be cleared by stores that overlap, which stall a read.
+    flip: Cell<u64>,
     /// The names themselves, if they are wanted.
     table: Option<Box<RefCell<NameTable>>>,
     /// The names that the reader's own type writes, which stand in for its lists with aliases.
@@ -79,6 +80,14 @@ impl Trace {
     /// A reader's trace that leaves out aliases, as far as `own` shows which names are none.
     pub fn without_aliases(own: NameTable) -> Self {
         Self { own: Some(Box::new(own)), ..Self::default() }
+    }
+
+    pub fn note_some_as_null(&self) {
+        self.flip.set(SOME_AS_NULL.into());
+    }
+
+    pub fn has_some_as_null(&self) -> bool {
+        self.flip.get() != 0
     }
 
     #[inline]
@@ -171,7 +180,7 @@ impl Trace {
     #[inline]
     fn fold(&self, sum: u64) -> u32 {
         let sum = sum.wrapping_add(mix(!self.position()));
-        (sum ^ sum >> 32) as u32 ^ if self.has_some_as_null.get() { SOME_AS_NULL } else { 0 }
+        (sum ^ sum >> 32) as u32 ^ self.flip.get() as u32
     }
 
     /// The names, or none if they were not kept.

@@ -5,54 +5,65 @@ use std::collections::VecDeque;
 
 pub(crate) struct FewQueue<T> {
     first: Option<T>,
-    rest: VecDeque<T>,
+    #[expect(clippy::box_collection, reason = "it keeps a mailbox within fewer cache lines")]
+    rest: Option<Box<VecDeque<T>>>,
 }
 
 impl<T> Default for FewQueue<T> {
     #[inline]
     fn default() -> Self {
-        Self { first: None, rest: VecDeque::new() }
+        Self { first: None, rest: None }
     }
 }
 
 impl<T> FewQueue<T> {
     #[inline]
     pub fn push_back(&mut self, value: T) {
-        if self.is_empty() { self.first = Some(value) } else { self.rest.push_back(value) }
+        if self.is_empty() {
+            self.first = Some(value)
+        } else {
+            self.rest.get_or_insert_default().push_back(value)
+        }
     }
 
     #[inline]
-    pub fn extend(&mut self, mut values: impl Iterator<Item = T>) {
+    pub fn extend(&mut self, mut values: impl ExactSizeIterator<Item = T>) {
         if self.is_empty() {
             self.first = values.next();
         }
-        self.rest.extend(values);
+        if values.len() > 0 {
+            self.rest.get_or_insert_default().extend(values);
+        }
     }
 
     #[inline]
     pub fn pop_front(&mut self) -> Option<T> {
-        self.first.take().or_else(|| self.rest.pop_front())
+        self.first.take().or_else(|| self.rest.as_mut()?.pop_front())
     }
 
     #[inline]
     pub fn front(&self) -> Option<&T> {
-        self.first.as_ref().or_else(|| self.rest.front())
+        self.first.as_ref().or_else(|| self.rest.as_ref()?.front())
     }
 
     /// As `pop_front`, without moving the value.
     #[inline]
     pub fn drop_front(&mut self) {
-        if self.first.is_some() { self.first = None } else { _ = self.rest.pop_front() }
+        if self.first.is_some() {
+            self.first = None
+        } else {
+            _ = self.rest.as_mut().map(|rest| rest.pop_front())
+        }
     }
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.first.iter().chain(&self.rest)
+        self.first.iter().chain(self.rest.iter().flat_map(|rest| rest.iter()))
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        usize::from(self.first.is_some()) + self.rest.len()
+        usize::from(self.first.is_some()) + self.rest.as_ref().map_or(0, |rest| rest.len())
     }
 
     #[inline]

@@ -198,9 +198,9 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
-    #[inline]
+    #[inline(always)]
     pub fn new(origin: Origin) -> Self {
-        let (mailbox, buffer, open) = Default::default();
+        let (mailbox, buffer, open) = (Arc::default(), FewQueue::default(), BTreeMap::new());
         Self { origin, mailbox, buffer, open, awaited: None, may_have_mail: true, detached: false }
     }
 
