@@ -114,7 +114,11 @@ impl Links {
         let Some((&conn, shake)) = self.handshakes.iter_mut().find(|(_, it)| is_meant(it)) else {
             return;
         };
-        if matches!(shake.step, Step::Dialling) {
+        // A node that was stopped may have let it connect, and then have lost power.
+        let may_be_stale = shake.expected.as_ref().is_some_and(|it| it.latest().is_some())
+            || shake.connected_at.is_some_and(|at| fx.now.since(at) >= fx.settings.heartbeat());
+        if matches!((&shake.step, may_be_stale), (Step::Dialling, _) | (Step::AwaitingHello, true))
+        {
             self.close(conn, fx);
         } else if let Some(expected) = &mut shake.expected {
             expected.add(node);

@@ -19,7 +19,7 @@ use crate::bug::Bug;
 use crate::census::census;
 use crate::effects::Effects;
 use crate::event::{Event, Mark};
-use crate::ids::RunId;
+use crate::ids::{LinkId, RunId};
 use crate::io::Output;
 use crate::link::Links;
 use crate::time::Time;
@@ -106,12 +106,18 @@ impl Worker {
     /// An attempt has a new child, has parked, or is about to hear that a child has ended.
     pub fn note_parent(&mut self, id: RunId, fx: &mut Effects) {
         self.resources.note_parent(id);
-        if self.run(id).is_some_and(|run| !run.assignment.is_slotless()) {
+        if self.run(id).is_some() {
             // Slots are kept and owed by what each attempt is, so none is batched beside a parent.
             self.unbatch_all(None, fx);
             let kept_until = fx.now + fx.settings.heartbeat() / KEPT_FOR;
             self.parents.alive.entry(id).or_default().kept_until = kept_until;
         }
+    }
+
+    /// How many attempts of an owner have ever parked. It no longer counts those as load.
+    pub(super) fn count_once_parked(&self, link: LinkId) -> usize {
+        let parents = self.parents.alive.keys().map(|id| &self.runs[id.index()]);
+        parents.filter(|run| run.ever_parked && run.owner.is_some_and(|it| it.0 == link)).count()
     }
 
     /// The highest priority of a parked parent.
@@ -121,9 +127,10 @@ impl Worker {
         parked.map(|(run, _)| run.waiting.priority).max().unwrap_or(i32::MIN)
     }
 
+    /// Those that have lent a slot.
     fn parked_parents(&self) -> impl Iterator<Item = (&Run, &Parent)> {
         let all = self.parents.alive.iter().map(|(id, parent)| (&self.runs[id.index()], parent));
-        all.filter(|(run, _)| run.state == State::Parked)
+        all.filter(|(run, _)| run.state == State::Parked && !run.assignment.is_slotless())
     }
 
     /// Whether an attempt of this priority would take a slot that is kept for a more urgent tree.

@@ -151,13 +151,16 @@ impl Worker {
     fn review(&mut self, link: LinkId, with_load: bool, links: &mut Links, fx: &Effects) {
         let (load, budget) = (self.queued + self.claims, fx.settings.worker_memory);
         let bytes = intake::allowance(budget, self.owners.len());
+        let uncounted = if with_load { self.count_once_parked(link) } else { 0 };
         let Some(owner) = self.owner(link) else { return };
         owner.touched = false;
         let (extra, mut again) =
             owner.meter.read(fx.now, links.round_trip(link), budget / RESULTS_AHEAD);
         let attempts = (credit::base(fx.me.slots()) + extra) as u32;
         let others = match with_load || owner.told == (0, 0, 0) {
-            true => load.saturating_sub(owner.tickets.len() + owner.items) as u32,
+            true => load
+                .saturating_sub((owner.tickets.len() + owner.items).saturating_sub(uncounted))
+                as u32,
             false => owner.told.1,
         };
         if std::mem::replace(&mut owner.told, (attempts, others, bytes))

@@ -111,3 +111,9 @@ fn a_plan_that_is_built_in_code_is_the_one_that_its_text_gives() {
     assert_eq!(format!("version = 1\nfaults = [{step}]").parse(), Ok(built));
     assert_eq!(Workload::Mixed.plan_for(0, Some(7)).node_count(), 7);
 }
+
+#[test]
+fn a_no_break_space_is_named() {
+    let error = "version =\u{a0}1".parse::<FaultPlan>().unwrap_err().to_string();
+    assert!(error.contains("line 1") && error.contains("U+00A0"), "{error}");
+}

@@ -15,6 +15,7 @@ impl History {
         let has_needs = matches!(event, Event::Queued(id, ..)
             if self.task(id.task()).is_some_and(|it| !it.terms().needs().is_empty()));
         let (now, node) = (self.now, &mut self.lives[life]);
+        let ends_parked = matches!(event, Event::Exited(id, _) if !node.slot_holders.contains(id));
         let mut set_free = |id: &AttemptId, since| {
             let waiting = node.waiting.iter_mut().filter(|it| it.attempt == *id);
             waiting.for_each(|it| it.free_since = since);
@@ -73,7 +74,9 @@ impl History {
             _ => matches!(event, Event::Resumed(_) | Event::Parked(_)),
         };
         if has_changed {
-            (node.slots_changed, node.stuck_since) = (now, None);
+            // A parent that ends without a slot does not end a standstill.
+            node.slots_changed = if ends_parked { node.slots_changed } else { now };
+            node.stuck_since = None;
         }
         let is_idle = node.slot_holders.len() + node.waiting.len() < node.member.slots();
         node.idle_since = node.idle_since.or(Some(now)).filter(|_| is_idle);

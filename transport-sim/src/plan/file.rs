@@ -225,7 +225,15 @@ impl FromStr for FaultPlan {
     /// Letter case has no meaning anywhere in a plan.
     fn from_str(text: &str) -> Result<Self, PlanError> {
         let text = text.to_ascii_lowercase().replace("\r\n", "\n").replace('\r', "\n");
-        let syntax = |error: toml::de::Error| PlanError(error.to_string().trim_end().into());
+        let syntax = |error: toml::de::Error| {
+            let error = error.to_string();
+            // The error quotes its line.
+            let space = error.chars().find(|it| it.is_whitespace() && !it.is_ascii());
+            let hint = space.map(|it| {
+                format!("; this line has U+{:04X}, which is no space in TOML", u32::from(it))
+            });
+            PlanError(format!("{}{}", error.trim_end(), hint.unwrap_or_default()))
+        };
         let Header { version } = toml::from_str(&text).map_err(syntax)?;
         if version != VERSION {
             return Err(PlanError(format!(
