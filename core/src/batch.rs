@@ -5,12 +5,11 @@
 //! happens is first *unbatched*: it becomes the ordinary task or attempt that it stood for. The owner
 //! and the worker each do that by themselves, since an item's ticket follows from its serial.
 
-use crate::link::MAX_INLINE;
 use crate::wire::Ticket;
 use std::ops::Range;
 
 /// The most bytes of an item's payload, and of its value.
-pub const MAX_ITEM: usize = MAX_INLINE;
+pub const MAX_ITEM: usize = 2 << 10;
 /// The most items in one message. It ends with the item that takes it past the bytes.
 pub(crate) const MAX_SENT_ITEMS: usize = u128::BITS as usize;
 pub(crate) const MAX_SENT_BYTES: usize = 16 << 10;

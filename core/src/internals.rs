@@ -22,6 +22,7 @@ pub use crate::policy::fixture::Fixture;
 pub use crate::policy::mapping::locate;
 pub use crate::policy::{guard::panic_message, shared::SharedPolicy};
 pub use crate::quota::{Admission, Quota, Submitter};
+pub use crate::ready_batch::ReadyBatch;
 pub use crate::rng::{mix, stable_hash};
 pub use crate::settings::Settings;
 pub use crate::steps::{JobPlan, MAX_SPLITS, Mapped, Reduced, Segment, Step};
@@ -36,7 +37,7 @@ pub use crate::terms::{Cap, Needs, Provisions, SLOTLESS, Terms, Units};
 pub use crate::tests::fuzz;
 pub use crate::window::MapWindow;
 pub use crate::wire::{Chunk, End, MAX_RECORD, MAX_WEIGHT, TraceContext};
-pub use crate::worker::{Next, Offer, ReadyBatch, SlotPool, TICK, Waits};
+pub use crate::worker::{Next, Offer, SlotPool, TICK, Waits};
 
 /// What the `tasklane` command asks a node, and is told.
 pub mod operator {

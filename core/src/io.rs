@@ -8,13 +8,13 @@ use crate::kept::Piece;
 use crate::member::Member;
 use crate::outcome::{Exit, Progress, Resolution};
 use crate::payload::Payload;
+use crate::ready_batch::ReadyBatch;
 use crate::steps::{JobProgress, Segment};
 use crate::store::Op;
 use crate::store::api::DurableError;
 use crate::store::api::{CallId, Reply, RequestId};
 use crate::streams::{Feed, StreamEvent, StreamInput};
 use crate::task::Ready;
-use crate::worker::ReadyBatch;
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -47,6 +47,7 @@ mod payload;
 mod place;
 pub mod policy;
 mod quota;
+mod ready_batch;
 mod rng;
 mod settings;
 mod stats;

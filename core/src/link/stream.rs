@@ -17,8 +17,8 @@ use crate::wire::{self, Lane, MAX_CHUNK, Message, Ticket, Violation};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-/// Larger payloads take the bulk lane.
-pub(crate) const MAX_INLINE: usize = 2 << 10;
+/// Larger payloads take the bulk lane. No item of a batch does.
+pub(crate) const MAX_INLINE: usize = crate::batch::MAX_ITEM;
 /// How many payloads may be partly sent.
 const MAX_BEGUN: usize = 4;
 const MIN_WINDOW: usize = 4 << 10;

@@ -12,7 +12,7 @@ use crate::link::Links;
 use crate::outcome::Exit;
 use crate::payload::Payload;
 use crate::policy::{Waiting, guarded};
-use crate::task::{Assignment, Ready};
+use crate::ready_batch::{Items, ReadyBatch};
 use crate::time::Time;
 use crate::wire::{Attempt, BatchHead, Message, Ticket, Violation};
 use std::collections::VecDeque;
@@ -20,81 +20,6 @@ use std::sync::Arc;
 
 /// With batches, this many attempts beyond the slots' own may be on the ready list.
 const MAX_OFFERED: usize = 1 << 14;
-
-/// What a worker and its slots both know of a batch.
-#[derive(Debug)]
-struct Items {
-    first: TaskId,
-    kind: u32,
-    priority: i32,
-    max_payload: usize,
-    payloads: Payloads,
-    /// What their runs' ids are made of.
-    arrival: u64,
-    indices: Vec<u32>,
-}
-
-impl Items {
-    #[inline]
-    fn run(&self, place: usize) -> RunId {
-        RunId { serial: self.arrival + place as u64, index: self.indices[place] }
-    }
-
-    #[inline(always)]
-    fn assignment(&self, place: usize) -> Assignment {
-        let Self { first, kind, priority, max_payload, .. } = *self;
-        let attempt = TaskId::new(first.owner, first.serial + place as u64).attempt(1);
-        let payload = self.payloads.get(place).into();
-        Assignment { attempt, kind, priority, payload, max_payload, extras: None }
-    }
-}
-
-/// The items of a batch that are cleared to start, in their order.
-#[derive(Debug)]
-pub struct ReadyBatch {
-    items: Arc<Items>,
-    next: usize,
-    pub(super) until: Time,
-}
-
-impl ReadyBatch {
-    /// The next one's, which there must be.
-    pub(crate) fn first_run(&self) -> RunId {
-        self.items.run(self.next)
-    }
-
-    /// As `next`, which there must be, but written over an attempt that has ended.
-    #[inline(always)]
-    pub(super) fn next_over(&mut self, run: &mut RunId, assignment: &mut Assignment) {
-        (*run, *assignment) = (self.items.run(self.next), self.items.assignment(self.next));
-        self.next += 1;
-    }
-
-    pub(super) fn contains(&self, run: RunId) -> bool {
-        let place = run.serial.wrapping_sub(self.items.arrival);
-        (self.next as u64..self.items.indices.len() as u64).contains(&place)
-    }
-}
-
-impl Iterator for ReadyBatch {
-    type Item = Ready;
-
-    #[inline]
-    fn next(&mut self) -> Option<Ready> {
-        let place = (self.len() > 0).then_some(self.next)?;
-        self.next += 1;
-        let (run, assignment) = (self.items.run(place), self.items.assignment(place));
-        Some(Ready { run, until: self.until, assignment })
-    }
-
-    #[inline]
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        let left = self.items.indices.len() - self.next;
-        (left, Some(left))
-    }
-}
-
-impl ExactSizeIterator for ReadyBatch {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -272,7 +197,7 @@ impl Worker {
         self.batches.open += count;
         let until = super::queue::lease(batch.link, links, fx);
         self.batches.all.push_back(batch);
-        fx.push(Output::OfferBatch(ReadyBatch { items, next: 0, until }));
+        fx.push(Output::OfferBatch(ReadyBatch::new(items, until)));
         self.next_review = self.next_review.min(fx.now + fx.settings.heartbeat());
         self.tick_soon(fx);
     }

@@ -17,7 +17,6 @@ mod run;
 mod slots;
 mod stall;
 
-pub use batches::ReadyBatch;
 pub(crate) use own_slots::OwnSlots;
 pub use ready::Offer;
 #[cfg(any(test, fuzzing))]

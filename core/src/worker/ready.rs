@@ -1,7 +1,7 @@
 //! The short list of attempts that slots pull from, so that none waits for the driver.
 
-use super::ReadyBatch;
 use crate::ids::RunId;
+use crate::ready_batch::ReadyBatch;
 use crate::task::{Assignment, Ready};
 use crate::time::Time;
 use std::collections::VecDeque;

@@ -1,0 +1,86 @@
+//! A batch as a worker hands it to its slots.
+
+use crate::batch::Payloads;
+use crate::ids::{RunId, TaskId};
+use crate::task::{Assignment, Ready};
+use crate::time::Time;
+use std::sync::Arc;
+
+/// What a worker and its slots both know of a batch.
+#[derive(Debug)]
+pub(crate) struct Items {
+    pub first: TaskId,
+    pub kind: u32,
+    pub priority: i32,
+    pub max_payload: usize,
+    pub payloads: Payloads,
+    /// What their runs' ids are made of.
+    pub arrival: u64,
+    pub indices: Vec<u32>,
+}
+
+impl Items {
+    #[inline]
+    pub fn run(&self, place: usize) -> RunId {
+        RunId { serial: self.arrival + place as u64, index: self.indices[place] }
+    }
+
+    #[inline(always)]
+    pub fn assignment(&self, place: usize) -> Assignment {
+        let Self { first, kind, priority, max_payload, .. } = *self;
+        let attempt = TaskId::new(first.owner, first.serial + place as u64).attempt(1);
+        let payload = self.payloads.get(place).into();
+        Assignment { attempt, kind, priority, payload, max_payload, extras: None }
+    }
+}
+
+/// The items of a batch that are cleared to start, in their order.
+#[derive(Debug)]
+pub struct ReadyBatch {
+    items: Arc<Items>,
+    next: usize,
+    pub(crate) until: Time,
+}
+
+impl ReadyBatch {
+    pub(crate) fn new(items: Arc<Items>, until: Time) -> Self {
+        Self { items, next: 0, until }
+    }
+
+    /// The next one's, which there must be.
+    pub(crate) fn first_run(&self) -> RunId {
+        self.items.run(self.next)
+    }
+
+    /// As `next`, which there must be, but written over an attempt that has ended.
+    #[inline(always)]
+    pub(crate) fn next_over(&mut self, run: &mut RunId, assignment: &mut Assignment) {
+        (*run, *assignment) = (self.items.run(self.next), self.items.assignment(self.next));
+        self.next += 1;
+    }
+
+    pub(crate) fn contains(&self, run: RunId) -> bool {
+        let place = run.serial.wrapping_sub(self.items.arrival);
+        (self.next as u64..self.items.indices.len() as u64).contains(&place)
+    }
+}
+
+impl Iterator for ReadyBatch {
+    type Item = Ready;
+
+    #[inline]
+    fn next(&mut self) -> Option<Ready> {
+        let place = (self.len() > 0).then_some(self.next)?;
+        self.next += 1;
+        let (run, assignment) = (self.items.run(place), self.items.assignment(place));
+        Some(Ready { run, until: self.until, assignment })
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.items.indices.len() - self.next;
+        (left, Some(left))
+    }
+}
+
+impl ExactSizeIterator for ReadyBatch {}
