@@ -11,7 +11,7 @@ const SHORT: usize = 8;
 /// The list's memory was last in the reader's cache, and letting go of a lock waits for every write.
 /// So a long list has its next places written all at once, and their cache misses overlap.
 #[inline(always)]
-pub fn append<T>(list: &mut Vec<T>, value: impl FnOnce() -> T) {
+pub(crate) fn append<T>(list: &mut Vec<T>, value: impl FnOnce() -> T) {
     if list.len() % STRIDE == SHORT {
         claim(list);
     }

@@ -6,7 +6,6 @@ pub use crate::batch::{MAX_ITEM, Payloads, Values};
 pub use crate::bug::Bug;
 pub use crate::event::{Budgets, DownReason, Event, Mark, Shared};
 pub use crate::forks::{Fork, ForkDeque, ForkTable, Joined, Promotion, Rejoin, Survey, Taken};
-pub use crate::handover::append;
 pub use crate::identity::{Checkpoint, ChildNames, Finished, Identity, MAX_NAMED_CHILDREN};
 pub use crate::ids::{ConnId, RunId, TaskKey};
 pub use crate::io::{ReadId, Report};

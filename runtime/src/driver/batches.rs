@@ -1,12 +1,13 @@
 //! Gathers submissions into batches, and keeps who waits for each item.
 
 use crate::state::mailbox::Mailbox;
+use crate::state::shared::Like;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use tasklane_core::Time;
-use tasklane_core::internals::{Kind, Options, Payloads};
+use tasklane_core::internals::Payloads;
 
 /// A batch takes no more once it has this many items, or bytes.
 const MAX_ITEMS: usize = 1024;
@@ -66,7 +67,7 @@ impl Batch {
 
 /// A batch that the core has yet to get.
 pub(super) struct Gathering {
-    like: (&'static Kind, Arc<Options>),
+    like: Like,
     payloads: Payloads,
     bytes: usize,
     items: Vec<Option<Item>>,
@@ -75,7 +76,7 @@ pub(super) struct Gathering {
 
 impl Gathering {
     /// For about this many tasks of this size.
-    pub fn new(like: (&'static Kind, Arc<Options>), count: usize, size: usize) -> Self {
+    pub fn new(like: Like, count: usize, size: usize) -> Self {
         let count = count.min(MAX_ITEMS).min(MAX_BYTES / size.max(1));
         Self {
             like,
@@ -127,7 +128,7 @@ impl Batches {
         &mut self,
         Gathering { like, mut payloads, mut items, mut readers, .. }: Gathering,
         submitted: Time,
-        submit: impl FnOnce((&'static Kind, Arc<Options>), Payloads) -> Range<u64>,
+        submit: impl FnOnce(Like, Payloads) -> Range<u64>,
         mut note: impl FnMut(&Mailbox, Range<u64>) -> usize,
     ) {
         // A run that ended early would otherwise hold far more than it counts for in the quota.

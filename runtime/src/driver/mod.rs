@@ -239,8 +239,7 @@ impl<T: Transport> Loop<T> {
     fn fetch_commands(&mut self) {
         self.last_like = None;
         self.commands.shrink_to(SUBMISSIONS_PER_TURN);
-        let empty = std::mem::take(&mut self.commands).into();
-        self.commands = std::mem::replace(&mut self.shared.inbox.lock().commands, empty).into();
+        std::mem::swap(&mut self.commands, &mut self.shared.inbox.lock().commands);
     }
 
     fn take_reports(&mut self, now: Time) {

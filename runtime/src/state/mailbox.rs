@@ -12,7 +12,7 @@ use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use tasklane_core::internals::{Admission, Description, Options, Submitter, append};
+use tasklane_core::internals::{Admission, Description, Options, Submitter};
 use tasklane_core::internals::{Failed, Kind, Payload, Resolution, Spread, Submission, TaskKey};
 use tasklane_core::{Cause, JobProgress, Member, Progress, Started, TaskId};
 use tracing::Span;
@@ -283,7 +283,7 @@ impl Receiver {
         self.submit_as(kind, payload.len(), |inbox| {
             let like = likeness(kind, options);
             let follows = std::mem::replace(&mut inbox.last_like, like) == like
-                && matches!(inbox.commands.last(), Some(Command::SubmitPlain(_)));
+                && matches!(inbox.commands.back(), Some(Command::SubmitPlain(_)));
             let like = (!follows).then(|| (kind, options.clone()));
             Command::SubmitPlain(Plain { mailbox, like, payload, span })
         });
@@ -309,7 +309,7 @@ impl Receiver {
                 // Whoever gave the first of the commands that wait wakes the driver for all.
                 let is_first = inbox.commands.is_empty();
                 let command = command(&mut inbox);
-                append(&mut inbox.commands, || command);
+                inbox.commands.push_back(command);
                 drop(inbox);
                 if is_first {
                     shared.driver.wake();
@@ -359,7 +359,7 @@ impl Receiver {
             if admitted > 0 {
                 let (mailbox, template) = (self.mailbox.clone(), template.clone());
                 let submitted = Submitted { mailbox, template, tasks: accepted, span };
-                inbox.commands.push(Command::Submit(Box::new(submitted)));
+                inbox.commands.push_back(Command::Submit(Box::new(submitted)));
             }
             if admission == Admission::Wait && !inbox.starved.iter().any(|it| it.will_wake(waker)) {
                 inbox.starved.push(waker.clone());

@@ -16,7 +16,7 @@ use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use metrics::Histogram;
 use std::any::{Any, TypeId, type_name};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -115,7 +115,7 @@ pub(crate) enum Command {
 /// What other threads pass to the driver, and the counters that it publishes. The quota bounds
 /// `commands`, since each task brings at most one submit, one await and one cancel.
 pub(crate) struct Inbox {
-    pub commands: Vec<Command>,
+    pub commands: VecDeque<Command>,
     /// What the last of those is like, if it is a [`Plain`].
     pub last_like: Likeness,
     pub quota: Quota,
@@ -197,7 +197,7 @@ impl Shared {
             store: None,
             serial: AtomicU64::new(0),
             inbox: Mutex::new(Inbox {
-                commands: Vec::new(),
+                commands: VecDeque::new(),
                 last_like: Likeness::default(),
                 quota: Quota::new(settings),
                 starved: Vec::new(),
@@ -266,7 +266,7 @@ impl Shared {
     pub fn command(&self, command: Command) {
         let mut inbox = self.inbox.lock();
         if !inbox.stopped {
-            inbox.commands.push(command);
+            inbox.commands.push_back(command);
             drop(inbox);
             self.driver.wake();
         }
