@@ -177,6 +177,21 @@ impl TaskKey {
     pub(crate) const LAST: Self = Self { serial: u64::MAX, index: u32::MAX };
 }
 
+#[doc(hidden)]
+impl RunId {
+    /// For keeping it in atomics.
+    #[inline]
+    pub fn to_parts(self) -> (u64, u32) {
+        (self.serial, self.index)
+    }
+
+    /// Undoes [`to_parts`](Self::to_parts).
+    #[inline]
+    pub fn from_parts(serial: u64, index: u32) -> Self {
+        Self { serial, index }
+    }
+}
+
 impl LinkId {
     /// The node's link to itself, which needs no connection and never ends.
     pub(crate) const LOCAL: Self = Self { serial: 0, index: 0 };

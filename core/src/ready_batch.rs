@@ -2,6 +2,7 @@
 
 use crate::batch::Payloads;
 use crate::ids::{RunId, TaskId};
+use crate::payload::Payload;
 use crate::task::{Assignment, Ready};
 use crate::time::Time;
 use std::sync::Arc;
@@ -52,11 +53,24 @@ impl ReadyBatch {
         self.items.run(self.next)
     }
 
-    /// As `next`, which there must be, but written over an attempt that has ended.
+    /// Whether its assignments differ from this one only in their payloads and their tasks' serials.
     #[inline(always)]
-    pub(crate) fn next_over(&mut self, run: &mut RunId, assignment: &mut Assignment) {
-        (*run, *assignment) = (self.items.run(self.next), self.items.assignment(self.next));
+    pub(crate) fn is_like(&self, other: &Assignment) -> bool {
+        let Assignment { attempt, kind, priority, payload: _, max_payload, extras } = other;
+        let items = &*self.items;
+        (attempt.task.owner, attempt.number) == (items.first.owner, 1)
+            && (*kind, *priority, *max_payload) == (items.kind, items.priority, items.max_payload)
+            && extras.is_none()
+    }
+
+    /// As `next`, which there must be, but only what tells one item from another: its payload, its run
+    /// and its task's serial.
+    #[inline(always)]
+    pub(crate) fn next_item(&mut self, payload: &mut Payload) -> (RunId, u64) {
+        let place = self.next;
         self.next += 1;
+        payload.set(self.items.payloads.get(place));
+        (self.items.run(place), self.items.first.serial + place as u64)
     }
 
     pub(crate) fn contains(&self, run: RunId) -> bool {

@@ -22,7 +22,7 @@ impl<T> Default for Table<T> {
 
 impl<T> Table<T> {
     /// Puts `value` at `index`, and returns what was there.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, index: usize, value: T) -> Option<T> {
         if index >= self.cells.len() {
             self.cells.resize_with(index + 1, || None);

@@ -308,8 +308,13 @@ impl<'a, S: Serializer> Serializer for Guarded<'a, S> {
     #[inline(always)]
     fn serialize_tuple(self, len: usize) -> Result<Self::SerializeTuple, S::Error> {
         let level = self.level.descend(S::Error::custom)?;
-        let has_output = level.guard.has_output();
-        Ok(Tuple { inner: self.inner.serialize_tuple(len)?, level, has_output, word: 0, count: 0 })
+        Ok(Tuple {
+            inner: self.inner.serialize_tuple(len)?,
+            level,
+            held: [0; HELD],
+            start: 0,
+            end: 0,
+        })
     }
 
     #[inline]
@@ -412,25 +417,35 @@ impl<C: ser::SerializeMap> ser::SerializeMap for Items<'_, C> {
     }
 }
 
-/// An open tuple or array. Bytes in a row are written a word at a time.
+/// An open tuple or array. Bytes in a row are gathered, so that the compiler turns the loop
+/// over a short array into one copy.
 pub(super) struct Tuple<'a, C> {
     inner: C,
     level: Level<'a>,
-    has_output: bool,
-    /// Those that have not been written, from its lowest on.
-    word: u64,
-    count: u32,
+    /// The elements from `start` to `end` are bytes that have not been written. Each lies in `held` at its
+    /// index modulo [`HELD`]. The compiler can follow `end`, as a flush does not change it.
+    held: [u8; HELD],
+    start: usize,
+    end: usize,
 }
 
-impl<C> Tuple<'_, C> {
+/// The longest array that serde itself writes.
+const HELD: usize = 32;
+
+impl<C: ser::SerializeTuple> Tuple<'_, C> {
     #[inline(always)]
-    fn flush(&mut self) {
-        if self.count > 0 {
-            let (word, count) = (std::mem::take(&mut self.word), std::mem::take(&mut self.count));
-            let bytes = &word.to_le_bytes()[..count as usize];
-            self.level.guard.trace.bytes(count);
-            self.level.guard.output.append(bytes.len(), |out| out.extend_from_slice(bytes));
+    fn flush(&mut self) -> Result<(), C::Error> {
+        let start = std::mem::replace(&mut self.start, self.end);
+        let (bytes, guard) = (&self.held[start % HELD..][..self.end - start], self.level.guard);
+        if !bytes.is_empty() && guard.has_output() {
+            guard.trace.bytes(bytes.len() as u32);
+            guard.output.append(bytes.len(), |out| out.extend_from_slice(bytes));
+            return Ok(());
         }
+        for byte in bytes {
+            self.inner.serialize_element(&self.level.wrap(byte))?;
+        }
+        Ok(())
     }
 }
 
@@ -440,21 +455,22 @@ impl<C: ser::SerializeTuple> ser::SerializeTuple for Tuple<'_, C> {
 
     #[inline(always)]
     fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
-        if !(is_byte::<T>() && self.has_output) {
-            self.flush();
+        if !is_byte::<T>() {
+            self.flush()?;
+            (self.start, self.end) = (0, 0);
             return self.inner.serialize_element(&self.level.wrap(value));
         }
-        self.word |= u64::from(to_byte(value)) << (8 * self.count);
-        self.count += 1;
-        if self.count == u64::BITS / 8 {
-            self.flush();
+        if self.end >= HELD && self.end.is_multiple_of(HELD) {
+            self.flush()?;
         }
+        self.held[self.end % HELD] = to_byte(value);
+        self.end += 1;
         Ok(())
     }
 
     #[inline(always)]
     fn end(mut self) -> Result<C::Ok, C::Error> {
-        self.flush();
+        self.flush()?;
         self.inner.end()
     }
 }

@@ -1,6 +1,7 @@
 //! The short list of attempts that slots pull from, so that none waits for the driver.
 
 use crate::ids::RunId;
+use crate::payload::Payload;
 use crate::ready_batch::ReadyBatch;
 use crate::task::{Assignment, Ready};
 use crate::time::Time;
@@ -147,19 +148,24 @@ impl ReadyList {
         }
     }
 
-    /// Pulls the next piece of work into these places, if that is an item that may start.
+    /// As [`SlotPool::next_item`](super::SlotPool::next_item).
     #[inline(always)]
-    pub fn pull_item(&mut self, now: Time, run: &mut RunId, assignment: &mut Assignment) -> bool {
-        let Some(Offer::Batch(batch)) = self.offered.front_mut() else { return false };
-        if batch.until <= now || self.stalled || !self.woken.is_empty() {
-            return false;
+    pub fn pull_item(
+        &mut self,
+        now: Time,
+        like: &Assignment,
+        payload: &mut Payload,
+    ) -> Option<(RunId, u64)> {
+        let Some(Offer::Batch(batch)) = self.offered.front_mut() else { return None };
+        if batch.until <= now || self.stalled || !self.woken.is_empty() || !batch.is_like(like) {
+            return None;
         }
-        batch.next_over(run, assignment);
+        let item = batch.next_item(payload);
         if batch.len() == 0 {
             self.offered.pop_front();
         }
         self.attempts -= 1;
-        true
+        Some(item)
     }
 
     pub fn is_empty(&self) -> bool {

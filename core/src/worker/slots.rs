@@ -7,6 +7,7 @@ use super::ready::{Offer, Pull, ReadyList};
 use crate::ids::RunId;
 use crate::io::Report;
 use crate::outcome::Exit;
+use crate::payload::Payload;
 use crate::table::Table;
 use crate::task::{Assignment, Ready};
 use crate::time::Time;
@@ -144,18 +145,24 @@ impl SlotPool {
         }
     }
 
-    /// As [`next`](Self::next), if that would start an item of a batch. The item is written over an
-    /// attempt that has ended, which is far quicker than moving it there. Returns whether there was one.
+    /// As [`next`](Self::next), if that would start an item of a batch whose assignment is `like` one that
+    /// the runner has. It writes the item's payload, and returns its run and its task's serial. That is far
+    /// quicker than to make the assignment.
     #[inline(always)]
     #[must_use]
-    pub fn next_item(&mut self, now: Time, run: &mut RunId, assignment: &mut Assignment) -> bool {
-        let is_free = self.overdrawn.is_empty() && self.held <= self.slots;
-        let starts = is_free && self.ready.pull_item(now, run, assignment);
-        if starts {
-            self.pulls += 1;
-            self.permits.insert(run.index(), (*run, Permit::Held));
+    pub fn next_item(
+        &mut self,
+        now: Time,
+        like: &Assignment,
+        payload: &mut Payload,
+    ) -> Option<(RunId, u64)> {
+        if !self.overdrawn.is_empty() || self.held > self.slots {
+            return None;
         }
-        starts
+        let (run, serial) = self.ready.pull_item(now, like, payload)?;
+        self.pulls += 1;
+        self.permits.insert(run.index(), (run, Permit::Held));
+        Some((run, serial))
     }
 
     fn permit(&mut self, run: RunId) -> Option<&mut Permit> {

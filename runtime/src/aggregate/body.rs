@@ -197,7 +197,7 @@ impl<S: Sink> Running<'_, S> {
                     .map(|it| it.then_some(Done::Committed).ok_or(Halt::Stopped));
                 self.actions.push(saved.boxed());
             }
-            BatchAction::Report(report) => cx.attempt.shared.report(cx.attempt.run, report),
+            BatchAction::Report(report) => cx.attempt.shared.report(cx.attempt.run(), report),
             BatchAction::Finish => {
                 return Ok(Some(encode("the summary", &self.summary, cx.limits())?));
             }

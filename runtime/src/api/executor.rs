@@ -131,7 +131,7 @@ impl Executor {
         };
         let what = match origin.encode(&task) {
             Ok((payload, None, None)) => {
-                let mut receiver = Receiver::new(origin.clone());
+                let mut receiver = Receiver::of_one(origin.clone());
                 receiver.submit_plain(kind::<T>(), options, payload);
                 return TaskHandle(Typed::new(receiver));
             }
@@ -220,7 +220,7 @@ impl Context {
     /// While the attempt waits for them it gives up its slot, so nesting cannot deadlock.
     pub fn executor(&self) -> Executor {
         let executor = Executor::new(self.origin());
-        match (self.attempt.assignment.priority, self.attempt.assignment.tenant()) {
+        match (self.attempt.assignment.priority(), self.attempt.extras().and_then(|it| it.tenant)) {
             (0, None) => executor,
             inherited => executor.with(|options| (options.priority, options.tenant) = inherited),
         }

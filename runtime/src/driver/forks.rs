@@ -58,7 +58,7 @@ impl<T: Transport> Duties<T> {
         let Some(promoting) = promoting else { return };
         let promotion = promoting.describe(thief, |child| child.encode(attempt.limits()));
         let task = promotion.map_err(Cause::from).and_then(|promotion| {
-            core.promote(self.now, attempt.run, promoting.place(), promotion)
+            core.promote(self.now, attempt.run(), promoting.place(), promotion)
                 .ok_or(Cause::Cancelled)
         });
         match task {

@@ -123,7 +123,7 @@ impl<T: Transport> Loop<T> {
         let NextTurn::Until(deadline) = turn else { return Poll::Ready(()) };
         let awaited = self.spinner.awaited(stats);
         let deadline = deadline.min(self.duties.waiters.relay_due);
-        self.shared.slots.lock().expect_driver(deadline);
+        let deadline = self.shared.slots.lock().expect_driver(deadline, now);
         let is_due = self.alarm.poll(deadline, &self.shared, cx).is_ready();
         if is_due || has_called || !self.commands.is_empty() {
             cx.waker().wake_by_ref();

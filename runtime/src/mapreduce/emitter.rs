@@ -220,7 +220,7 @@ pub(super) async fn map<J: MapReduce>(
     if attempt.is_stopped() {
         return Err(Halt::Stopped);
     }
-    shared.outputs.lock().insert(attempt.assignment.attempt, Arc::new(spill_buffer));
-    shared.report(attempt.run, Report::Holds);
+    shared.outputs.lock().insert(attempt.assignment.id(), Arc::new(spill_buffer));
+    shared.report(attempt.run(), Report::Holds);
     Ok(mapped.encode())
 }

@@ -22,11 +22,11 @@ pub(crate) fn update(shared: &Arc<Shared>, change: impl FnOnce(&mut SlotPool)) {
 }
 
 /// Starts an attempt that takes no slot.
-pub(crate) fn launch(shared: &Arc<Shared>, Ready { run, assignment, .. }: Ready) {
-    shared.record(|| Event::Pulled(assignment.attempt));
-    let attempt = Arc::new(Attempt::new(shared.clone(), run, assignment, false));
-    shared.slots.lock().pulled.insert(run.index(), attempt.clone());
-    shared.host.spawn(runner::new(shared.clone(), Some(attempt)));
+pub(crate) fn launch(shared: &Arc<Shared>, ready: Ready) {
+    shared.record(|| Event::Pulled(ready.assignment.attempt));
+    let (attempt, payload) = Attempt::new(shared.clone(), ready, false);
+    shared.slots.lock().pulled.insert(attempt.run().index(), attempt.clone());
+    shared.host.spawn(runner::new(shared.clone(), Some((attempt, payload))));
 }
 
 /// Spawns a runner for each free slot that would find work, and returns how many.

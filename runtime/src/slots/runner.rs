@@ -3,19 +3,20 @@
 use super::spawn_runners;
 use super::strands::{Strands, in_turn};
 use crate::host::{Symptom, Work};
-use crate::state::attempt::Attempt;
+use crate::state::attempt::{Attempt, RUNNER_AND_POOL};
 use crate::state::references::lending;
 use crate::state::registration::{Body, Prepared};
 use crate::state::shared::{Command, Shared};
 use crate::state::slot_pool::Slots;
 use crate::state::trace;
+use crate::sync::atomic::Ordering::Release;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 use tasklane_core::Time;
-use tasklane_core::internals::{Event, Exit, Fault, Next, Payload, Ready, panic_message};
+use tasklane_core::internals::{Event, Exit, Fault, Next, Payload, panic_message};
 use tracing::{Instrument, Level, Span, level_filters::LevelFilter};
 
 /// Tasks that never wait would keep the runtime's thread for as long as there are more of them.
@@ -27,6 +28,16 @@ struct Runner {
     retired: bool,
     /// When its attempt began.
     began: Time,
+    passage: Passage,
+}
+
+/// What goes into an attempt and comes out. It stays in one place, as each move would stall the processor.
+struct Passage {
+    payload: Payload,
+    /// As [`Slots::expect_entry`] has answered.
+    is_quiet: bool,
+    /// `Stopped`, until the attempt has another.
+    exit: Exit,
 }
 
 impl Drop for Runner {
@@ -40,22 +51,24 @@ impl Drop for Runner {
 }
 
 /// Makes a runner. Given a `launched` attempt, the runner has no slot and runs only that attempt.
-pub(super) fn new(shared: Arc<Shared>, launched: Option<Arc<Attempt>>) -> Work {
-    let mut runner = Runner { shared, retired: false, began: Time::ZERO };
+pub(super) fn new(shared: Arc<Shared>, launched: Option<(Arc<Attempt>, Payload)>) -> Work {
+    let (mut current, payload) = launched.unzip();
+    let passage =
+        Passage { payload: payload.unwrap_or_default(), is_quiet: false, exit: Exit::Stopped };
+    let mut runner = Runner { shared, retired: false, began: Time::ZERO, passage };
     Box::pin(async move {
-        // An exit stays in this one place, as each move of it would stall the processor.
-        let (mut current, mut exit, mut runs) = (launched, Exit::Stopped, 0);
+        let mut runs = 0;
         match current {
             Some(_) => runner.began = runner.shared.now(),
-            None => runner.next(&mut current, &mut exit),
+            None => runner.next(&mut current),
         }
         while let Some(attempt) = &current {
-            pin!(run(attempt, &mut exit)).instrument(span_of(attempt)).await;
+            pin!(run(attempt, &mut runner.passage)).instrument(span_of(attempt)).await;
             runs += 1;
             if runs % RUNS_PER_YIELD == 0 {
                 tokio::task::yield_now().await;
             }
-            runner.next(&mut current, &mut exit);
+            runner.next(&mut current);
         }
     })
 }
@@ -68,12 +81,12 @@ fn span_of(Attempt { shared, assignment, .. }: &Attempt) -> Span {
     let span = tracing::info_span!(
         parent: None,
         "attempt",
-        task = %assignment.attempt.task(),
-        attempt = assignment.attempt.number(),
-        name = shared.tasks[assignment.kind as usize].kind.name,
+        task = %assignment.id().task(),
+        attempt = assignment.id().number(),
+        name = shared.tasks[assignment.kind()].kind.name,
         node = %shared.me,
     );
-    if let Some(parent) = assignment.extras.as_ref().and_then(|extras| extras.trace.as_ref()) {
+    if let Some(parent) = assignment.extras().and_then(|extras| extras.trace.as_ref()) {
         trace::set_parent(&span, parent);
     }
     span
@@ -82,42 +95,47 @@ fn span_of(Attempt { shared, assignment, .. }: &Attempt) -> Span {
 impl Runner {
     /// Reports the `current` attempt, if there is one, and puts the next in its place. Both happen under
     /// one hold of the lock. Without a next attempt, the runner retires.
-    fn next(&mut self, current: &mut Option<Arc<Attempt>>, exit: &mut Exit) {
-        let (shared, kind) = (&self.shared, current.as_ref().map(|it| it.assignment.kind as usize));
+    fn next(&mut self, current: &mut Option<Arc<Attempt>>) {
+        let (shared, kind) = (&self.shared, current.as_ref().map(|it| it.assignment.kind()));
+        let Passage { payload, is_quiet, exit } = &mut self.passage;
         let mut slots = shared.slots.lock();
-        let has_slot = match current {
-            Some(attempt) => report_exit(&mut slots, attempt, exit),
+        let (has_slot, mut in_table) = match current {
+            Some(attempt) => {
+                let has_slot = report_exit(&mut slots, attempt, exit);
+                (has_slot, slots.pulled.remove(attempt.run().index()))
+            }
             None => {
                 slots.pool.arrive();
-                true
+                (true, None)
             }
         };
         let now = shared.now();
         slots.pulled_at = if has_slot { now } else { slots.pulled_at };
-        let unshared = current.as_mut().filter(|_| has_slot).and_then(Arc::get_mut);
-        let spent = unshared.filter(|it| it.is_reusable());
         let (mut ended, mut parked) = (None, None);
-        if !spent.is_some_and(|it| it.reuse(|run, over| slots.pool.next_item(now, run, over))) {
-            ended = current.take();
+        let spent = in_table.as_ref().filter(|_| has_slot);
+        if !spent.is_some_and(|attempt| attempt.reuse(&mut slots.pool, now, payload)) {
+            (in_table, ended) = (None, current.take());
             match if has_slot { slots.pool.next(now) } else { Next::Retire } {
-                Next::Start(Ready { run, assignment, .. }) => {
-                    *current = Some(Arc::new(Attempt::new(shared.clone(), run, assignment, false)));
+                Next::Start(ready) => {
+                    let attempt;
+                    (attempt, *payload) = Attempt::new(shared.clone(), ready, false);
+                    (in_table, *current) = (Some(attempt.clone()), Some(attempt));
                 }
                 Next::HandOver(run) => {
                     let attempt =
                         slots.attempt(run).expect("the pool and the table change together");
-                    shared.record(|| Event::Resumed(attempt.assignment.attempt));
+                    shared.record(|| Event::Resumed(attempt.assignment.id()));
                     parked = Some(attempt);
                 }
                 Next::Retire => {}
             }
         }
-        if let Some(attempt) = current {
-            shared.record(|| Event::Pulled(attempt.assignment.attempt));
-            slots.pulled.insert(attempt.run.index(), attempt.clone());
+        if let Some(attempt) = in_table {
+            shared.record(|| Event::Pulled(attempt.assignment.id()));
+            *is_quiet = slots.expect_entry(attempt.run());
+            slots.pulled.insert(attempt.run().index(), attempt);
         }
-        // While the runner has work, its reports can wait for a driver that is about to take a turn.
-        if current.is_some() && slots.is_driver_due() {
+        if current.is_some() && slots.can_reports_wait() {
             drop(slots);
         } else {
             shared.wake_driver(slots);
@@ -132,9 +150,9 @@ impl Runner {
 /// Removes an attempt that has ended from the pool. Returns whether it held a slot.
 #[inline(always)]
 fn report_exit(slots: &mut Slots, attempt: &Attempt, exit: &mut Exit) -> bool {
-    slots.pulled.remove(attempt.run.index());
-    attempt.shared.record(|| Event::Exited(attempt.assignment.attempt, exit.clone()));
-    slots.pool.exit(attempt.run, std::mem::replace(exit, Exit::Stopped))
+    slots.report_quiet_entry(attempt);
+    attempt.shared.record(|| Event::Exited(attempt.assignment.id(), exit.clone()));
+    slots.pool.exit(attempt.run(), std::mem::replace(exit, Exit::Stopped))
 }
 
 #[inline(always)]
@@ -169,7 +187,7 @@ impl Running {
 /// The body of a resident fork. The fork is never encoded, and its value goes straight to its
 /// parent.
 fn resident(attempt: Arc<Attempt>) -> Prepared {
-    let (task, shared) = (attempt.assignment.attempt.task(), &attempt.shared);
+    let (task, shared) = (attempt.assignment.id().task(), &attempt.shared);
     let parent = shared.promoted.lock().get(&task.serial()).cloned();
     let gone = || Fault::Undecodable("a fork that this node does not have".into());
     let (parent, serial) = parent.filter(|_| task.owner() == shared.me.id()).ok_or_else(gone)?;
@@ -195,40 +213,46 @@ fn sick(symptom: Symptom, body: Prepared) -> Prepared {
     }
 }
 
-/// `exit` is `Stopped` until the attempt has another.
-async fn run(attempt: &Arc<Attempt>, exit: &mut Exit) {
+async fn run(attempt: &Arc<Attempt>, passage: &mut Passage) {
+    let Passage { payload, is_quiet, exit } = passage;
     let Attempt { shared, assignment, .. } = &**attempt;
-    let prepare = shared.tasks[assignment.kind as usize].prepare;
+    let prepare = shared.tasks[assignment.kind()].prepare;
     let is_resident =
         attempt.extras().and_then(|extras| extras.fork).is_some_and(|fork| fork.resident);
     let prepare = || {
         if is_resident {
             resident(attempt.clone())
         } else if let Some(symptom) = shared.recording.then(|| shared.host.symptom()).flatten() {
-            sick(symptom, prepare(&assignment.payload, attempt.clone()))
+            sick(symptom, prepare(payload, attempt.clone()))
         } else {
-            prepare(&assignment.payload, attempt.clone())
+            prepare(payload, attempt.clone())
         }
     };
-    let mut running = match guarded(|| lending(prepare)).flatten() {
-        Ok(body) => Running { body, strands: Strands::default(), is_resident },
-        Err(fault) => return *exit = Exit::Fault(fault),
-    };
+    let mut place = None;
+    let begin = |body| place = Some(Running { body, strands: Strands::default(), is_resident });
+    if let Err(fault) = guarded(|| lending(|| prepare().map(begin))).flatten() {
+        *exit = Exit::Fault(fault);
+    }
+    *payload = Payload::EMPTY;
+    let Some(running) = &mut place else { return };
     if let Some(delay) = shared.recording.then(|| shared.host.hiccup()).flatten() {
         delay.await;
     }
     if !attempt.is_stopped() {
-        shared.record(|| Event::Entered(assignment.attempt));
-        shared.report_entry(attempt.run);
+        shared.record(|| Event::Entered(assignment.id()));
+        match is_quiet {
+            true => attempt.has_entered.store(true, Release),
+            false => shared.report_entry(attempt.run()),
+        }
         let mut first = true;
-        poll_fn(|cx| poll_body(attempt, &mut running, exit, std::mem::take(&mut first), cx)).await;
+        poll_fn(|cx| poll_body(attempt, running, exit, std::mem::take(&mut first), cx)).await;
     }
     attempt.explain(exit);
     // How the body ended matters more than a panic in its destructors.
-    let _ = guarded(|| drop(running));
+    let _ = guarded(|| place = None);
     if attempt.is_reusable() {
         return;
-    } else if Arc::strong_count(attempt) > 2 {
+    } else if Arc::strong_count(attempt) > RUNNER_AND_POOL {
         // Beside the runner and the pool, a fork that was never joined may refer to the attempt
         // that stores it. Dropping such forks breaks that cycle.
         let left = (
@@ -303,8 +327,9 @@ fn poll_body(
 fn park(attempt: &Attempt) {
     let shared = &attempt.shared;
     let mut slots = shared.slots.lock();
-    if slots.pool.park(attempt.run) {
-        shared.record(|| Event::Parked(attempt.assignment.attempt));
+    slots.report_quiet_entries();
+    if slots.pool.park(attempt.run()) {
+        shared.record(|| Event::Parked(attempt.assignment.id()));
         drop(slots);
         shared.driver.wake();
     }
@@ -314,7 +339,7 @@ fn park(attempt: &Attempt) {
 /// woken when it gets one.
 fn try_resume(attempt: &Attempt) -> bool {
     let mut slots = attempt.shared.slots.lock();
-    if !slots.pool.resume(attempt.run) {
+    if !slots.pool.resume(attempt.run()) {
         if spawn_runners(&attempt.shared, slots) == 0 {
             // No slot is free, and the core may owe it an overdraft.
             attempt.shared.driver.wake();

@@ -1,5 +1,6 @@
 //! One pulled attempt: what its runner, its context and the driver share.
 
+use super::assigned::Assigned;
 use super::cancellation::Tokens;
 use super::fork_table::ForkTable;
 use super::shared::Shared;
@@ -12,14 +13,19 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::fence;
 use std::task::Waker;
-use tasklane_core::Progress;
 use tasklane_core::internals::{
-    Assignment, Checkpoint, ChildNames, Extras, Feed, Payload, Place, Report, RunId, Segment, Waits,
+    Checkpoint, ChildNames, Extras, Feed, Payload, Place, Ready, Report, RunId, Segment, SlotPool,
+    Waits,
 };
 use tasklane_core::internals::{Location, ValueId};
+use tasklane_core::{Progress, Time};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
+
+/// The references that every attempt has while it runs.
+pub(crate) const RUNNER_AND_POOL: usize = 2;
 
 thread_local! {
     /// The attempt that this thread is polling, if that runs a fork of another attempt.
@@ -28,8 +34,7 @@ thread_local! {
 
 pub(crate) struct Attempt {
     pub shared: Arc<Shared>,
-    pub run: RunId,
-    pub assignment: Assignment,
+    pub assignment: Assigned,
     pub fork_table: WatchedMutex<ForkTable>,
     /// Counters that number the forks and the random generators of a tree's root.
     pub forks: AtomicU64,
@@ -38,6 +43,8 @@ pub(crate) struct Attempt {
     pub joins: AtomicU32,
     /// A strand runs one of its forks while the body waits for another. Only its runner uses this.
     pub is_helping: AtomicBool,
+    /// Its body has begun. Only a [quiet entry](super::slot_pool::Slots::expect_entry) sets this.
+    pub has_entered: AtomicBool,
     /// The attempt has no owner, so nobody keeps its checkpoints or reads its progress.
     standalone: bool,
     stopped: AtomicBool,
@@ -95,14 +102,15 @@ impl Drop for Blocking {
 }
 
 impl Attempt {
-    pub fn new(shared: Arc<Shared>, run: RunId, assignment: Assignment, standalone: bool) -> Self {
+    /// Also returns the payload.
+    pub fn new(shared: Arc<Shared>, ready: Ready, standalone: bool) -> (Arc<Self>, Payload) {
+        let (assignment, payload) = Assigned::new(ready.run, ready.assignment);
         let (fork_table, generators, child_names, joins, stopped, control, changed) =
             Default::default();
         // An aggregator's successor goes on with other records, so its forks are other work.
-        let first_fork = if assignment.is_aggregator() { assignment.attempt.number() } else { 0 };
-        Self {
+        let first_fork = if assignment.is_aggregator() { assignment.id().number() } else { 0 };
+        let attempt = Arc::new(Self {
             shared,
-            run,
             assignment,
             fork_table,
             forks: (u64::from(first_fork) << 40).into(),
@@ -110,11 +118,13 @@ impl Attempt {
             child_names,
             joins,
             is_helping: AtomicBool::new(false),
+            has_entered: AtomicBool::new(false),
             standalone,
             stopped,
             control,
             changed,
-        }
+        });
+        (attempt, payload)
     }
 
     /// Whether it has left nothing behind but counts.
@@ -125,32 +135,48 @@ impl Attempt {
             && self.child_names.is_untouched()
     }
 
-    /// Makes a new attempt of one that has ended and is reusable, if `pull` writes an item of a batch
-    /// over it. That costs far less than another. Returns whether it has.
+    /// Makes the pool's next item of one that has ended, which costs far less than another. Returns whether
+    /// it could. The caller is its runner, and holds the slots' lock.
     #[inline(always)]
-    pub fn reuse(&mut self, pull: impl FnOnce(&mut RunId, &mut Assignment) -> bool) -> bool {
+    pub fn reuse(self: &Arc<Self>, pool: &mut SlotPool, now: Time, payload: &mut Payload) -> bool {
+        let is_unshared = Arc::strong_count(self) <= RUNNER_AND_POOL;
+        // As in `Arc::get_mut`, this shows all that was done through the references that are gone.
+        fence(Ordering::Acquire);
+        if !(is_unshared && self.is_reusable() && self.assignment.move_on(pool, now, payload)) {
+            return false;
+        }
+        // `stop` takes the lock of `control`, so a reusable attempt has not been stopped.
         let Self {
             shared: _,
-            run,
-            assignment,
+            assignment: _,
             fork_table: _,
             forks,
             generators,
             child_names: _,
             joins,
             is_helping,
+            has_entered,
             standalone: _,
-            stopped,
+            stopped: _,
             control: _,
             changed: _,
-        } = self;
-        (*forks, *generators, *joins, *is_helping, *stopped) = Default::default();
-        pull(run, assignment)
+        } = &**self;
+        forks.store(0, Ordering::Relaxed);
+        generators.store(0, Ordering::Relaxed);
+        joins.store(0, Ordering::Relaxed);
+        is_helping.store(false, Ordering::Relaxed);
+        has_entered.store(false, Ordering::Relaxed);
+        true
+    }
+
+    #[inline]
+    pub fn run(&self) -> RunId {
+        self.assignment.run()
     }
 
     #[inline]
     pub fn extras(&self) -> Option<&Extras> {
-        self.assignment.extras.as_deref()
+        self.assignment.extras()
     }
 
     /// Its place in its tree of forks, which is the root unless it runs a promoted fork.
@@ -167,7 +193,7 @@ impl Attempt {
     #[inline]
     pub fn limits(&self) -> Limits {
         let own = self.shared.limits;
-        Limits { bytes: own.bytes.min(self.assignment.max_payload), depth: own.depth }
+        Limits { bytes: own.bytes.min(self.assignment.max_payload()), depth: own.depth }
     }
 
     /// Changes the counts that decide whether the attempt parks, and wakes the runner to decide
@@ -302,7 +328,7 @@ impl Attempt {
             control.fetches.insert(tag, sender);
             tag
         };
-        self.shared.report(self.run, Report::Fetch(tag, Box::new(chunk)));
+        self.shared.report(self.run(), Report::Fetch(tag, Box::new(chunk)));
         bytes.await.ok()?
     }
 
@@ -333,7 +359,7 @@ impl Attempt {
     /// Keeps only the latest progress, so that a tight loop cannot flood the driver.
     pub fn set_progress(&self, progress: Progress) {
         if self.control.lock().progress.replace(progress).is_none() && !self.standalone {
-            self.shared.report(self.run, Report::Progress(progress));
+            self.shared.report(self.run(), Report::Progress(progress));
         }
     }
 
@@ -355,7 +381,7 @@ impl Attempt {
         if !my_turn.await {
             return false;
         }
-        self.shared.report(self.run, Report::Checkpoint(Box::new(checkpoint())));
+        self.shared.report(self.run(), Report::Checkpoint(Box::new(checkpoint())));
         self.until(|this| this.control.lock().saved > earlier).await
     }
 

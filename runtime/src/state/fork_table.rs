@@ -101,7 +101,7 @@ pub(crate) fn discard(child: Box<dyn Child>) {
 impl Attempt {
     pub fn note_forked(&self) {
         if !self.is_standalone() {
-            self.shared.report(self.run, Report::Forked);
+            self.shared.report(self.run(), Report::Forked);
         }
     }
 

@@ -198,9 +198,21 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
-    #[inline(always)]
+    /// For the tasks of a `map`.
     pub fn new(origin: Origin) -> Self {
-        let (mailbox, buffer, open) = (Arc::default(), FewQueue::default(), BTreeMap::new());
+        Self::expecting(origin, 0)
+    }
+
+    /// For one task, which is to be submitted or [refused](Self::refuse_only).
+    #[inline(always)]
+    pub fn of_one(origin: Origin) -> Self {
+        Self::expecting(origin, 1)
+    }
+
+    #[inline(always)]
+    fn expecting(origin: Origin, unresolved: usize) -> Self {
+        let mailbox = Arc::new(Mutex::new(Mail { unresolved, ..Mail::default() }));
+        let (buffer, open) = (FewQueue::default(), BTreeMap::new());
         Self { origin, mailbox, buffer, open, awaited: None, may_have_mail: true, detached: false }
     }
 
@@ -270,7 +282,7 @@ impl Receiver {
     /// Submits its only task, or refuses it if the quota has no room.
     pub fn submit(&mut self, template: Submission, task: Encoded) {
         let (kind, bytes) = (template.kind, template.size() + task.size());
-        let (mailbox, span) = (self.expect_one(), Span::current());
+        let (mailbox, span) = (self.mailbox.clone(), Span::current());
         let submitted = Box::new(Submitted { mailbox, template, tasks: vec![task], span });
         self.submit_as(kind, bytes, |_| Command::Submit(submitted));
     }
@@ -278,7 +290,7 @@ impl Receiver {
     /// The same at less cost, for a task that is no child and has nothing but its payload.
     #[inline]
     pub fn submit_plain(&mut self, kind: &'static Kind, options: &Arc<Options>, payload: Payload) {
-        let (mailbox, span) = (self.expect_one(), Span::current());
+        let (mailbox, span) = (self.mailbox.clone(), Span::current());
         let span = (!span.is_none()).then(|| Box::new(span));
         self.submit_as(kind, payload.len(), |inbox| {
             let like = likeness(kind, options);
@@ -287,12 +299,6 @@ impl Receiver {
             let like = (!follows).then(|| (kind, options.clone()));
             Command::SubmitPlain(Plain { mailbox, like, payload, span })
         });
-    }
-
-    #[inline(always)]
-    fn expect_one(&mut self) -> Arc<Mailbox> {
-        Arc::get_mut(&mut self.mailbox).expect("it is new").get_mut().unresolved = 1;
-        self.mailbox.clone()
     }
 
     #[inline(always)]
@@ -321,6 +327,11 @@ impl Receiver {
             None => Cause::Leaving,
         };
         drop(inbox);
+        self.refuse_only(kind, cause);
+    }
+
+    /// Refuses its only task.
+    pub fn refuse_only(&mut self, kind: &'static Kind, cause: Cause) {
         self.mailbox.lock().unresolved = 0;
         self.refuse(kind, 0, cause);
     }

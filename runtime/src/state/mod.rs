@@ -3,6 +3,7 @@
 //! Nothing here knows the type of a user's task. [`Shared`](shared::Shared) leads to all the rest.
 
 pub(crate) mod alarm;
+mod assigned;
 pub(crate) mod attempt;
 mod cancellation;
 pub(crate) mod few;

@@ -5,6 +5,7 @@
 use super::attempt::Attempt;
 use super::shared::Shared;
 use crate::sync::MutexGuard;
+use crate::sync::atomic::Ordering::Acquire;
 use std::sync::Arc;
 use tasklane_core::Time;
 use tasklane_core::internals::{Report, RunId, SlotPool, TICK, Table};
@@ -20,32 +21,72 @@ pub(crate) struct Slots {
     /// The latest time of the driver's next turn, unless a turn is under way.
     driver_due: Option<Time>,
     pub pulled_at: Time,
+    /// The attempts whose entry is to be read from their flags.
+    quiet: Vec<RunId>,
 }
 
 impl Slots {
     pub fn new(pool: SlotPool) -> Self {
-        let (pulled, driver_woken, driver_due, pulled_at) = Default::default();
-        Self { pool, pulled, driver_woken, driver_due, pulled_at }
+        let (pulled, driver_woken, driver_due, pulled_at, quiet) = Default::default();
+        Self { pool, pulled, driver_woken, driver_due, pulled_at, quiet }
     }
 
     pub fn attempt(&self, run: RunId) -> Option<Arc<Attempt>> {
-        self.pulled.get(run.index()).filter(|attempt| attempt.run == run).cloned()
+        self.pulled.get(run.index()).filter(|attempt| attempt.run() == run).cloned()
     }
 
     /// Hands the driver all reports in exchange for an empty list.
     pub fn swap_reports(&mut self, empty: &mut Vec<(RunId, Report)>) {
+        self.report_quiet_entries();
         self.pool.swap_reports(empty);
         (self.driver_woken, self.driver_due) = (false, None);
     }
 
-    /// The driver has ended its turn, and will take another by `time`.
-    pub fn expect_driver(&mut self, time: Time) {
-        self.driver_due = Some(time);
+    /// The driver has ended its turn, and wants no other before `time`. Returns when it must take one.
+    pub fn expect_driver(&mut self, time: Time, now: Time) -> Time {
+        *self.driver_due.insert(if self.quiet.is_empty() { time } else { time.min(now + TICK) })
     }
 
+    /// Returns whether an attempt that has just been pulled is to enter *quietly*: by setting its flag
+    /// `has_entered`, which saves its runner this lock. The driver looks at the flag in each turn.
+    #[inline(always)]
+    pub fn expect_entry(&mut self, run: RunId) -> bool {
+        // Reports that cannot wait wake the driver, so with any report a turn is near.
+        let is_quiet =
+            self.pool.has_work() && (self.pool.report_count() > 0 || self.can_reports_wait());
+        if is_quiet {
+            self.quiet.push(run);
+        }
+        is_quiet
+    }
+
+    /// This comes before any other report of an attempt but its exit.
+    pub fn report_quiet_entries(&mut self) {
+        self.quiet.retain(|run| {
+            let has_entered = self.pulled[run.index()].has_entered.load(Acquire);
+            if has_entered {
+                self.pool.report_entry(*run);
+            }
+            !has_entered
+        });
+    }
+
+    /// The same for one that has ended, and so will not enter if it has not.
+    #[inline(always)]
+    pub fn report_quiet_entry(&mut self, attempt: &Attempt) {
+        if let Some(place) = self.quiet.iter().rposition(|run| *run == attempt.run()) {
+            self.quiet.swap_remove(place);
+            if attempt.has_entered.load(Acquire) {
+                self.pool.report_entry(attempt.run());
+            }
+        }
+    }
+
+    /// Whether they are few, and the driver is about to take a turn anyway.
     #[inline]
-    pub fn is_driver_due(&self) -> bool {
+    pub fn can_reports_wait(&self) -> bool {
         self.driver_due.is_some_and(|due| due <= self.pulled_at + TICK)
+            && self.pool.report_count() < MAX_DEFERRED_REPORTS
     }
 }
 
@@ -57,20 +98,17 @@ impl Shared {
 
     pub fn report(&self, run: RunId, report: Report) {
         let mut slots = self.slots.lock();
+        slots.report_quiet_entries();
         slots.pool.report(run, report);
         self.wake_driver(slots);
     }
 
-    /// Reports that a body has begun. While more attempts are ready, this does not wake a driver
-    /// that is about to take a turn anyway.
+    /// Reports that a body has begun.
     #[inline]
     pub fn report_entry(&self, run: RunId) {
         let mut slots = self.slots.lock();
         slots.pool.report_entry(run);
-        if !slots.is_driver_due()
-            || !slots.pool.has_work()
-            || slots.pool.report_count() >= MAX_DEFERRED_REPORTS
-        {
+        if !(slots.can_reports_wait() && slots.pool.has_work()) {
             self.wake_driver(slots);
         }
     }
@@ -87,6 +125,7 @@ impl Shared {
     pub fn close_slots(&self) {
         let mut slots = self.slots.lock();
         slots.pool.close();
+        slots.quiet.clear();
         let pulled = std::mem::take(&mut slots.pulled);
         drop(slots);
         pulled.values().for_each(|attempt| attempt.stop());

@@ -64,7 +64,8 @@ impl Attempt {
         {
             return Ok(bytes);
         }
-        let (is_patient, priority) = (!self.assignment.holds_anything(), self.assignment.priority);
+        let is_patient = self.extras().is_none_or(|extras| extras.provisions.is_none());
+        let priority = self.assignment.priority();
         let read =
             self.shared.read_value(Wanted { value, hint, is_patient, priority }, Some(self)).await;
         if let Err(Cause::InputLost(problem)) = &read {
@@ -92,8 +93,8 @@ impl Attempt {
             None => self.blocking(move || SpillBuffer::of(store, &[value])).await?,
         };
         let len = buffer.len();
-        self.shared.outputs.lock().insert(self.assignment.attempt, Arc::new(buffer));
-        self.shared.report(self.run, Report::Keeps(len));
+        self.shared.outputs.lock().insert(self.assignment.id(), Arc::new(buffer));
+        self.shared.report(self.run(), Report::Keeps(len));
         Ok(Exit::Value(Payload::EMPTY))
     }
 

@@ -34,6 +34,7 @@ impl Clone for Context {
 }
 
 impl Context {
+    #[inline]
     pub(crate) fn new(attempt: Arc<Attempt>) -> Self {
         let place = attempt.place();
         Self::at(attempt, place)
@@ -59,7 +60,7 @@ impl Context {
 
     fn decoder(&self) -> Decoder {
         let Attempt { shared, assignment, .. } = &*self.attempt;
-        let kind = shared.tasks.get(assignment.kind as usize).map_or(&STANDALONE, |task| task.kind);
+        let kind = shared.tasks.get(assignment.kind()).map_or(&STANDALONE, |task| task.kind);
         Decoder { kind, depth: self.limits().depth }
     }
 
@@ -111,7 +112,7 @@ impl Context {
     /// This attempt's number. It starts at 1, and also rises when an attempt is handed back
     /// unstarted; [`failures`](Self::failures) counts retries. A fork has its root's.
     pub fn attempt(&self) -> u32 {
-        self.attempt.assignment.origin().number()
+        self.attempt.assignment.root_number()
     }
 
     /// How many earlier attempts at this task failed. In a fork, 0.
@@ -145,7 +146,8 @@ impl Context {
     /// many as it [needs](crate::Executor::needs), and no other attempt on this node has them. A fork
     /// has those of its root.
     pub fn units(&self, resource: &str) -> impl Iterator<Item = u32> + use<'_> {
-        let units = self.attempt.assignment.provisions().and_then(|it| it.units.get(resource));
+        let units =
+            self.attempt.extras().and_then(|it| it.provisions.as_ref()?.units.get(resource));
         units.into_iter().flatten().cloned().flatten()
     }
 
@@ -294,14 +296,14 @@ impl Context {
     }
 
     pub(crate) fn unowned(shared: Arc<Shared>, extras: Extras) -> Self {
-        let Ready { run, assignment, .. } = Ready::unowned(&shared.me, extras);
-        Self::new(Arc::new(Attempt::new(shared, run, assignment, true)))
+        let ready = Ready::unowned(&shared.me, extras);
+        Self::new(Attempt::new(shared, ready, true).0)
     }
 }
 
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Context({} on {})", self.attempt.assignment.attempt, self.node())
+        write!(f, "Context({} on {})", self.attempt.assignment.id(), self.node())
     }
 }
 

@@ -168,19 +168,16 @@ fn check_value<T: Task>(bytes: &[u8], options: &Options) -> Result<(), String> {
 }
 
 fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Prepared {
-    let cx = Context::new(attempt);
-    let limits = cx.limits();
-    if cx.attempt.extras().is_some_and(|extras| extras.is_aggregator || !extras.step.is_empty()) {
+    if attempt.extras().is_some_and(|extras| extras.is_aggregator || !extras.step.is_empty()) {
         return Err(
             Fault::Undecodable(format!("the job or sink: {:?} is a task here", T::NAME)).into()
         );
     }
-    let decoder = Decoder { kind: kind::<T>(), depth: limits.depth };
-    let is_durable = cx.attempt.assignment.durable_id().is_some();
+    let decoder = Decoder { kind: kind::<T>(), depth: attempt.limits().depth };
     let mut task = None;
-    let decoded = if is_durable {
+    let decoded = if attempt.assignment.durable_id().is_some() {
         stored::decode("the task", kind::<T>(), bytes).map(|it| task = Some(it))
-    } else if Bug::ShapeIgnored.is(cx.attempt.shared.bug) {
+    } else if Bug::ShapeIgnored.is(attempt.shared.bug) {
         let bare = Key { bytes: &bytes[..bytes.len() - CHECKSUM], shape: &[] };
         decoder.described("the task", bare).map(|it| task = Some(it))
     } else {
@@ -188,10 +185,13 @@ fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Prepared {
     };
     decoded.map_err(Fault::Undecodable)?;
     let task: T = task.expect("it has been decoded");
-    if cx.attempt.extras().is_some_and(|extras| extras.keeps) {
-        return Ok(kept_body(task, cx));
+    if attempt.extras().is_some_and(|extras| extras.keeps) {
+        return Ok(kept_body(task, Context::new(attempt)));
     }
-    Ok(Box::pin(async move {
+    // Allocated first, the body is made in its place rather than moved there.
+    let (place, cx) = (Box::new_uninit(), Context::new(attempt));
+    let body = Box::write(place, async move {
+        let (limits, is_durable) = (cx.limits(), cx.attempt.assignment.durable_id().is_some());
         let exit = match task.run(cx).await {
             outcome if is_durable => durable_exit::<T>(outcome, limits),
             Ok(ref value) => match encode("the result", value, limits) {
@@ -201,7 +201,8 @@ fn prepare<T: Task>(bytes: &[u8], attempt: Arc<Attempt>) -> Prepared {
             Err(error) => encode_error(&error, limits).map(Exit::Error),
         };
         exit.unwrap_or_else(|fault| Exit::Fault(Box::new(fault)))
-    }))
+    });
+    Ok(Box::into_pin(body))
 }
 
 /// The body of a task whose value stays here, and so is no message that `max_payload` would bound.

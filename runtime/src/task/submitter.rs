@@ -1,7 +1,7 @@
 //! Sends an encoded task, job or aggregator to the driver.
 
 use super::Task;
-use crate::codec::encoding::{encode, encode_into};
+use crate::codec::encoding::encode_into;
 use crate::state::mailbox::{Encoded, Origin, Receiver};
 use crate::state::references::Links;
 use std::sync::Arc;
@@ -37,8 +37,9 @@ impl Described {
 impl Origin {
     #[inline(always)]
     pub fn encode<T: Task>(&self, task: &T) -> Result<EncodedTask, Cause> {
-        let (payload, links) = self.linking(|| encode("the task", task, self.shared().limits))?;
-        Ok((payload, links, task.describe().map(Description::new)))
+        let mut encoded = Encoded::blank(0);
+        self.encode_into(task, &mut encoded).map_err(|cause| *cause)?;
+        Ok((encoded.payload, encoded.links, encoded.description))
     }
 
     /// The same, in place. The result fits in a register.
@@ -61,7 +62,7 @@ impl Submitter {
         let parent = match &self.origin {
             Origin::Outside(_) => None,
             Origin::Within(parent) => Some(Parent {
-                run: parent.attempt.run,
+                run: parent.attempt.run(),
                 branch: None,
                 reruns: parent.reruns.clone(),
             }),
@@ -80,7 +81,7 @@ impl Submitter {
         what: Result<Described, Cause>,
         digest: Option<u64>,
     ) -> Receiver {
-        let mut receiver = Receiver::new(self.origin.clone());
+        let mut receiver = Receiver::of_one(self.origin.clone());
         match what.and_then(|it| {
             Ok((self.template(kind, it.spread)?, it.payload, it.links, it.description))
         }) {
@@ -89,7 +90,7 @@ impl Submitter {
                 receiver
                     .submit(template, Encoded { index: 0, payload, branch, links, description });
             }
-            Err(cause) => receiver.refuse(kind, 0, cause),
+            Err(cause) => receiver.refuse_only(kind, cause),
         }
         receiver
     }
