@@ -56,7 +56,7 @@ pub(super) fn plan(mut plan: FaultPlan, dice: &mut Dice, nodes: Option<usize>) -
                     plan.on(at.clone(), Fault::crash(node).lasting(dice.time(timeout, 0.0, 3.0)));
             }
         }
-        // A claimant comes back with a result, while its successor is at the same task.
+        // A claimant is paused for longer than its lease.
         6 => {
             let (work, durable) = (dice.time(SECOND, 2.5, 4.0), Some(DurableSpec::default()));
             plan.tasks.push(TaskSpec { count: 2, work, durable, ..TaskSpec::default() });

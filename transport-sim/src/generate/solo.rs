@@ -4,7 +4,9 @@
 //! node. A plan that draws its features one by one seldom has such a stretch.
 
 use super::{Dice, jobs, ordinary, policies};
-use crate::plan::{Cue, Failover, GraphSpec, LimitSpec, Mapping, NodeSpec, Queue, TaskSpec};
+use crate::plan::{
+    Cue, DurableSpec, Failover, GraphSpec, LimitSpec, Mapping, NodeSpec, Queue, TaskSpec,
+};
 use crate::script::sink::Store;
 use crate::{Fault, FaultPlan, When, Who};
 use std::time::Duration;
@@ -13,7 +15,7 @@ use tasklane::mapreduce::Phase;
 
 type Scene = fn(&mut FaultPlan, &mut Dice, TaskSpec);
 
-const SCENES: [Scene; 18] = [
+const SCENES: [Scene; 23] = [
     ordinary::locks,
     steady_parents,
     ordinary::slow_reader,
@@ -32,6 +34,11 @@ const SCENES: [Scene; 18] = [
     mixed_demands,
     lost_keeper,
     interrupted_fetch,
+    standstill,
+    stubborn_holder,
+    drained_values,
+    urgent_batch,
+    stale_claimant,
 ];
 
 pub(super) fn plan(mut plan: FaultPlan, dice: &mut Dice) -> FaultPlan {
@@ -145,22 +152,26 @@ fn lost_output(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
 /// The keys of a lost node scatter over the others.
 fn lost_keys(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let timeout = plan.failure_timeout;
+    // A task that was lost keeps off its owner, so it takes two more nodes to scatter.
+    plan.nodes.push(NodeSpec { slots: 1, ..NodeSpec::default() });
     plan.tasks.push(TaskSpec { keys: 40, work: timeout / 2, failover: Failover::Remap(3), ..spec });
     strike(plan, dice.time(timeout, 0.1, 0.4), Fault::crash(worker(dice)));
 }
 
-/// It is lost just before it is closed.
+/// It is lost after its last record, just before it is closed.
 fn lost_aggregator(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let timeout = plan.failure_timeout;
-    let TaskSpec { mut aggregator, work, .. } = jobs::aggregator(dice, timeout, timeout);
+    let mut aggregator = jobs::aggregator(dice, timeout, timeout).aggregator;
     if let Some(it) = &mut aggregator {
         (it.records, it.batch, it.pinned, it.bad_sink) = (10, 1, dice.chance(0.4), false);
+        it.producers = 1;
     }
-    let (every, failover) = (timeout / 10, Failover::Remap(6));
+    let (every, work, failover) = (timeout / 10, timeout / 200, Failover::Remap(6));
+    plan.latency = Duration::from_millis(1);
     plan.tasks.push(TaskSpec { aggregator, every, work, failover, ..spec });
     plan.nodes[0].slots = 0;
     let fault = dice.pick(&[Fault::crash, Fault::pause])(Who::Worker);
-    strike(plan, dice.time(timeout, 0.75, 0.9), fault.lasting(dice.time(timeout, 1.5, 4.0)));
+    strike(plan, dice.time(timeout, 0.85, 0.9), fault.lasting(dice.time(timeout, 1.5, 4.0)));
     let step = plan.faults.last_mut().expect("it was just added");
     (step.on, step.task) = (Some(Cue::Started), Some(Store::NAME.into()));
 }
@@ -189,4 +200,49 @@ fn interrupted_fetch(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
         strike(plan, Duration::ZERO, Fault::slow(Who::Node(0), Who::Node(node), 1_000_000));
     }
     strike(plan, dice.time(Duration::from_secs(1), 0.4, 0.9), Fault::crash(worker(dice)));
+}
+
+/// Parents that want a lock fill the slots, while its holder wants one to go on in.
+fn standstill(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let (count, work) = (dice.number(12..=24) as u32, dice.time(plan.failure_timeout, 0.01, 0.05));
+    let prelude = dice.number(1..=3) as u8;
+    plan.tasks.push(TaskSpec { count, work, children: 1, locks: true, prelude, ..spec });
+}
+
+/// The holder of a permit is told to stop, and cannot.
+fn stubborn_holder(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let work = dice.time(plan.failure_timeout, 0.3, 1.0);
+    let limit = Some(LimitSpec { key: 0, size: dice.pick(&[1, 2]) });
+    let attempt_timeout = Some(dice.time(work, 0.3, 0.6));
+    plan.tasks.push(TaskSpec { count: 4, work, blocking: true, attempt_timeout, limit, ..spec });
+}
+
+/// A node leaves while it holds values that later steps will read.
+fn drained_values(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let (timeout, shape) = (plan.failure_timeout, dice.number(0..=255) as u8);
+    let graph = Some(GraphSpec { steps: 10, fan: dice.pick(&[2, 4]), shape, bad_step: false });
+    plan.tasks.push(TaskSpec { graph, work: timeout / 4, result_size: 40_000, ..spec });
+    plan.nodes[0].slots = 0;
+    strike(plan, dice.time(timeout, 0.3, 0.8), Fault::leave(worker(dice), 10 * timeout));
+}
+
+/// A batch reaches a worker that has a less urgent one on its ready list.
+fn urgent_batch(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let (work, at) =
+        (Duration::from_micros(500), Duration::from_millis(dice.number(10..=60) as u64));
+    plan.latency = Duration::from_micros(dice.pick(&[100, 1_000]));
+    plan.nodes.truncate(2);
+    plan.nodes[0].slots = 0;
+    plan.tasks.push(TaskSpec { count: 2, map: 150, work, ..spec.clone() });
+    plan.tasks.push(TaskSpec { map: 60, work, at, priority: 1, ..spec });
+}
+
+/// A claimant comes back with a result, while its successor is at the same task.
+fn stale_claimant(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let second = Duration::from_secs(1);
+    let (work, durable) = (dice.time(second, 6.0, 8.0), Some(DurableSpec::default()));
+    plan.nodes.iter_mut().for_each(|node| (node.store, node.slots) = (true, 2));
+    plan.tasks.push(TaskSpec { count: 3, work, durable, ..spec });
+    let pause = Fault::pause(Who::Node(0)).lasting(dice.time(second, 9.0, 11.0));
+    strike(plan, dice.time(work, 0.1, 0.9), pause);
 }

@@ -139,7 +139,7 @@ impl Workload {
         let mut plan = FaultPlan::new().with_seed(seed);
         let (span, faults) = match self {
             Self::Rack => return rack::plan(plan, dice, nodes),
-            Self::Mixed if nodes.is_none() && Dice::new(seed.reverse_bits()).chance(0.3) => {
+            Self::Mixed if nodes.is_none() && Dice::new(seed.reverse_bits()).chance(0.38) => {
                 return solo::plan(plan, dice);
             }
             Self::Durable => return durable::plan(plan, dice, nodes),
