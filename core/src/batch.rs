@@ -132,6 +132,11 @@ pub(crate) fn put_value(place: usize, value: &[u8], out: &mut Vec<u8>) {
     put(value, out);
 }
 
+/// How many bytes that adds.
+pub(crate) fn size_of_value(value: &[u8]) -> usize {
+    1 + LENGTH + value.len()
+}
+
 /// The values of some items, each with how far its serial is past the first of their message.
 #[derive(Clone, Debug)]
 pub struct Values<'a>(pub(crate) &'a [u8]);
@@ -185,6 +190,6 @@ mod tests {
         [3, 0, MAX_SENT_ITEMS].into_iter().for_each(|place| put_value(place, b"v", &mut bytes));
         let mut values = Values(&bytes);
         assert!(values.by_ref().eq([(3, &b"v"[..]), (0, b"v")]));
-        assert_eq!(values.0.len(), 4);
+        assert_eq!(values.0.len(), size_of_value(b"v"));
     }
 }

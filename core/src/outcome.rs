@@ -448,6 +448,13 @@ impl Fault {
 }
 
 #[doc(hidden)]
+impl From<Box<Fault>> for Cause {
+    fn from(fault: Box<Fault>) -> Self {
+        (*fault).into()
+    }
+}
+
+#[doc(hidden)]
 impl From<Fault> for Cause {
     fn from(fault: Fault) -> Self {
         match fault {

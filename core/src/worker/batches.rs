@@ -2,7 +2,9 @@
 
 use super::Worker;
 use super::run::{Run, State};
-use crate::batch::{MAX_ITEM, MAX_SENT_BYTES, Payloads, Values, put_value, serial_of, ticket_of};
+use crate::batch::{
+    MAX_ITEM, MAX_SENT_BYTES, Payloads, Values, put_value, serial_of, size_of_value, ticket_of,
+};
 use crate::bug::Bug;
 use crate::effects::Effects;
 use crate::event::{Event, Mark};
@@ -227,7 +229,7 @@ impl Worker {
         }
         if let Some(value) = value {
             if batch.values.is_empty() {
-                batch.values.reserve(MAX_SENT_BYTES.min(batch.open * (value.len() + 3)));
+                batch.values.reserve(MAX_SENT_BYTES.min(batch.open * size_of_value(value)));
             }
             put_value(place, value, &mut batch.values);
             batch.stages[place] = Stage::Gone;

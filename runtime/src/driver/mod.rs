@@ -122,7 +122,7 @@ impl<T: Transport> Loop<T> {
         let has_called = self.duties.store.end_turn();
         let NextTurn::Until(deadline) = turn else { return Poll::Ready(()) };
         let awaited = self.spinner.awaited(stats);
-        let deadline = deadline.min(self.duties.waiters.relay_due);
+        let deadline = deadline.min(self.duties.waiters.next_turn);
         let deadline = self.shared.slots.lock().expect_driver(deadline, now);
         let is_due = self.alarm.poll(deadline, &self.shared, cx).is_ready();
         if is_due || has_called || !self.commands.is_empty() {
@@ -239,7 +239,9 @@ impl<T: Transport> Loop<T> {
     fn fetch_commands(&mut self) {
         self.last_like = None;
         self.commands.shrink_to(SUBMISSIONS_PER_TURN);
-        std::mem::swap(&mut self.commands, &mut self.shared.inbox.lock().commands);
+        let mut inbox = self.shared.inbox.lock();
+        std::mem::swap(&mut self.commands, &mut inbox.commands);
+        inbox.is_driver_woken = false;
     }
 
     fn take_reports(&mut self, now: Time) {

@@ -12,7 +12,7 @@ use tasklane_core::{TaskId, Time};
 use tracing::{Span, field::Empty};
 
 /// How many tasks that were submitted one by one a batch has room for at first.
-const USUAL_RUN: usize = 64;
+const USUAL_RUN: usize = 128;
 
 impl Waiters {
     /// [`end_batch`](Self::end_batch) must follow, before the core gets any other input.

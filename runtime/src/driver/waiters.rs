@@ -6,12 +6,19 @@ use crate::state::shared::{Command, Likeness, Shared};
 use metrics::Histogram;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use tasklane_core::internals::{
     Bug, Core, Failed, Options, Resolution, TICK, Table, TaskKey, Values,
 };
 use tasklane_core::{Cause, JobProgress, Member, Progress, Started, Stats, TaskId, Time};
 use tracing::Span;
+
+/// A turn and its messages cost as much as dozens of tasks. While results come in, and workers have this
+/// many tasks more than they have slots, a few more would only wait there. So they wait in the inbox
+/// instead, and travel together.
+const FLOOD: usize = 256;
+const MAY_WAIT: usize = 127;
 
 /// The bytes of a submission. Its parts share them, and the last to end releases them.
 pub(super) enum Bytes {
@@ -57,7 +64,9 @@ pub(super) struct Waiters {
     addressees: Vec<Addressee>,
     wakers: Vec<Waker>,
     /// When to wake the callers that no other has.
-    pub relay_due: Time,
+    relay_due: Time,
+    /// The latest time of the next turn, for that and for the tasks that may wait in the inbox.
+    pub next_turn: Time,
     /// Changes to the quota that have not been made yet.
     new_parts: usize,
     released_bytes: usize,
@@ -94,6 +103,7 @@ impl Waiters {
             addressees,
             wakers,
             relay_due: Time::NEVER,
+            next_turn: Time::NEVER,
             new_parts: 0,
             released_bytes: 0,
             task_seconds,
@@ -298,6 +308,8 @@ impl Waiters {
         {
             std::mem::swap(&mut first.resolution.result, &mut second.resolution.result);
         }
+        let is_flood = !self.resolved.is_empty()
+            && stats.in_flight >= self.shared.cluster_slots.load(Relaxed) + FLOOD;
         let results: usize = self.resolved.iter().map(Delivery::size).sum();
         let mut inbox = self.shared.inbox.lock();
         let held = |stats: &Stats| stats.checkpoint_bytes + stats.kept_bytes;
@@ -307,6 +319,8 @@ impl Waiters {
         inbox.quota.charge(std::mem::take(&mut self.new_parts), held(&stats));
         inbox.quota.release(0, released);
         inbox.stats = stats;
+        inbox.may_wait = if is_flood { MAY_WAIT } else { 0 };
+        let is_overdue = inbox.commands.len() > inbox.may_wait && !inbox.is_driver_woken;
         let starved = if released > charged { std::mem::take(&mut inbox.starved) } else { vec![] };
         let quota = (inbox.quota.congestion(), inbox.quota.bytes());
         drop(inbox);
@@ -341,6 +355,14 @@ impl Waiters {
         if self.shared.relay.begin(&mut self.wakers) {
             self.relay_due = now + TICK;
         }
+        let inbox_due = if is_overdue {
+            now
+        } else if is_flood {
+            now + TICK
+        } else {
+            Time::NEVER
+        };
+        self.next_turn = self.relay_due.min(inbox_due);
         self.shared.release(unwanted, unwanted_bytes);
         quota
     }

@@ -284,7 +284,7 @@ impl Receiver {
         let (kind, bytes) = (template.kind, template.size() + task.size());
         let (mailbox, span) = (self.mailbox.clone(), Span::current());
         let submitted = Box::new(Submitted { mailbox, template, tasks: vec![task], span });
-        self.submit_as(kind, bytes, |_| Command::Submit(submitted));
+        self.submit_as(kind, bytes, |_| (Command::Submit(submitted), false));
     }
 
     /// The same at less cost, for a task that is no child and has nothing but its payload.
@@ -294,30 +294,32 @@ impl Receiver {
         let span = (!span.is_none()).then(|| Box::new(span));
         self.submit_as(kind, payload.len(), |inbox| {
             let like = likeness(kind, options);
-            let follows = std::mem::replace(&mut inbox.last_like, like) == like
-                && matches!(inbox.commands.back(), Some(Command::SubmitPlain(_)));
+            let is_like_last = std::mem::replace(&mut inbox.last_like, like) == like;
+            let follows =
+                is_like_last && matches!(inbox.commands.back(), Some(Command::SubmitPlain(_)));
             let like = (!follows).then(|| (kind, options.clone()));
-            Command::SubmitPlain(Plain { mailbox, like, payload, span })
+            (Command::SubmitPlain(Plain { mailbox, like, payload, span }), is_like_last)
         });
     }
 
+    /// `command` also says whether the task is plain, and like the last that was.
     #[inline(always)]
     fn submit_as(
         &mut self,
         kind: &'static Kind,
         bytes: usize,
-        command: impl FnOnce(&mut Inbox) -> Command,
+        command: impl FnOnce(&mut Inbox) -> (Command, bool),
     ) {
         let shared = self.origin.shared();
         let mut inbox = shared.inbox.lock();
         let cause = match (!inbox.stopped).then(|| inbox.quota.admit(bytes, Submitter::Single)) {
             Some(Admission::Admitted) => {
-                // Whoever gave the first of the commands that wait wakes the driver for all.
-                let is_first = inbox.commands.is_empty();
-                let command = command(&mut inbox);
+                let (command, is_like_last) = command(&mut inbox);
                 inbox.commands.push_back(command);
+                let may_wait = is_like_last && inbox.commands.len() <= inbox.may_wait;
+                let wakes = !may_wait && !std::mem::replace(&mut inbox.is_driver_woken, true);
                 drop(inbox);
-                if is_first {
+                if wakes {
                     shared.driver.wake();
                 }
                 return;

@@ -116,8 +116,12 @@ pub(crate) enum Command {
 /// `commands`, since each task brings at most one submit, one await and one cancel.
 pub(crate) struct Inbox {
     pub commands: VecDeque<Command>,
-    /// What the last of those is like, if it is a [`Plain`].
+    /// What the last [`Plain`] was like.
     pub last_like: Likeness,
+    /// A submission among the commands has woken the driver for all.
+    pub is_driver_woken: bool,
+    /// This many tasks like that one may wait for the driver's next turn, which is within a tick.
+    pub may_wait: usize,
     pub quota: Quota,
     /// Streams that wait for room in the quota.
     pub starved: Vec<Waker>,
@@ -199,6 +203,8 @@ impl Shared {
             inbox: Mutex::new(Inbox {
                 commands: VecDeque::new(),
                 last_like: Likeness::default(),
+                is_driver_woken: false,
+                may_wait: 0,
                 quota: Quota::new(settings),
                 starved: Vec::new(),
                 refusals: Refusals::default(),

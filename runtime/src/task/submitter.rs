@@ -46,8 +46,7 @@ impl Origin {
     #[inline(always)]
     pub fn encode_into<T: Task>(&self, task: &T, blank: &mut Encoded) -> Result<(), Box<Cause>> {
         let (limits, payload) = (self.shared().limits, &mut blank.payload);
-        let encode = || encode_into("the task", task, limits, payload).map_err(|fault| *fault);
-        ((), blank.links) = self.linking(encode)?;
+        ((), blank.links) = self.linking(|| encode_into("the task", task, limits, payload))?;
         blank.description = task.describe().map(Description::new);
         Ok(())
     }

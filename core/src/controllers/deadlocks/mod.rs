@@ -8,6 +8,8 @@
 //! A task that has not started gives up its permits to a waiting child that is nested more deeply.
 
 mod tangle;
+#[cfg(test)]
+mod tests;
 
 use super::Cx;
 use super::limits::Limits;
@@ -19,7 +21,7 @@ use crate::member::Member;
 use crate::outcome::Cause;
 use crate::owner::Command;
 use crate::payload::Payload;
-use crate::rng::mix;
+use crate::rng::stable_hash;
 use crate::terms::{Holding, PoolId};
 use crate::time::Time;
 use crate::wire::{self, Message, Violation};
@@ -70,11 +72,8 @@ impl Deadlocks {
             (None, nesting @ 1..) if !terms.caps().is_empty() => nesting.into(),
             (None, _) => return,
         };
-        let demands = terms
-            .caps()
-            .iter()
-            .fold(terms.digest(), |sum, it| mix(sum ^ it.pool.0) ^ u64::from(it.size));
-        if demands != 0 {
+        if !(terms.needs().is_empty() && terms.caps().is_empty()) {
+            let demands = stable_hash(&wire::encoded(&(terms.needs(), terms.caps())));
             self.brood_of.insert(key, (kin, demands));
             self.broods.entry((kin, demands)).or_default().insert(key);
             self.next_look.get_or_insert(cx.io.fx.now + cx.io.fx.settings.heartbeat());

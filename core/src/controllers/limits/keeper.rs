@@ -104,14 +104,6 @@ impl Keeper {
                 self.dismiss(link);
                 self.keys_of(link).into_iter().for_each(|key| self.remove(key, cx));
             }
-            PermitMessage::Want(Want { id, pool, size, period, .. })
-                if self.has_room_for((link, id))
-                    && self.first_waiting(pool).is_none()
-                    && self.take(pool, size, cx) =>
-            {
-                self.permits.insert((link, id), Permit { pool, period, standing: Standing::Held });
-                tell(link, PermitMessage::Grant(id), cx);
-            }
             PermitMessage::Want(Want { id, pool, size, period, urgency }) => {
                 self.serial += 1;
                 let turn = (pool, Reverse(urgency), self.serial);
@@ -145,12 +137,8 @@ impl Keeper {
         Ok(())
     }
 
-    fn has_room_for(&self, key: Key) -> bool {
-        self.permits.len() < MAX_PERMITS && !self.permits.contains_key(&key)
-    }
-
     fn add(&mut self, key: Key, permit: Permit) -> Result<(), Violation> {
-        if !self.has_room_for(key) {
+        if self.permits.len() >= MAX_PERMITS || self.permits.contains_key(&key) {
             return Err("too many permits, or one twice");
         }
         self.permits.insert(key, permit);
