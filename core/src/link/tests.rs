@@ -1,7 +1,9 @@
-//! What a receiver refuses to assemble.
+//! What a receiver refuses to assemble, and how much a sender has under way.
 
-use super::stream::Receiver;
+use super::stream::{Receiver, Sender};
+use crate::effects::Effects;
 use crate::wire::{self, Lane, Message, Violation};
+use std::time::Duration;
 
 const MAX_PAYLOAD: usize = 64 << 20;
 
@@ -26,4 +28,58 @@ fn a_peer_cannot_begin_a_fifth_payload() {
 #[test]
 fn the_start_of_a_payload_holds_none_of_its_bytes() {
     assert!(begin(&mut Receiver::default(), 10_000, &[1]).is_err());
+}
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const PROMPT: Duration = Duration::from_millis(100);
+
+/// A sender whose peer acknowledges all that it is sent.
+struct Path {
+    sender: Sender,
+    fx: Effects,
+}
+
+impl Path {
+    /// One whose window has grown from 16 KiB to more than 256, and which has nothing left to send.
+    fn widened() -> Self {
+        let mut path = Self { sender: Sender::default(), fx: Effects::for_test() };
+        path.sender.rewind(&path.fx);
+        path.send(256);
+        while path.round(Duration::ZERO) > 0 {}
+        path
+    }
+
+    fn send(&mut self, kib: usize) {
+        self.sender.send(&Message::Fetched(0), vec![0; kib << 10].into(), 0);
+    }
+
+    /// Returns how many KiB go out before they are acknowledged, which takes this long.
+    fn round(&mut self, delay: Duration) -> usize {
+        let mut written = Vec::new();
+        self.sender.prepare(HEARTBEAT, &mut self.fx);
+        self.sender.write(&mut written);
+        let (next, _) = self.sender.prepare(HEARTBEAT, &mut self.fx);
+        self.fx.now = self.fx.now + delay;
+        self.sender.acknowledge(next, PROMPT, &mut self.fx).expect("it was all sent");
+        written.len() >> 10
+    }
+}
+
+#[test]
+fn the_window_starts_anew_after_more_than_a_heartbeat_with_no_large_payload() {
+    let is_wide = |pause| {
+        let mut path = Path::widened();
+        path.fx.now = path.fx.now + pause;
+        path.send(2048);
+        path.round(Duration::ZERO) >= 256
+    };
+    assert_eq!([HEARTBEAT, HEARTBEAT + Duration::from_millis(1)].map(is_wide), [true, false]);
+}
+
+#[test]
+fn a_late_round_about_halves_the_window() {
+    let mut path = Path::widened();
+    path.send(2048);
+    let [first, second] = [(); 2].map(|()| path.round(2 * PROMPT));
+    assert!((first / 3..first * 2 / 3).contains(&second), "{first} KiB, and then {second}");
 }

@@ -170,6 +170,13 @@ mod tests {
     }
 
     #[test]
+    fn no_count_is_due_while_all_have_been_logged() {
+        let mut journal = Journal::default();
+        assert!(end(&mut journal, "rare", Time::ZERO));
+        assert_eq!(journal.next_deadline(), Time::NEVER);
+    }
+
+    #[test]
     fn many_names_make_no_more_lines_or_groups_than_the_bounds() {
         let mut journal = Journal::default();
         let logged = (0..1000).filter(|nth| end(&mut journal, nth.to_string().leak(), Time::ZERO));

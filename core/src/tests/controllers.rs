@@ -2,6 +2,7 @@
 
 use super::arbitrary::KIND;
 use super::stage::{Generous, Stage, heartbeat, options, task};
+use crate::event::Mark;
 use crate::forks::{Joined, Promotion, Survey};
 use crate::ids::{RunId, TaskKey};
 use crate::io::{Output, Report};
@@ -11,6 +12,7 @@ use crate::steps::{JobPlan, Mapped, Reduced};
 use crate::task::{Kind, Spread, Submission};
 use crate::wire::{Ending, Message, StreamMessage};
 use std::sync::Arc;
+use std::time::Duration;
 
 fn fork(stage: &mut Stage, parent: RunId, promotion: Promotion) -> TaskKey {
     let fork = stage.core.promote(stage.now, parent, Default::default(), promotion);
@@ -98,4 +100,52 @@ fn an_attempt_whose_fork_could_not_be_sent_is_left_alone_for_a_while() {
     assert!(stage.outputs.iter().any(|it| matches!(it, Output::Joined(_, Joined::Unstarted))));
     assert!(!is_surveyed(&mut stage, heartbeat() / 10));
     assert!(is_surveyed(&mut stage, heartbeat()));
+}
+
+#[test]
+fn an_attempt_whose_fork_a_thief_hands_back_may_be_robbed_again_without_a_rest() {
+    let mut stage = Stage::with(1, |config| config.steal = Some(Box::new(Generous)));
+    stage.submit(task(options()));
+    let root = stage.start();
+    let thief = stage.worker("thief", 1, 1);
+    stage.report(root, Report::Forked);
+    let member = stage.peers[thief].bare.fx.me.clone();
+    fork(&mut stage, root, Promotion::Stolen(&KIND, Payload::EMPTY, member));
+    let ticket = stage.sent(thief)[0].ticket;
+    stage.say(thief, Message::Ended(ticket, Ending::Unstarted));
+    stage.pass(heartbeat() / 10);
+    stage.say(thief, Message::Steal { id: 0, slots: 1 });
+    assert!(stage.outputs.iter().any(|it| matches!(it, Output::Survey { .. })));
+}
+
+#[test]
+fn a_job_that_lost_no_output_does_not_mark_that_it_did_without_one() {
+    let mut stage = Stage::new(0);
+    let worker = stage.worker("worker", 1, 1);
+    let plan =
+        JobPlan { inputs: [[0]].into_iter().collect(), partitions: Some(1), ..JobPlan::default() };
+    let job = stage.submit(Submission { spread: Spread::Job(Arc::new(plan)), ..task(options()) });
+    for value in [Mapped { digest: 0, lengths: vec![1] }.encode(), Reduced::Done(vec![]).encode()] {
+        let ticket = stage.sent(worker)[0].ticket;
+        stage.say_with(worker, Message::Ended(ticket, Ending::Value), value);
+    }
+    assert!(stage.outcome(job).is_some_and(|it| it.result.is_ok()));
+    assert!(!stage.has_marked(Mark::LostOutputUnneeded));
+}
+
+#[test]
+fn an_aggregator_with_nowhere_to_go_is_asked_off_a_draining_node_only_if_it_will_wait_for_that() {
+    let is_asked = |pinned| {
+        let mut stage = Stage::new(0);
+        let host = stage.worker("host", 1, 1);
+        let key =
+            stage.submit(Submission { spread: Spread::Aggregator { pinned }, ..task(options()) });
+        let attempt = stage.core.id_of(key).attempt(1);
+        stage.say(host, Message::Aggregation(Box::new(StreamMessage::Serving(attempt))));
+        stage.say(host, Message::Draining);
+        stage
+            .heard(host)
+            .contains(&Message::Aggregation(Box::new(StreamMessage::HandOver(attempt))))
+    };
+    assert_eq!([Some(Duration::from_secs(60)), None].map(is_asked), [true, false]);
 }

@@ -2,6 +2,7 @@
 
 use super::net::{Bare, End, Net, SIDES, anyone, profile};
 use crate::event::Event;
+use crate::ids::NodeId;
 use crate::io::{Input, Output};
 use crate::time::Time;
 use crate::wire::{self, Message, Signal};
@@ -46,4 +47,15 @@ fn a_node_that_is_refused_logs_the_reason_that_it_was_given() {
     assert!(node.fx.outputs.iter().any(|output| matches!(output, Output::Event(event)
         if matches!(&**event, Event::Dropped { problem, .. }
             if problem.contains("you are of another cluster")))));
+}
+
+#[test]
+fn a_dial_that_hangs_is_given_up_when_a_new_node_is_known_to_be_at_its_address() {
+    let mut node = Bare::new(1, profile(0));
+    node.links.seek(SIDES[1], anyone(), &mut node.fx);
+    let Some(Output::Dial(conn, _)) = node.poll() else { panic!("it does not dial") };
+    node.links.expect_at("another address", NodeId(2), &mut node.fx);
+    assert!(node.poll().is_none());
+    node.links.expect_at(SIDES[1], NodeId(2), &mut node.fx);
+    assert!(matches!(node.poll(), Some(Output::Close(closed)) if closed == conn));
 }

@@ -6,6 +6,8 @@ mod choices;
 #[cfg(test)]
 mod controllers;
 mod driver;
+#[cfg(test)]
+mod durable;
 pub mod fuzz;
 #[cfg(test)]
 mod fuzz_seeded;
@@ -17,11 +19,15 @@ mod handshake;
 mod links;
 mod net;
 #[cfg(test)]
+mod operators;
+#[cfg(test)]
 mod owner;
+#[cfg(test)]
+mod resources;
 #[cfg(test)]
 mod robustness;
 #[cfg(test)]
-mod stage;
+pub(crate) mod stage;
 #[cfg(test)]
 mod worker;
 mod world;

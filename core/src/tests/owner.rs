@@ -1,15 +1,18 @@
 //! What an owner sends, holds back and takes back, as its workers hear it.
 
+use super::arbitrary::KIND;
 use super::stage::{Generous, PeerId, Stage, heartbeat, options, task};
+use crate::batch::{Payloads, put_value};
 use crate::ids::TaskId;
-use crate::io::Input;
-use crate::operator::{Answer, Query, Question};
+use crate::internals::MAX_VALUE;
+use crate::io::{Input, Output};
 use crate::outcome::{Cause, RuledOut, Started};
 use crate::policy::{FailoverPolicy, Failure, KeyMapping, MappingPolicy, SharedPolicy, Verdict};
 use crate::policy::{Placement, Reason, Selection};
 use crate::settings::Settings;
 use crate::task::{Kind, Options, Spread, Submission};
-use crate::wire::{self, Ending, Message};
+use crate::wire::{Ending, Message};
+use std::sync::Arc;
 
 struct Always;
 
@@ -20,7 +23,7 @@ impl FailoverPolicy for Always {
 }
 
 /// Chooses the node of this name, and lets a task be moved from there.
-struct Prefers(&'static str);
+pub struct Prefers(pub &'static str);
 
 impl MappingPolicy for Prefers {
     fn select(&mut self, cx: &mut Placement<'_>) -> Selection {
@@ -29,7 +32,7 @@ impl MappingPolicy for Prefers {
     }
 }
 
-fn retried() -> Options {
+pub fn retried() -> Options {
     Options { failover: Some(SharedPolicy::failover(Always)), ..options() }
 }
 
@@ -130,23 +133,6 @@ fn a_draining_worker_is_not_released_while_an_earlier_task_has_nowhere_else_to_g
     let ticket = stage.sent(worker)[0].ticket;
     stage.say(worker, Message::Ended(ticket, Ending::Value));
     assert!(stage.heard(worker).contains(&Message::NoMore));
-}
-
-#[test]
-fn an_operator_is_told_what_each_task_waits_for() {
-    let mut stage = Stage::new(0);
-    let worker = stage.worker("worker", 1, 2);
-    (0..3).for_each(|_| _ = stage.submit(task(options())));
-    let first = stage.sent(worker)[0].ticket;
-    stage.say(worker, Message::Started(first));
-    stage.say(
-        worker,
-        Message::Ask(0, Box::new(Question::Tasks(Query { limit: 9, ..Query::default() }))),
-    );
-    let (_, answer) = stage.heard_with_payloads(worker).pop().expect("it answers");
-    let (Answer { detail, .. }, _) = wire::take(&answer).expect("it is an answer");
-    let states = Vec::from_iter(detail.tasks.into_iter().map(|task| task.state));
-    assert_eq!(states, ["runs on worker", "was sent to worker", "waits for room on worker"]);
 }
 
 #[test]
@@ -258,4 +244,63 @@ fn a_thief_on_probation_is_given_one_task_at_a_time() {
         stage.say(thief, Message::Ended(ticket, Ending::Error));
     }
     assert_eq!((steal(&mut stage, thief), stage.core.stats().stolen), (1, 1));
+}
+
+#[test]
+fn each_slot_gets_a_task_however_large_and_no_more_follow() {
+    let mut stage = Stage::new(0);
+    let worker = stage.worker("worker", 3, 9);
+    stage.peers[worker].is_deaf = true;
+    let huge = Submission { payload: vec![0; 16 << 20].into(), ..task(options()) };
+    (0..4).for_each(|_| _ = stage.submit(huge.clone()));
+    assert_eq!(stage.core.stats().in_flight, 3);
+}
+
+#[test]
+fn only_two_urgent_tasks_go_beyond_a_workers_credit() {
+    let mut stage = Stage::new(0);
+    let worker = stage.worker("worker", 1, 6);
+    for priority in [0, 1] {
+        (0..6).for_each(|_| _ = stage.submit(task(Options { priority, ..options() })));
+    }
+    assert_eq!(stage.sent(worker).iter().filter(|it| it.priority == 1).count(), 2);
+}
+
+#[test]
+fn a_worker_that_says_it_keeps_more_than_any_value_can_be_is_dropped() {
+    let stays = |len: usize| {
+        let mut stage = Stage::new(0);
+        let worker = stage.worker("worker", 1, 1);
+        let task = stage.submit(task(options()));
+        let ticket = stage.sent(worker)[0].ticket;
+        stage.input(Input::Cancel(task));
+        stage.say(worker, Message::Ended(ticket, Ending::Kept(len as u64)));
+        stage.is_linked(worker)
+    };
+    assert_eq!([MAX_VALUE, MAX_VALUE + 1].map(stays), [true, false]);
+}
+
+#[test]
+fn the_values_of_a_batch_count_for_a_worker_against_its_failures() {
+    let mut stage = Stage::new(0);
+    let worker = stage.worker("worker", 4, 4);
+    for _ in 0..3 {
+        for _ in 0..2 {
+            stage.submit(task(options()));
+            let ticket = stage.sent(worker)[0].ticket;
+            stage.say(worker, Message::Ended(ticket, Ending::Error));
+        }
+        let (mut payloads, mut values) = (Payloads::default(), Vec::new());
+        for place in 0..4 {
+            payloads.push(&[]);
+            put_value(place, &[], &mut values);
+        }
+        let first =
+            stage.core.submit_batch(stage.now, (&KIND, Arc::new(options())), payloads).start;
+        stage.settle();
+        assert!(matches!(stage.heard(worker)[..], [Message::Batch(_)]), "it is on probation");
+        stage.say_with(worker, Message::Values(first), values.into());
+    }
+    let together = stage.outputs.iter().filter(|it| matches!(it, Output::Values(..)));
+    assert_eq!(together.count(), 3, "each batch's values reach the driver together");
 }

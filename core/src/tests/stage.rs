@@ -4,18 +4,20 @@
 
 use super::arbitrary::KIND;
 use super::net::{Bare, End, anyone, profile};
+use crate::event::{Event, Mark};
 use crate::ids::{ConnId, RunId, TaskKey};
 use crate::io::{Input, Output, Report};
 use crate::link::LinkEvent;
 use crate::member::{Member, Profile};
 use crate::node::{Config, Core};
+use crate::operator::{Answer, Detail, Question};
 use crate::outcome::{Cause, Resolution};
 use crate::payload::Payload;
 use crate::policy::{MappingPolicy, QueuePolicy, StealPolicy, Theft, Turn, Victims, Waiting};
 use crate::settings::Settings;
 use crate::task::{Options, Submission};
 use crate::time::Time;
-use crate::wire::{Attempt, Message};
+use crate::wire::{self, Attempt, Message};
 use crate::worker::{Pull, ReadyList};
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -118,14 +120,18 @@ impl Stage {
 
     /// Links a peer that only dials, runs the core's kinds of task, and gives no credit yet.
     pub fn join(&mut self, name: &str, slots: u32) -> PeerId {
-        let tasks = self.core.me().introduction().profile.tasks.clone();
-        let profile = Profile { name: name.into(), slots, tasks, ..Profile::default() };
+        self.join_as(Profile { name: name.into(), slots, ..Profile::default() })
+    }
+
+    pub fn join_as(&mut self, mut profile: Profile) -> PeerId {
+        let name = profile.name.clone();
+        profile.tasks = self.core.me().introduction().profile.tasks.clone();
         let mut bare = Bare::new(1 + self.peers.len() as u64, profile);
         bare.handle(self.now, Input::DeadlineReached);
         bare.links.seek("left", anyone(), &mut bare.fx);
         let Some(Output::Dial(theirs, _)) = bare.poll() else { panic!("it does not dial") };
         bare.handle(self.now, Input::Connected(theirs));
-        let conns = Some((self.core.accept(self.now, name.into()), theirs));
+        let conns = Some((self.core.accept(self.now, name), theirs));
         let (heard, is_deaf, unread) = Default::default();
         self.peers.push(Peer { bare, conns, heard, is_deaf, unread });
         self.settle();
@@ -165,6 +171,18 @@ impl Stage {
     pub fn sent(&mut self, peer: PeerId) -> Vec<Attempt> {
         let attempt = |it| if let Message::Attempt(attempt) = it { Some(attempt) } else { None };
         self.heard(peer).into_iter().filter_map(attempt).collect()
+    }
+
+    /// The answer to an operator who asks through a peer.
+    pub fn ask(&mut self, peer: PeerId, question: Question) -> Detail {
+        self.say(peer, Message::Ask(0, Box::new(question)));
+        let (_, answer) = self.peers[peer].heard.pop().expect("it answers");
+        let (Answer { detail, .. }, _) = wire::take(&answer).expect("it is an answer");
+        detail
+    }
+
+    pub fn has_marked(&self, mark: Mark) -> bool {
+        self.outputs.iter().any(|output| matches!(output, Output::Event(event) if matches!(**event, Event::Mark(it) if it == mark)))
     }
 
     pub fn is_linked(&self, peer: PeerId) -> bool {

@@ -92,6 +92,19 @@ fn an_urgent_parent_and_its_child_keep_one_slot_between_them() {
     assert_eq!(stage.ready.available(), 1, "the other slot is for anyone");
 }
 
+#[test]
+fn a_woken_parent_gets_a_slot_beyond_the_nodes_own_while_a_task_that_never_waited_has_that() {
+    let mut stage = Stage::new(1);
+    stage.submit(task(options()));
+    let parent = stage.start();
+    stage.report(parent, Report::Parked);
+    stage.submit(task(options()));
+    stage.start();
+    stage.report(parent, Report::Woken);
+    stage.pass(3 * heartbeat());
+    assert!(stage.outputs.iter().any(|it| matches!(it, Output::Overdraw(run) if *run == parent)));
+}
+
 /// A driver that has no slots of its own, and no network.
 #[derive(Default)]
 struct Plain(Vec<Attempt>);

@@ -336,3 +336,26 @@ fn every_acknowledged_task_of_a_users_test_ends_under_all_faults() {
     });
     assert!(summary.runs > 30 * 20);
 }
+
+#[test]
+fn a_schedule_fires_several_times_between_two_surveys() {
+    cluster(1).run(|node| async move {
+        node.durable().schedule("tick", Schedule::every(ms(200)).overlapping(), Work(0)).await?;
+        sleep(secs(5)).await;
+        assert!(began(&node, "tick@") >= 23, "{}", began(&node, "tick@"));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_task_that_waits_for_its_rate_says_so() {
+    cluster(1).run(|node| async move {
+        let durable = node.durable().rate("hourly", 1, secs(3600));
+        let [_, second] = [durable.submit(Work(0)).await?, durable.submit(Work(0)).await?];
+        sleep(secs(2)).await;
+        let status = durable.status(&second).await?.unwrap();
+        assert_eq!(status.waits_because.as_deref(), Some(r#"the rate "hourly" is used up"#));
+        durable.cancel(&second).await?;
+        Ok(())
+    });
+}
