@@ -72,3 +72,17 @@ fn blocking_code_keeps_the_slot_after_its_body_is_cancelled() {
         assert_eq!(fixture.finish(), [1, 2]);
     });
 }
+
+#[test]
+fn each_body_that_begins_is_counted_once_while_a_slot_goes_through_a_batch_that_is_dropped() {
+    explore(|| {
+        let fixture = Fixture::with_slots(1);
+        let job = |id| if id == 8 { Job(id, Step::Hang) } else { quick(id) };
+        let map = fixture.node.executor().map((1..=12).map(job));
+        fixture.probe.wait_for(6);
+        drop(map);
+        settle();
+        let started = fixture.node.stats().started as usize;
+        assert_eq!(fixture.finish().len(), started);
+    });
+}

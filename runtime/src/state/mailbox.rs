@@ -316,8 +316,7 @@ impl Receiver {
             Some(Admission::Admitted) => {
                 let (command, is_like_last) = command(&mut inbox);
                 inbox.commands.push_back(command);
-                let may_wait = is_like_last && inbox.commands.len() <= inbox.may_wait;
-                let wakes = !may_wait && !std::mem::replace(&mut inbox.is_driver_woken, true);
+                let wakes = inbox.must_wake(is_like_last);
                 drop(inbox);
                 if wakes {
                     shared.driver.wake();
@@ -377,8 +376,9 @@ impl Receiver {
             if admission == Admission::Wait && !inbox.starved.iter().any(|it| it.will_wake(waker)) {
                 inbox.starved.push(waker.clone());
             }
+            let wakes = admitted > 0 && inbox.must_wake(open > 0);
             drop(inbox);
-            if admitted > 0 {
+            if wakes {
                 shared.driver.wake();
             }
             let Some(cause) = refusal else { return };

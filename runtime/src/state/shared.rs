@@ -120,7 +120,7 @@ pub(crate) struct Inbox {
     pub last_like: Likeness,
     /// A submission among the commands has woken the driver for all.
     pub is_driver_woken: bool,
-    /// This many tasks like that one may wait for the driver's next turn, which is within a tick.
+    /// This many submissions may wait for the driver's next turn, which is then within a tick.
     pub may_wait: usize,
     pub quota: Quota,
     /// Streams that wait for room in the quota.
@@ -128,6 +128,16 @@ pub(crate) struct Inbox {
     pub refusals: Refusals,
     pub stats: Stats,
     pub stopped: bool,
+}
+
+impl Inbox {
+    /// Whether the submission that has just been added must wake the driver. Only one that is like an
+    /// earlier one may wait, since any other may be urgent.
+    #[inline]
+    pub fn must_wake(&mut self, is_like_earlier: bool) -> bool {
+        let may_wait = is_like_earlier && self.commands.len() <= self.may_wait;
+        !may_wait && !std::mem::replace(&mut self.is_driver_woken, true)
+    }
 }
 
 /// The node's live facts.

@@ -6,6 +6,7 @@ mod contracts;
 mod determinism;
 mod durable;
 mod false_greens;
+mod floods;
 mod kit;
 mod lifecycle;
 mod links;
