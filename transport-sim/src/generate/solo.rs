@@ -5,7 +5,7 @@
 
 use super::{Dice, jobs, ordinary, policies};
 use crate::plan::{
-    Cue, DurableSpec, Failover, GraphSpec, LimitSpec, Mapping, NodeSpec, Queue, TaskSpec,
+    Cue, DurableSpec, Failover, GraphSpec, LimitSpec, Mapping, NodeSpec, Queue, TaskSpec, TreeSpec,
 };
 use crate::script::sink::Store;
 use crate::{Fault, FaultPlan, When, Who};
@@ -15,7 +15,7 @@ use tasklane::mapreduce::Phase;
 
 type Scene = fn(&mut FaultPlan, &mut Dice, TaskSpec);
 
-const SCENES: [Scene; 23] = [
+const SCENES: [Scene; 28] = [
     ordinary::locks,
     steady_parents,
     ordinary::slow_reader,
@@ -38,8 +38,15 @@ const SCENES: [Scene; 23] = [
     stubborn_holder,
     drained_values,
     urgent_batch,
+    lost_thief,
+    deadlock,
     stale_claimant,
+    durable_limit,
+    lost_submitter,
+    hasty_leave,
 ];
+
+const ONE_PERMIT: LimitSpec = LimitSpec { key: 0, size: 1 };
 
 pub(super) fn plan(mut plan: FaultPlan, dice: &mut Dice) -> FaultPlan {
     plan.failure_timeout = Duration::from_secs(dice.pick(&[1, 2]));
@@ -92,15 +99,13 @@ fn failing_worker(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
 
 fn long_backlog(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let timeout = plan.failure_timeout;
-    let queue = dice.pick(&[Queue::EarliestDeadline, Queue::Ageing, Queue::Tenants]);
-    plan.nodes.iter_mut().for_each(|node| node.queue = queue);
-    for tenant in 1..=3 {
+    plan.nodes.iter_mut().for_each(|node| node.queue = Queue::EarliestDeadline);
+    for _ in 0..3 {
         plan.tasks.push(TaskSpec {
             count: dice.number(8..=16) as u32,
             work: dice.time(timeout, 0.01, 0.1),
             timeout: Some(dice.time(timeout, 1.0, 20.0)),
             priority: dice.pick(&[0, 0, 1]),
-            tenant,
             ..spec.clone()
         });
     }
@@ -184,11 +189,14 @@ fn mixed_demands(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     plan.tasks.push(TaskSpec { at: 2 * work, work, gpus: 2, ..spec });
 }
 
-/// Some node leaves while all permits of a limit are held, and it may be their keeper.
+/// The workers leave in turn while all permits of a limit are held, and one may be their keeper.
 fn lost_keeper(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
-    let (timeout, limit) = (plan.failure_timeout, Some(LimitSpec { key: 0, size: 1 }));
-    plan.tasks.push(TaskSpec { count: 4, work: timeout, limit, ..spec });
-    strike(plan, dice.time(timeout, 0.2, 1.5), Fault::leave(worker(dice), 10 * timeout));
+    let (timeout, limit) = (plan.failure_timeout, Some(ONE_PERMIT));
+    plan.tasks.push(TaskSpec { count: 5, work: timeout, limit, ..spec });
+    for (node, earliest) in [(1, 0.2), (2, 2.2)] {
+        let at = dice.time(timeout, earliest, earliest + 0.5);
+        strike(plan, at, Fault::leave(Who::Node(node), 10 * timeout));
+    }
 }
 
 /// A value's holder is lost while the owner has fetched only a part of it.
@@ -199,7 +207,8 @@ fn interrupted_fetch(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     for node in 1..=2 {
         strike(plan, Duration::ZERO, Fault::slow(Who::Node(0), Who::Node(node), 1_000_000));
     }
-    strike(plan, dice.time(Duration::from_secs(1), 0.4, 0.9), Fault::crash(worker(dice)));
+    strike(plan, dice.time(Duration::from_secs(1), 0.3, 0.7), Fault::crash(Who::Worker));
+    plan.faults.last_mut().expect("it was just added").on = Some(Cue::Started);
 }
 
 /// Parents that want a lock fill the slots, while its holder wants one to go on in.
@@ -237,12 +246,55 @@ fn urgent_batch(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     plan.tasks.push(TaskSpec { map: 60, work, at, priority: 1, ..spec });
 }
 
+/// A thief dies while it runs some forks.
+fn lost_thief(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let (timeout, tree) =
+        (plan.failure_timeout, Some(TreeSpec { leaves: 60, ..TreeSpec::default() }));
+    let (work, failover) = (dice.time(timeout, 0.05, 0.15), Failover::Remap(3));
+    plan.tasks.push(TaskSpec { tree, work, failover, ..spec });
+    strike(plan, dice.time(timeout, 0.4, 0.8), Fault::crash(worker(dice)));
+}
+
+/// Children want the one permit that their parents hold.
+fn deadlock(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let (count, work) = (dice.number(2..=4) as u32, dice.time(plan.failure_timeout, 0.01, 0.1));
+    let (limit, child_limit) = (Some(ONE_PERMIT), Some(ONE_PERMIT));
+    plan.tasks.push(TaskSpec { count, work, children: 1, limit, child_limit, ..spec });
+}
+
+/// Gives each node the store, and adds these as durable tasks.
+fn add_durable(plan: &mut FaultPlan, spec: TaskSpec) {
+    plan.nodes.iter_mut().for_each(|node| node.store = true);
+    plan.tasks.push(TaskSpec { durable: Some(DurableSpec::default()), ..spec });
+}
+
 /// A claimant comes back with a result, while its successor is at the same task.
 fn stale_claimant(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let second = Duration::from_secs(1);
-    let (work, durable) = (dice.time(second, 6.0, 8.0), Some(DurableSpec::default()));
-    plan.nodes.iter_mut().for_each(|node| (node.store, node.slots) = (true, 2));
-    plan.tasks.push(TaskSpec { count: 3, work, durable, ..spec });
+    let work = dice.time(second, 6.0, 8.0);
+    plan.nodes.iter_mut().for_each(|node| node.slots = 2);
+    add_durable(plan, TaskSpec { count: 3, work, ..spec });
     let pause = Fault::pause(Who::Node(0)).lasting(dice.time(second, 9.0, 11.0));
     strike(plan, dice.time(work, 0.1, 0.9), pause);
+}
+
+fn durable_limit(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let work = dice.time(plan.failure_timeout, 0.1, 0.3);
+    add_durable(plan, TaskSpec { count: 6, work, limit: Some(ONE_PERMIT), ..spec });
+}
+
+/// A submitter dies while the store is down.
+fn lost_submitter(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let (timeout, work) = (plan.failure_timeout, dice.time(plan.failure_timeout, 0.1, 0.3));
+    add_durable(plan, TaskSpec { count: 6, at: timeout / 5, every: timeout / 20, work, ..spec });
+    strike(plan, dice.time(timeout, 0.1, 0.2), Fault::store_outage().lasting(timeout));
+    strike(plan, dice.time(timeout, 0.5, 0.9), Fault::crash(Who::Node(0)).lasting(timeout));
+}
+
+/// A node's grace period ends while it runs durable tasks.
+fn hasty_leave(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
+    let timeout = plan.failure_timeout;
+    add_durable(plan, TaskSpec { count: 4, work: dice.time(timeout, 1.0, 2.0), ..spec });
+    let leave = Fault::leave(worker(dice), dice.time(timeout, 0.0, 0.2));
+    strike(plan, dice.time(timeout, 0.3, 0.6), leave);
 }

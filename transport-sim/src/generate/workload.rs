@@ -14,8 +14,8 @@ use strum::VariantArray;
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Workload {
-    /// Every feature, policy and fault. Most seeds have some of each, and the others one situation
-    /// with nothing else in its way.
+    /// Every feature, policy and fault. Two seeds in five have one situation with nothing else in its
+    /// way, and the others some of each.
     #[default]
     Mixed,
     /// Large tasks and results over links that are cut, reset and slowed.
@@ -139,7 +139,7 @@ impl Workload {
         let mut plan = FaultPlan::new().with_seed(seed);
         let (span, faults) = match self {
             Self::Rack => return rack::plan(plan, dice, nodes),
-            Self::Mixed if nodes.is_none() && Dice::new(seed.reverse_bits()).chance(0.38) => {
+            Self::Mixed if nodes.is_none() && Dice::new(seed.reverse_bits()).chance(0.42) => {
                 return solo::plan(plan, dice);
             }
             Self::Durable => return durable::plan(plan, dice, nodes),
