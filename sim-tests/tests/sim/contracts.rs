@@ -27,7 +27,7 @@ fn the_stock_policies_keep_their_contracts() {
 #[test]
 #[should_panic = "no task ran"]
 fn a_check_under_which_nothing_runs_does_not_pass() {
-    let _ = Policies::new().mapping(|| Dedicated::to("gpu", "yes")).try_check(0..5);
+    let _ = Policies::new().mapping(|| Dedicated::to("gpu", "yes")).try_check(0..30);
 }
 
 #[test]

@@ -341,8 +341,8 @@ fn every_acknowledged_task_of_a_users_test_ends_under_all_faults() {
 fn a_schedule_fires_several_times_between_two_surveys() {
     cluster(1).run(|node| async move {
         node.durable().schedule("tick", Schedule::every(ms(400)), Work(0)).await?;
-        sleep(secs(5)).await;
-        assert!(began(&node, "tick@") >= 12, "{}", began(&node, "tick@"));
+        sleep(secs(10)).await;
+        assert!(began(&node, "tick@") >= 23, "{}", began(&node, "tick@"));
         Ok(())
     });
 }

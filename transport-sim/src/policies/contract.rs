@@ -86,6 +86,7 @@ impl Policies {
             None => [Workload::Mixed, Workload::Queues, Workload::Drain],
         };
         let watchdog = Watchdog::new(watchdog::DEFAULT_LIMIT);
+        let mut has_run = false;
         for seed in seeds {
             let mut plan = workloads[seed as usize % workloads.len()].plan(seed);
             if self.failover.is_some() {
@@ -93,16 +94,16 @@ impl Policies {
             }
             let run = watchdog.watch(format!("seed {seed}"), |_| twice(&simulator, &plan));
             summary.add(&run.history);
+            // A plan's durable tasks have policies of their own.
+            has_run |=
+                run.history.tasks().iter().any(|it| it.durable_id.is_none() && it.runs() > 0);
             if let Some(failure) = Failure::of(plan, run) {
                 let replay = format!("`try_check({seed}..{})`", seed + 1);
                 let failure = shrink::shrink(failure, |plan| Some(twice(&simulator, plan)));
                 return Err(Box::new(failure.with_replay(replay)));
             }
         }
-        assert!(
-            summary.runs > 0,
-            "no task ran; if the policy looks for a label, give `Policies::label`"
-        );
+        assert!(has_run, "no task ran; if the policy looks for a label, give `Policies::label`");
         Ok(summary)
     }
 
