@@ -240,15 +240,16 @@ impl Controllers {
 
     /// Checks that no table has a task that has ended.
     pub fn validate(&self, owner: &Owner) {
-        let tasks = self.children.tasks().chain(self.scatter.tasks()).chain(self.jobs.tasks());
-        let mut tasks = tasks
-            .chain(self.forks.tasks())
-            .chain(self.aggregators.tasks())
-            .chain(self.limits.tasks())
-            .chain(self.deadlocks.tasks())
-            .chain(self.graph.tasks())
-            .chain(self.durable.tasks());
-        assert!(tasks.all(|key| owner.is_live(key)), "a controller has a task that has ended");
+        let check = |key| assert!(owner.is_live(key), "a controller has a task that has ended");
+        self.children.tasks().for_each(check);
+        self.scatter.tasks().for_each(check);
+        self.jobs.tasks().for_each(check);
+        self.forks.tasks().for_each(check);
+        self.aggregators.tasks().for_each(check);
+        self.limits.tasks().for_each(check);
+        self.deadlocks.tasks().for_each(check);
+        self.graph.tasks().for_each(check);
+        self.durable.tasks().for_each(check);
     }
 }
 

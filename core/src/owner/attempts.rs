@@ -484,10 +484,13 @@ impl RemoteWorker {
     }
 
     pub fn validate(&self) {
-        let counted = self.flights.iter().filter(|(_, flight)| !flight.parked);
-        assert_eq!(self.load, counted.count() + self.items, "the load of {:?}", self.member);
-        let recalled = self.flights.iter().filter(|(_, flight)| flight.recalled);
-        assert_eq!(self.recalling, recalled.count(), "recalls from {:?}", self.member);
+        let (mut load, mut recalling) = (self.items, 0);
+        self.flights.iter().for_each(|(_, flight)| {
+            load += usize::from(!flight.parked);
+            recalling += usize::from(flight.recalled);
+        });
+        assert_eq!(self.load, load, "the load of {:?}", self.member);
+        assert_eq!(self.recalling, recalling, "recalls from {:?}", self.member);
     }
 }
 

@@ -165,13 +165,25 @@ impl Tasks {
 
     /// Checks the indices, and returns how many tasks are in the backlog.
     pub fn validate(&self) -> usize {
-        let count = |test: fn(State) -> bool| self.iter().filter(|task| test(task.state)).count();
-        assert_eq!(count(|it| it == State::Moving), 0, "tasks between states");
-        assert_eq!(count(|it| matches!(it, State::Unschedulable(_))), self.unschedulable.len());
-        assert_eq!(count(|it| matches!(it, State::Deferred(_))), self.deferred.len());
-        assert_eq!(count(|it| matches!(it, State::InFlight(..))), self.in_flight);
-        assert_eq!(count(|it| matches!(it, State::Held(Hold::WithOutput(_)))), self.outputs.len());
-        assert_eq!(self.iter().filter(|it| it.wake != Time::NEVER).count(), self.timers.len());
-        count(|it| matches!(it, State::Waiting(_)))
+        let [mut unschedulable, mut deferred, mut in_flight, mut outputs, mut timers, mut waiting] =
+            [0; _];
+        for task in self.iter() {
+            timers += usize::from(task.wake != Time::NEVER);
+            match task.state {
+                State::Moving => panic!("a task is between states"),
+                State::Unschedulable(_) => unschedulable += 1,
+                State::Deferred(_) => deferred += 1,
+                State::InFlight(..) => in_flight += 1,
+                State::Held(Hold::WithOutput(_)) => outputs += 1,
+                State::Waiting(_) => waiting += 1,
+                _ => {}
+            }
+        }
+        assert_eq!((unschedulable, deferred), (self.unschedulable.len(), self.deferred.len()));
+        assert_eq!(
+            (in_flight, outputs, timers),
+            (self.in_flight, self.outputs.len(), self.timers.len())
+        );
+        waiting
     }
 }

@@ -425,7 +425,7 @@ impl Worker {
     /// Slots are lent after its offers, so that a parent's child is among those.
     pub fn end_batch(&mut self, fx: &mut Effects) {
         self.parents.lend(fx);
-        fx.outputs.extend(self.to_stop.drain(..).map(Output::Stop));
+        self.to_stop.drain(..).for_each(|id| fx.push(Output::Stop(id)));
     }
 
     /// Gives the owner the last word on an attempt, unless it has had it or is gone.
@@ -499,13 +499,18 @@ impl Worker {
     }
 
     pub fn validate(&self) {
-        let count = |test: fn(&Run) -> bool| self.runs.iter().filter(|(_, run)| test(run)).count();
-        assert_eq!(self.queued, count(|run| run.state == State::Queued), "queued attempts");
-        let (items, entered) = (self.batches.len(), self.batches.count_entered());
-        assert_eq!(self.claims, items + count(|run| run.state.claims_slot()), "claims on slots");
-        let offered = items - entered + count(|run| run.state == State::Offered);
+        let (mut claims, mut running) = (self.batches.len(), self.batches.count_entered());
+        let (mut queued, mut offered) = (0, claims - running);
+        for run in self.runs.values() {
+            queued += usize::from(run.state == State::Queued);
+            claims += usize::from(run.state.claims_slot());
+            offered += usize::from(run.state == State::Offered);
+            running += usize::from(run.entered);
+        }
+        assert_eq!(self.queued, queued, "queued attempts");
+        assert_eq!(self.claims, claims, "claims on slots");
         assert_eq!(self.offered.len(), offered, "offers");
-        assert_eq!(self.running, entered + count(|run| run.entered), "running attempts");
+        assert_eq!(self.running, running, "running attempts");
         for owner in self.owners.values() {
             for id in owner.tickets.values() {
                 let link = self.runs[id.index()].owner.map(|(link, _)| link);

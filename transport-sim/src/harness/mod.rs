@@ -132,7 +132,7 @@ impl Harness {
         let bandwidth = plan.nodes.iter().map(|node| node.bandwidth).enumerate();
         let bandwidth = bandwidth.filter(|(_, limit)| *limit > 0).collect();
         let mut harness = Self {
-            history: History::default(),
+            history: History::for_tasks(plan.task_count()),
             conditions: Conditions {
                 power: vec![Power::Idle; nodes],
                 bandwidth,

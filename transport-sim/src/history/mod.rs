@@ -63,6 +63,15 @@ pub struct History {
 }
 
 impl History {
+    /// With room for about this many tasks, as growing would copy all that it has several times.
+    pub(crate) fn for_tasks(count: usize) -> Self {
+        const ENTRIES_OF_A_TASK: usize = 9;
+        let count = count.min(1 << 16);
+        let (entries, tasks) =
+            (Vec::with_capacity(count * ENTRIES_OF_A_TASK), Vec::with_capacity(count));
+        Self { entries, tasks, ..Self::default() }
+    }
+
     /// Every task, in order of submission.
     pub fn tasks(&self) -> &[TaskRecord] {
         &self.tasks
