@@ -419,3 +419,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_bytes_of_a_tuple_keep_their_places_however_many_come_in_a_row() {
+    /// So many bytes, a number that takes three, and the bytes again.
+    struct Runs(u8);
+    impl Serialize for Runs {
+        fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+            use serde::ser::SerializeTuple;
+            let mut tuple = to.serialize_tuple(2 * usize::from(self.0) + 1)?;
+            (0..self.0).try_for_each(|byte| tuple.serialize_element(&byte))?;
+            tuple.serialize_element(&0x0102_u16)?;
+            (0..self.0).try_for_each(|byte| tuple.serialize_element(&byte))?;
+            tuple.end()
+        }
+    }
+    for count in 0..=100 {
+        let expected = Vec::from_iter((0..count).chain([251, 2, 1]).chain(0..count));
+        assert_eq!(encode_within(&Runs(count), DEPTH), Ok(expected));
+    }
+}
