@@ -43,7 +43,7 @@ pub(crate) struct Attempt {
     pub joins: AtomicU32,
     /// A strand runs one of its forks while the body waits for another. Only its runner uses this.
     pub is_helping: AtomicBool,
-    /// Its body has begun. Only a [quiet entry](super::slot_pool::Slots::expect_entry) sets this.
+    /// Its body has begun [quietly](super::slot_pool::Slots::expect_entry), and the pool has yet to hear of that.
     pub has_entered: AtomicBool,
     /// The attempt has no owner, so nobody keeps its checkpoints or reads its progress.
     standalone: bool,
@@ -145,7 +145,7 @@ impl Attempt {
         if !(is_unshared && self.is_reusable() && self.assignment.move_on(pool, now, payload)) {
             return false;
         }
-        // `stop` takes the lock of `control`, so a reusable attempt has not been stopped.
+        // Its exit has cleared `has_entered`. It has not been stopped, as `stop` locks `control`.
         let Self {
             shared: _,
             assignment: _,
@@ -155,7 +155,7 @@ impl Attempt {
             child_names: _,
             joins,
             is_helping,
-            has_entered,
+            has_entered: _,
             standalone: _,
             stopped: _,
             control: _,
@@ -165,7 +165,6 @@ impl Attempt {
         generators.store(0, Ordering::Relaxed);
         joins.store(0, Ordering::Relaxed);
         is_helping.store(false, Ordering::Relaxed);
-        has_entered.store(false, Ordering::Relaxed);
         true
     }
 

@@ -5,7 +5,7 @@
 use super::attempt::Attempt;
 use super::shared::Shared;
 use crate::sync::MutexGuard;
-use crate::sync::atomic::Ordering::Acquire;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::Arc;
 use tasklane_core::Time;
 use tasklane_core::internals::{Report, RunId, SlotPool, TICK, Table};
@@ -21,7 +21,7 @@ pub(crate) struct Slots {
     /// The latest time of the driver's next turn, unless a turn is under way.
     driver_due: Option<Time>,
     pub pulled_at: Time,
-    /// The attempts whose entry is to be read from their flags.
+    /// The attempts whose entry is to be read from their flags, and some that have ended.
     quiet: Vec<RunId>,
 }
 
@@ -63,23 +63,16 @@ impl Slots {
     /// This comes before any other report of an attempt but its exit.
     pub fn report_quiet_entries(&mut self) {
         self.quiet.retain(|run| {
-            let has_entered = self.pulled[run.index()].has_entered.load(Acquire);
-            if has_entered {
-                self.pool.report_entry(*run);
-            }
-            !has_entered
+            let attempt = self.pulled.get(run.index()).filter(|attempt| attempt.run() == *run);
+            attempt.is_some_and(|attempt| !take_entry(attempt, &mut self.pool))
         });
     }
 
-    /// The same for one that has ended, and so will not enter if it has not.
+    /// The same for one that has ended. Unless it is the last on the list, it stays there until the next look.
     #[inline(always)]
     pub fn report_quiet_entry(&mut self, attempt: &Attempt) {
-        if let Some(place) = self.quiet.iter().rposition(|run| *run == attempt.run()) {
-            self.quiet.swap_remove(place);
-            if attempt.has_entered.load(Acquire) {
-                self.pool.report_entry(attempt.run());
-            }
-        }
+        self.quiet.pop_if(|run| *run == attempt.run());
+        take_entry(attempt, &mut self.pool);
     }
 
     /// Whether they are few, and the driver is about to take a turn anyway.
@@ -88,6 +81,17 @@ impl Slots {
         self.driver_due.is_some_and(|due| due <= self.pulled_at + TICK)
             && self.pool.report_count() < MAX_DEFERRED_REPORTS
     }
+}
+
+/// Reports the entry that an attempt's flag shows, and returns whether it shows one.
+#[inline(always)]
+fn take_entry(attempt: &Attempt, pool: &mut SlotPool) -> bool {
+    let has_entered = attempt.has_entered.load(Acquire);
+    if has_entered {
+        attempt.has_entered.store(false, Relaxed);
+        pool.report_entry(attempt.run());
+    }
+    has_entered
 }
 
 impl Shared {
@@ -125,7 +129,6 @@ impl Shared {
     pub fn close_slots(&self) {
         let mut slots = self.slots.lock();
         slots.pool.close();
-        slots.quiet.clear();
         let pulled = std::mem::take(&mut slots.pulled);
         drop(slots);
         pulled.values().for_each(|attempt| attempt.stop());
