@@ -113,7 +113,8 @@ impl Runner {
         slots.pulled_at = if has_slot { now } else { slots.pulled_at };
         let (mut ended, mut parked) = (None, None);
         let spent = in_table.as_ref().filter(|_| has_slot);
-        if !spent.is_some_and(|attempt| attempt.reuse(&mut slots.pool, now, payload)) {
+        let is_reused = spent.is_some_and(|attempt| attempt.reuse(&mut slots.pool, now, payload));
+        if !is_reused {
             (in_table, ended) = (None, current.take());
             match if has_slot { slots.pool.next(now) } else { Next::Retire } {
                 Next::Start(ready) => {
@@ -132,7 +133,8 @@ impl Runner {
         }
         if let Some(attempt) = in_table {
             shared.record(|| Event::Pulled(attempt.assignment.id()));
-            *is_quiet = slots.expect_entry(attempt.run());
+            // One that is not reused is likely to wait, and the driver's look at it would cost a cache miss.
+            *is_quiet = is_reused && slots.expect_entry(attempt.run());
             slots.pulled.insert(attempt.run().index(), attempt);
         }
         if current.is_some() && slots.can_reports_wait() {
