@@ -4,6 +4,7 @@ use super::limits::same_cap;
 use super::scheduling::is_eligible;
 use super::{Rules, Step, Verdict};
 use crate::history::{History, TaskRecord};
+use std::collections::BTreeSet;
 use std::time::Duration;
 use tasklane::{Cause, TaskId};
 use tasklane_core::internals::{Event, Spread};
@@ -104,7 +105,11 @@ pub(super) fn no_task_waits(history: &History, rules: &Rules) -> Result<(), (Str
             continue;
         }
         let tasks = owner.tasks.iter().map(|task| &history.tasks[*task]);
-        let overdue = tasks.filter(|task| waits_since(task).is_some_and(|it| it < since));
+        let is_overdue = |task: &&TaskRecord| {
+            let waited_since = waits_since(task).filter(|it| *it < since);
+            waited_since.is_some_and(|it| it + wait_for_a_keeper(history, task) < since)
+        };
+        let overdue = tasks.filter(is_overdue);
         for task in overdue.filter(|task| is_free(task, rules) && !has_rival(history, task, since))
         {
             let is_idle = |life: &usize| {
@@ -147,4 +152,13 @@ pub(super) fn no_task_to_a_stalled_node(step: &Step) -> Verdict {
         )),
         None => Ok(()),
     }
+}
+
+/// Twins cannot reach each other, and keepers that are apart like that wait two timeouts for agreement.
+fn wait_for_a_keeper(history: &History, task: &TaskRecord) -> Duration {
+    let living = history.lives.iter().filter(|life| life.ended.is_none());
+    let mut seen = BTreeSet::new();
+    let has_twins = living.filter_map(|life| life.member.address()).any(|it| !seen.insert(it));
+    let may_wait = has_twins && !task.terms().caps().is_empty();
+    2 * u32::from(may_wait) * history.lives[task.owner].failure_timeout
 }

@@ -26,11 +26,6 @@ pub(super) fn add(plan: &mut FaultPlan, dice: &mut Dice, odds: f64) {
         }
         spec.limit = dice.chance(limits).then(|| limit(dice));
         spec.rate = dice.chance(rates / 2.0).then(|| rate.clone());
-        // Those of one sink run together, so they would wait for each other's units or permits.
-        if let Some(it) = spec.aggregator.as_mut().filter(|_| spec.gpus > 0 || spec.limit.is_some())
-        {
-            it.aggregators = it.aggregators.min(1);
-        }
         if let Some(durable) = &mut spec.durable {
             durable.chained = durable.ids == 0 && dice.chance(odds / 2.0);
             continue;
@@ -39,6 +34,11 @@ pub(super) fn add(plan: &mut FaultPlan, dice: &mut Dice, odds: f64) {
             spec.after = dice.time(timeout, 0.0, 2.0);
         }
         spec.slotless = dice.chance(odds / 4.0);
+        // Those of one sink run together, so they would wait for each other's units or permits.
+        let holds_any = spec.gpus > 0 || spec.slotless || spec.limit.is_some();
+        if let Some(it) = spec.aggregator.as_mut().filter(|_| holds_any) {
+            it.aggregators = it.aggregators.min(1);
+        }
         // Tasks that wait for a lock of their own look busy, so a child could wait for their permits for ever.
         if spec.children > 0 && !spec.locks {
             spec.child_gpus = u8::from(dice.chance(gpus));

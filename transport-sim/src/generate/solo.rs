@@ -296,5 +296,6 @@ fn hasty_leave(plan: &mut FaultPlan, dice: &mut Dice, spec: TaskSpec) {
     let timeout = plan.failure_timeout;
     add_durable(plan, TaskSpec { count: 4, work: dice.time(timeout, 1.0, 2.0), ..spec });
     let leave = Fault::leave(worker(dice), dice.time(timeout, 0.0, 0.2));
-    strike(plan, dice.time(timeout, 0.3, 0.6), leave);
+    // It comes back, as a durable task waits for ever for a resource that only this node has.
+    strike(plan, dice.time(timeout, 0.3, 0.6), leave.lasting(2 * timeout));
 }
