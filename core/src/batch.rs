@@ -190,6 +190,7 @@ mod tests {
         [3, 0, MAX_SENT_ITEMS].into_iter().for_each(|place| put_value(place, b"v", &mut bytes));
         let mut values = Values(&bytes);
         assert!(values.by_ref().eq([(3, &b"v"[..]), (0, b"v")]));
-        assert_eq!(values.0.len(), size_of_value(b"v"));
+        assert_eq!(values.0.len(), 4);
+        assert_eq!(size_of_value(b"v"), 4);
     }
 }

@@ -88,6 +88,10 @@ impl Assigned {
         self.first.is_aggregator()
     }
 
+    pub fn holds_anything(&self) -> bool {
+        self.first.holds_anything()
+    }
+
     #[inline]
     pub fn durable_id(&self) -> Option<&str> {
         self.first.durable_id()

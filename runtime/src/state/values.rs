@@ -64,7 +64,7 @@ impl Attempt {
         {
             return Ok(bytes);
         }
-        let is_patient = self.extras().is_none_or(|extras| extras.provisions.is_none());
+        let is_patient = !self.assignment.holds_anything();
         let priority = self.assignment.priority();
         let read =
             self.shared.read_value(Wanted { value, hint, is_patient, priority }, Some(self)).await;
