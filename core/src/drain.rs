@@ -98,6 +98,7 @@ impl Drain {
         (!takes).then_some(Cause::Leaving)
     }
 
+    #[inline]
     pub fn next_deadline(self) -> Time {
         match self {
             Self::Warned(until, _) | Self::Draining(until) | Self::Closing(until) => until,

@@ -75,28 +75,7 @@ pub enum Event {
         budgets: Budgets,
     },
     /// This node took a task to own.
-    Submitted {
-        /// The task.
-        task: TaskId,
-        /// Its type's name.
-        #[cfg_attr(feature = "transcripts", serde(deserialize_with = "crate::transcript::name"))]
-        name: Name,
-        /// Its type's version.
-        version: u32,
-        /// The encoded task.
-        payload: Payload,
-        /// How it is to be run.
-        #[cfg_attr(feature = "transcripts", serde(with = "crate::transcript::options"))]
-        options: Arc<Options>,
-        /// Where it is to be run.
-        spread: Spread,
-        /// The attempt that submitted it.
-        parent: Option<AttemptId>,
-        /// The job that it is a map or a reduce of.
-        step: Option<(TaskId, Phase)>,
-        /// The root of the tree that it is a fork of.
-        root: Option<TaskId>,
-    },
+    Submitted(Box<Submitted>),
     /// A task gave some of its nodes or keys to a new part.
     Split {
         /// The task that goes on with the rest.
@@ -210,6 +189,32 @@ impl Event {
             _ => return None,
         })
     }
+}
+
+/// A task as its owner took it. It is boxed, or it would double the size of every event.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "transcripts", derive(serde::Serialize, serde::Deserialize))]
+pub struct Submitted {
+    /// The task.
+    pub task: TaskId,
+    /// Its type's name.
+    #[cfg_attr(feature = "transcripts", serde(deserialize_with = "crate::transcript::name"))]
+    pub name: Name,
+    /// Its type's version.
+    pub version: u32,
+    /// The encoded task.
+    pub payload: Payload,
+    /// How it is to be run.
+    #[cfg_attr(feature = "transcripts", serde(with = "crate::transcript::options"))]
+    pub options: Arc<Options>,
+    /// Where it is to be run.
+    pub spread: Spread,
+    /// The attempt that submitted it.
+    pub parent: Option<AttemptId>,
+    /// The job that it is a map or a reduce of.
+    pub step: Option<(TaskId, Phase)>,
+    /// The root of the tree that it is a fork of.
+    pub root: Option<TaskId>,
 }
 
 /// Some of a node's settings.

@@ -90,6 +90,7 @@ impl Publisher {
         self.links.remove(&link);
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         if self.has_changed { self.quiet_until } else { Time::NEVER }
     }

@@ -4,7 +4,7 @@ pub use crate::aggregation::{BatchAction, Batcher, Batching, Decoded, Entry, Led
 pub use crate::aggregation::{Outbox, StreamEnd};
 pub use crate::batch::{MAX_ITEM, Payloads, Values};
 pub use crate::bug::Bug;
-pub use crate::event::{Budgets, DownReason, Event, Mark, Shared};
+pub use crate::event::{Budgets, DownReason, Event, Mark, Shared, Submitted};
 pub use crate::forks::{Fork, ForkDeque, ForkTable, Joined, Promotion, Rejoin, Survey, Taken};
 pub use crate::identity::{Checkpoint, ChildNames, Finished, Identity, MAX_NAMED_CHILDREN};
 pub use crate::ids::{ConnId, RunId, TaskKey};

@@ -83,29 +83,42 @@ pub struct Stats {
     pub leftover: Option<Name>,
 }
 
-macro_rules! named {
-    ($stats:ident: $($field:ident),*) => {
-        [$((stringify!($field), $stats.$field as u64)),*].into_iter()
+/// Declares the names of some fields, and a method that gives their values in the same order.
+macro_rules! fields {
+    ($names:ident, $values:ident: $($field:ident),*) => {
+        const $names: &[&str] = &[$(stringify!($field)),*];
+
+        impl Stats {
+            /// The values without their names, which a driver compares at every turn.
+            #[doc(hidden)]
+            #[inline]
+            pub fn $values(&self) -> [u64; $names.len()] {
+                [$(self.$field as u64),*]
+            }
+        }
     };
 }
+
+fields!(COUNTERS, counter_values: submitted, succeeded, failed, cancelled, failed_over, retries,
+    stolen, forks_stolen, started, durable_submitted, durable_claimed, durable_succeeded,
+    durable_failed, store_calls, store_errors);
+fields!(GAUGES, gauge_values: unresolved, waiting, in_flight, checkpoint_bytes, queued, running,
+    job_bytes, held_outputs, fetches, shuffle_bytes, spilled_bytes, streams, aggregator_bytes,
+    durable_held, durable_requests, kept, kept_bytes, permits, members);
 
 impl Stats {
     /// Whether the node holds nothing of any task or job.
     pub fn is_idle(&self) -> bool {
-        self.gauges().all(|(name, value)| value == 0 || name == "members")
+        Self { members: 0, ..*self }.gauge_values().iter().all(|value| *value == 0)
     }
 
     /// The fields that only ever rise, by name.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        named![self: submitted, succeeded, failed, cancelled, failed_over, retries, stolen,
-            forks_stolen, started, durable_submitted, durable_claimed, durable_succeeded,
-            durable_failed, store_calls, store_errors]
+        COUNTERS.iter().copied().zip(self.counter_values())
     }
 
     /// The fields that say what the node holds now, by name.
     pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        named![self: unresolved, waiting, in_flight, checkpoint_bytes, queued, running, job_bytes,
-            held_outputs, fetches, shuffle_bytes, spilled_bytes, streams, aggregator_bytes,
-            durable_held, durable_requests, kept, kept_bytes, permits, members]
+        GAUGES.iter().copied().zip(self.gauge_values())
     }
 }

@@ -14,11 +14,13 @@ impl Time {
     pub const NEVER: Self = Self(u64::MAX);
 
     /// The time since `earlier`, or zero if that is later.
+    #[inline]
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
     /// The time since the clock's origin.
+    #[inline]
     pub fn elapsed(self) -> Duration {
         self.since(Self::ZERO)
     }
@@ -39,6 +41,7 @@ impl Time {
 impl Add<Duration> for Time {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
     }

@@ -86,7 +86,11 @@ pub(crate) fn forget_panic(text: &str) {
 }
 
 pub(crate) fn flush(history: &mut History) {
-    with_buffer(|buffer| buffer.lines.drain(..).for_each(|line| history.add_line(line)));
+    with_buffer(|buffer| {
+        if !buffer.lines.is_empty() {
+            buffer.lines.drain(..).for_each(|line| history.add_line(line));
+        }
+    });
 }
 
 /// The dead are silent, whatever their destructors say.

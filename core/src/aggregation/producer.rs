@@ -161,6 +161,7 @@ impl Producer {
         }
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         let waiting = self.streams.values().filter(|stream| stream.owner.is_none());
         waiting.map(|stream| stream.owner_deadline).min().unwrap_or(Time::NEVER)

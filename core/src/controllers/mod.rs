@@ -240,16 +240,17 @@ impl Controllers {
 
     /// Checks that no table has a task that has ended.
     pub fn validate(&self, owner: &Owner) {
-        let check = |key| assert!(owner.is_live(key), "a controller has a task that has ended");
-        self.children.tasks().for_each(check);
-        self.scatter.tasks().for_each(check);
-        self.jobs.tasks().for_each(check);
-        self.forks.tasks().for_each(check);
-        self.aggregators.tasks().for_each(check);
-        self.limits.tasks().for_each(check);
-        self.deadlocks.tasks().for_each(check);
-        self.graph.tasks().for_each(check);
-        self.durable.tasks().for_each(check);
+        let is_live = |key| owner.is_live(key);
+        let are_live = self.children.tasks().all(is_live)
+            && self.scatter.tasks().all(is_live)
+            && self.jobs.tasks().all(is_live)
+            && self.forks.tasks().all(is_live)
+            && self.aggregators.tasks().all(is_live)
+            && self.limits.tasks().all(is_live)
+            && self.deadlocks.tasks().all(is_live)
+            && self.graph.tasks().all(is_live)
+            && self.durable.tasks().all(is_live);
+        assert!(are_live, "a controller has a task that has ended");
     }
 }
 

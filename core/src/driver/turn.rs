@@ -56,7 +56,9 @@ impl Core {
     /// Give the core every input that is at hand first: a turn writes once to each link.
     #[inline]
     pub fn turn(&mut self, now: Time, driver: &mut impl Driver) -> NextTurn {
-        self.own_slots.fail_dropped();
+        if self.own_slots.has_running() {
+            self.own_slots.fail_dropped();
+        }
         self.take_own_reports(now);
         if now >= self.next_deadline() {
             self.handle(now, Input::DeadlineReached);
@@ -80,11 +82,14 @@ impl Core {
         self.take_own_reports(now)
     }
 
+    #[inline]
     fn take_own_reports(&mut self, now: Time) -> bool {
-        let mut reports = Vec::new();
-        self.own_slots.pool.swap_reports(&mut reports);
-        let has_any = !reports.is_empty();
-        reports.into_iter().for_each(|(run, report)| self.report(now, run, report));
+        let has_any = self.own_slots.pool.report_count() > 0;
+        if has_any {
+            let mut reports = Vec::new();
+            self.own_slots.pool.swap_reports(&mut reports);
+            reports.into_iter().for_each(|(run, report)| self.report(now, run, report));
+        }
         has_any
     }
 
@@ -109,6 +114,7 @@ impl Core {
         match output {
             Output::Offer(ready) => self.offer(ready.into(), driver),
             Output::Resolved(task, resolution) => driver.resolve(task, resolution),
+            Output::Event(event) => driver.event(*event),
             output => self.carry_out_rarer(output, now, driver),
         }
     }
@@ -124,7 +130,9 @@ impl Core {
     #[inline(never)]
     fn carry_out_rarer(&mut self, output: Output, now: Time, driver: &mut impl Driver) {
         match output {
-            Output::Offer(_) | Output::Resolved(..) => unreachable!("the caller takes these"),
+            Output::Offer(_) | Output::Resolved(..) | Output::Event(_) => {
+                unreachable!("the caller takes these")
+            }
             Output::OfferBatch(batch) => self.offer(Offer::Batch(batch), driver),
             Output::Values(first, values) => driver.resolve_items(first, Values(&values)),
             Output::Dial(conn, address) => driver.dial(conn, address),
@@ -159,7 +167,6 @@ impl Core {
             }
             Output::Progress(task, progress) => driver.progress(task, progress),
             Output::Answered(number, answer) => driver.answered(number, answer),
-            Output::Event(event) => driver.event(*event),
 
             Output::Saved(run) => _ = driver.slots().map(|it| it.saved(run)),
 

@@ -15,17 +15,15 @@ use std::time::Duration;
 const QUICK_REDIALS: u8 = 4;
 
 impl Links {
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         self.next_sweep
     }
 
     /// Any byte on an established link is a sign of life.
-    pub(super) fn heard_on(&mut self, conn: ConnId, fx: &mut Effects) {
-        if let Some(carrier) = self.carriers.get(&conn) {
-            let id = carrier.link;
-            self.links[id.index() - 1].heard(fx.now);
-            self.reassess(id, fx);
-        }
+    pub(super) fn heard(&mut self, id: LinkId, fx: &mut Effects) {
+        self.links[id.index() - 1].heard(fx.now);
+        self.reassess(id, fx);
     }
 
     fn reassess(&mut self, id: LinkId, fx: &mut Effects) {

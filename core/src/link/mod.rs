@@ -200,8 +200,8 @@ impl Links {
 
     pub fn received(&mut self, conn: ConnId, mut bytes: &[u8], fx: &mut Effects) {
         let Some(mut deframer) = self.deframers.get_mut(&conn).map(std::mem::take) else { return };
-        if !bytes.is_empty() {
-            self.heard_on(conn, fx);
+        if let Some(carrier) = self.carriers.get(&conn).filter(|_| !bytes.is_empty()) {
+            self.heard(carrier.link, fx);
         }
         // A frame may end its connection, which then has no deframer.
         while let Some(home) = self.deframers.get_mut(&conn) {
@@ -235,7 +235,7 @@ impl Links {
                 // Answering a connection's first heartbeat renews the peer's lease without delay.
                 link.heartbeat_due |= carrier.next.replace(heartbeat.next).is_none();
                 let is_contested = link.is_contested;
-                self.heard_on(conn, fx);
+                self.heard(id, fx);
                 self.confirm(id, fx);
                 if is_contested {
                     self.review_claims(id, fx);
@@ -342,7 +342,9 @@ impl Links {
             self.links.iter().map(|(_, link)| link.conn.iter().count() + link.retired.len()).sum();
         assert_eq!(self.carriers.len(), conns, "each carrier belongs to a link");
         assert_eq!(self.deframers.len(), conns + self.handshakes.len(), "one deframer for each");
-        self.validate_redials();
+        if !self.handshakes.is_empty() {
+            self.validate_redials();
+        }
     }
 }
 

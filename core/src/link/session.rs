@@ -6,7 +6,7 @@ use crate::ids::{ConnId, LinkId};
 use crate::io::Output;
 use crate::member::Member;
 use crate::time::Time;
-use crate::wire::{self, Heartbeat, Signal, Violation};
+use crate::wire::{self, Heartbeat, Violation};
 use std::time::Duration;
 
 /// Control data is acknowledged by whatever is sent next, or by itself after this many bytes.
@@ -161,7 +161,7 @@ impl Link {
         }
         let (ack, stamp, echo) = (self.receiver.received, fx.now.stamp(), self.stamp);
         let mut out = Vec::with_capacity(128);
-        wire::put_signal(&Signal::Heartbeat(Heartbeat { next, ack, stamp, echo }), &mut out);
+        wire::put_heartbeat(Heartbeat { next, ack, stamp, echo }, &mut out);
         self.sender.write(&mut out);
         (self.heartbeat_at, self.unacked_bytes) = (fx.now, 0);
         fx.push(Output::Transmit(conn, out));

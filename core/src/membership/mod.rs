@@ -260,6 +260,7 @@ impl Membership {
         self.wanted.contains(address)
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         let discovered = self.discovery.as_ref().map_or(Time::NEVER, Discovery::deadline);
         self.next_dial.min(self.next_gossip).min(discovered)

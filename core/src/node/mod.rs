@@ -389,7 +389,7 @@ impl Core {
     /// # Panics
     /// If they disagree, which is a bug in the core.
     #[doc(hidden)]
-    pub fn validate(&self) {
+    pub fn validate(&mut self) {
         self.links.validate();
         self.owner.validate();
         self.controllers.validate(&self.owner);

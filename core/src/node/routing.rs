@@ -80,11 +80,13 @@ impl Core {
             self.route_events();
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
             // A body that ran any sooner would see only a part of the cluster.
-            let takes_work = self.membership.has_discovered(io.links, io.fx);
+            let takes_work = io.links.has_looked || self.membership.has_discovered(io.links, io.fx);
             if takes_work {
                 self.worker.grant(io.links, io.fx);
             }
-            self.owner.place(io);
+            if self.owner.is_dirty() {
+                self.owner.place(io);
+            }
             if self.controllers.limits.has_orphans() {
                 let (io, worker) = (Io { links: &mut self.links, fx: &mut self.fx }, &self.worker);
                 let cx = &mut Cx { owner: &self.owner, io, commands: &mut self.commands };
@@ -92,7 +94,9 @@ impl Core {
             }
             self.control(Controllers::review);
             let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
-            self.stealing.victim.answer(io);
+            if self.stealing.victim.owes_answers() {
+                self.stealing.victim.answer(io);
+            }
             self.stealing.serve(&mut self.owner, &mut self.controllers.forks, io);
             if self.stealing.victim.awaits_driver() {
                 return;
@@ -106,16 +110,24 @@ impl Core {
             self.worker.offer(io.links, io.fx);
             let free_slots = if takes_work { self.worker.free_slots(io.fx) } else { 0 };
             self.stealing.ask(free_slots, !self.drain.is_serving(), io);
-            let writes = || !self.aggregation.producer.is_drained();
-            let stores = || self.controllers.durable.has_writes();
-            self.drain.advance(&mut self.owner, &mut self.worker, (writes, stores), io);
-            if !self.drain.is_member() {
-                self.owner.count_unlogged(io.fx);
+            if !self.drain.is_serving() {
+                self.advance_drain();
             }
             if !self.has_events() && !self.owner.is_dirty() && !self.worker.has_more_to_offer() {
                 self.worker.end_batch(&mut self.fx);
                 return self.links.flush(&mut self.fx);
             }
+        }
+    }
+
+    #[cold]
+    fn advance_drain(&mut self) {
+        let io = &mut Io { links: &mut self.links, fx: &mut self.fx };
+        let writes = || !self.aggregation.producer.is_drained();
+        let stores = || self.controllers.durable.has_writes();
+        self.drain.advance(&mut self.owner, &mut self.worker, (writes, stores), io);
+        if !self.drain.is_member() {
+            self.owner.count_unlogged(io.fx);
         }
     }
 

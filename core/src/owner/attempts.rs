@@ -112,6 +112,8 @@ pub(super) struct RemoteWorker {
     pub is_stalled: bool,
     pub facts: Facts,
     pub stock: Stock,
+    /// It has not changed since it was last validated.
+    pub is_validated: bool,
     credit: usize,
     /// The payload bytes that it takes without an announcement.
     allowance: usize,
@@ -136,7 +138,7 @@ pub(super) struct RemoteWorker {
 
 census!(RemoteWorker {
     empty: flights items load bytes apart recalling nesting stock;
-    lasting: tickets link member service is_healthy is_stalled facts credit allowance others floor kind;
+    lasting: tickets link member service is_healthy is_stalled is_validated facts credit allowance others floor kind;
 });
 
 impl RemoteWorker {
@@ -147,6 +149,7 @@ impl RemoteWorker {
             service: Service::Open,
             is_healthy: true,
             is_stalled: false,
+            is_validated: false,
             facts: Facts::default(),
             stock: Stock::default(),
             credit: 0,

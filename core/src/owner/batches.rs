@@ -10,7 +10,7 @@ use super::backlog::ClassKey;
 use super::task::{State, Task};
 use crate::batch::{Payloads, Values, serial_of, ticket_of};
 use crate::census::census;
-use crate::event::{Event, Mark};
+use crate::event::{Event, Mark, Submitted};
 use crate::ids::{LinkId, NodeId, TaskId, TaskKey};
 use crate::io::Output;
 use crate::link::Io;
@@ -134,7 +134,7 @@ impl Owner {
             drain_epoch: self.drain_epoch,
         });
         for serial in if io.fx.recording { serials.clone() } else { 0..0 } {
-            io.fx.announce(Event::Submitted {
+            io.fx.announce(Event::Submitted(Box::new(Submitted {
                 task: batch.id(serial),
                 name: kind.name,
                 version: kind.version,
@@ -144,7 +144,7 @@ impl Owner {
                 parent: None,
                 step: None,
                 root: None,
-            });
+            })));
         }
         // Only a task that waits for any of its candidates can speak for others.
         for serial in serials.clone() {

@@ -3,7 +3,8 @@
 //! A flood in one group must neither push out the others nor keep the driver busy. So each group
 //! takes only so many in a *window* of time, and the largest group gives up its oldest.
 
-use crate::operator::{Entry, FailureGroup};
+use super::story::Story;
+use crate::operator::{Entry, FailureGroup, Moment, Standing};
 use crate::time::Time;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -29,12 +30,37 @@ pub(super) enum Notice {
     KeepAndLog,
 }
 
+/// A task that has ended.
+pub(super) struct Ended {
+    /// As of its end, and without the story.
+    pub entry: Entry,
+    /// Work that had no task here has none.
+    pub story: Option<Story>,
+}
+
+impl From<Entry> for Ended {
+    fn from(entry: Entry) -> Self {
+        Self { entry, story: None }
+    }
+}
+
+impl Ended {
+    fn moments(&self) -> Vec<Moment> {
+        let Self { entry, story: Some(story) } = self else { return Vec::new() };
+        let what = match entry.standing {
+            Standing::Failed(_) => format!("it has failed: {}", entry.state),
+            _ => entry.state.clone(),
+        };
+        story.moments().into_iter().chain([Moment { at: entry.age, what }]).collect()
+    }
+}
+
 #[derive(Default)]
 struct Group {
     count: u64,
     last: Time,
     /// Each with the time of its end, oldest first.
-    kept: VecDeque<(Time, Entry)>,
+    kept: VecDeque<(Time, Ended)>,
 }
 
 #[derive(Default)]
@@ -52,8 +78,8 @@ pub(super) struct Journal {
     has_unlogged: bool,
 }
 
-/// An entry as it was at `ended`, as of `now`.
-fn aged((ended, entry): &(Time, Entry), now: Time) -> Entry {
+/// The entry of a task that `ended` then, as of `now` and without its story.
+fn aged((ended, Ended { entry, .. }): &(Time, Ended), now: Time) -> Entry {
     let ago = now.since(*ended);
     Entry { age: entry.age + ago, ended: Some(ago), ..entry.clone() }
 }
@@ -92,8 +118,8 @@ impl Journal {
         self.groups.entry(key).or_default()
     }
 
-    pub fn keep(&mut self, key: Key, entry: Entry, now: Time) {
-        self.group(key).kept.push_back((now, entry));
+    pub fn keep(&mut self, key: Key, task: Ended, now: Time) {
+        self.group(key).kept.push_back((now, task));
         if self.groups.values().map(|group| group.kept.len()).sum::<usize>() > MAX_KEPT {
             let largest = self.groups.values_mut().max_by_key(|group| group.kept.len());
             let kept = &mut largest.expect("there are some").kept;
@@ -110,7 +136,7 @@ impl Journal {
 
     /// Ends the window if it is over by `now`, and returns how many of each group were not logged.
     pub fn close_window(&mut self, now: Time) -> Vec<(Key, u64)> {
-        if now < self.window_ends {
+        if now < self.window_ends || self.window.is_empty() {
             return Vec::new();
         }
         (self.logged, self.has_unlogged) = (0, false);
@@ -119,12 +145,13 @@ impl Journal {
     }
 
     pub fn entries(&self, now: Time) -> impl Iterator<Item = Entry> {
-        self.groups.values().flat_map(|group| &group.kept).map(move |kept| aged(kept, now))
+        let kept = self.groups.values().flat_map(|group| &group.kept);
+        kept.map(move |it| Entry { story: it.1.moments(), ..aged(it, now) })
     }
 
     pub fn groups(&self, now: Time) -> Vec<FailureGroup> {
         let describe = |group: &Group| {
-            let example = Entry { story: Vec::new(), ..aged(group.kept.back()?, now) };
+            let example = aged(group.kept.back()?, now);
             Some(FailureGroup { count: group.count, ago: now.since(group.last), example })
         };
         self.groups.values().filter_map(describe).collect()
@@ -135,7 +162,6 @@ impl Journal {
 mod tests {
     use super::*;
     use crate::ids::{NodeId, TaskId};
-    use crate::operator::Standing;
 
     const WINDOW: Duration = Duration::from_secs(5);
 
@@ -144,7 +170,7 @@ mod tests {
         let notice = journal.count((name, "task"), 1, now, WINDOW);
         if notice >= Notice::Keep {
             let entry = Entry::new(TaskId::new(NodeId(0), 1), name, Standing::Cancelled, "".into());
-            journal.keep((name, "task"), entry, now);
+            journal.keep((name, "task"), entry.into(), now);
         }
         notice == Notice::KeepAndLog
     }

@@ -92,7 +92,7 @@ impl Owner {
         }
         let (reason, state) = self.explain(task, fx);
         let standing = reason.map_or(Standing::Running, Standing::Waiting);
-        let story = if with_story { task.story(&live, &fx.me) } else { Vec::new() };
+        let story = if with_story { task.story(&live, &fx.me).moments() } else { Vec::new() };
         Entry {
             worker,
             story,

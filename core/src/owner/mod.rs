@@ -49,7 +49,7 @@ pub(crate) use view::{LiveAttempt, TaskInfo};
 use crate::bug::Bug;
 use crate::census::census;
 use crate::effects::Effects;
-use crate::event::{Event, Mark};
+use crate::event::{Event, Mark, Submitted};
 use crate::ids::{AttemptId, LinkId, TaskId, TaskKey};
 use crate::io::Output;
 use crate::link::{Io, Tag};
@@ -141,18 +141,9 @@ impl Owner {
             let Provenance { spread, parent, step, root } = *provenance;
             let (name, version) = (kind.name, kind.version);
             let (task, payload, options) = (id, payload.clone(), options.clone());
-            let event = Event::Submitted {
-                task,
-                name,
-                version,
-                payload,
-                options,
-                spread,
-                parent,
-                step,
-                root,
-            };
-            io.fx.announce(event);
+            let submitted =
+                Submitted { task, name, version, payload, options, spread, parent, step, root };
+            io.fx.announce(Event::Submitted(Box::new(submitted)));
         }
         if let Some(spec) = &mut spec
             && let Some(leader) = spec.ties.leader.and_then(|leader| self.tasks.get(leader))
@@ -343,6 +334,7 @@ impl Owner {
         }
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         let timer = self.tasks.next_timer().map_or(Time::NEVER, |(at, _)| at);
         let timer = timer.min(self.races.next_deadline()).min(self.records.next_deadline());
@@ -424,7 +416,7 @@ impl Owner {
         }
     }
 
-    pub fn validate(&self) {
+    pub fn validate(&mut self) {
         self.workers.validate();
         self.batches.validate();
         assert_eq!(self.tasks.validate(), self.backlog.validate(), "waiting tasks");

@@ -61,6 +61,7 @@ impl Races {
         self.by_task.is_empty()
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         self.timers.first().map_or(Time::NEVER, |(at, _)| *at)
     }

@@ -3,7 +3,7 @@
 use super::Owner;
 use super::activity::{Activity, Samples};
 use super::attempts::InFlight;
-use super::journal::{Journal, Key, Notice};
+use super::journal::{Ended, Journal, Key, Notice};
 use super::story::Incident;
 use super::task::Task;
 use crate::bug::Bug;
@@ -12,7 +12,7 @@ use crate::effects::Effects;
 use crate::event::Event;
 use crate::ids::{TaskId, TaskKey};
 use crate::member::Member;
-use crate::operator::{Entry, FailureGroup, Moment, Second, Span, Standing};
+use crate::operator::{Entry, FailureGroup, Second, Span, Standing};
 use crate::outcome::{Cause, Failed};
 use crate::policy::AttemptOutcome;
 use crate::task::Kind;
@@ -66,7 +66,7 @@ pub(super) struct Records {
     /// Any other task that has ended and has a story.
     others: Journal,
     /// The failed claims of durable tasks, until their controller says whether they get another.
-    undecided: BTreeMap<TaskKey, (Key, Entry)>,
+    undecided: BTreeMap<TaskKey, (Key, Ended)>,
     ran: VecDeque<Ran>,
     activity: Activity,
 }
@@ -105,38 +105,35 @@ impl Records {
         &mut self,
         key: Key,
         count: u64,
-        entry: impl FnOnce(&mut Effects) -> Entry,
+        ended: impl FnOnce(&mut Effects) -> Ended,
         fx: &mut Effects,
     ) {
         self.count_unlogged(fx.now, fx);
         let notice = self.failures.count(key, count, fx.now, fx.settings.failure_timeout);
         if notice >= Notice::Keep {
-            let entry = entry(fx);
+            let ended = ended(fx);
             if notice == Notice::KeepAndLog {
-                fx.announce(Event::TaskFailed(Box::new(Entry {
-                    story: Vec::new(),
-                    ..entry.clone()
-                })));
+                fx.announce(Event::TaskFailed(Box::new(ended.entry.clone())));
             }
-            self.failures.keep(key, entry, fx.now);
+            self.failures.keep(key, ended, fx.now);
         }
     }
 
     fn note_other(
         &mut self,
         key: Key,
-        entry: impl FnOnce(&mut Effects) -> Entry,
+        ended: impl FnOnce(&mut Effects) -> Ended,
         fx: &mut Effects,
     ) {
         self.others.close_window(fx.now);
         if self.others.count(key, 1, fx.now, Duration::from_secs(1)) >= Notice::Keep {
-            self.others.keep(key, entry(fx), fx.now);
+            self.others.keep(key, ended(fx), fx.now);
         }
     }
 }
 
-/// The entry of a task that has just ended.
-fn last_entry(task: &Task, failed: Option<&Failed>, fx: &Effects) -> Entry {
+/// What is kept of a task that has just ended.
+fn record_of(task: &Task, failed: Option<&Failed>, fx: &Effects) -> Ended {
     let (standing, state) = match failed {
         None => (Standing::Succeeded, "it has succeeded".into()),
         Some(Failed { cause: Cause::Cancelled, .. }) => {
@@ -147,18 +144,12 @@ fn last_entry(task: &Task, failed: Option<&Failed>, fx: &Effects) -> Entry {
         }
     };
     let mut entry = task.entry(standing, state, &[], fx.now);
-    entry.story = task.story(&[], &fx.me);
-    let what = match entry.standing {
-        Standing::Failed(_) => format!("it has failed: {}", entry.state),
-        _ => entry.state.clone(),
-    };
-    entry.story.push(Moment { at: entry.age, what });
     // The failed attempts of a job are those of one of its steps.
     if entry.nodes.is_empty() {
         let attempts = failed.iter().flat_map(|failed| &failed.attempts);
         entry.nodes = attempts.map(|attempt| attempt.node.name().into()).collect();
     }
-    entry
+    Ended { entry, story: Some(task.story(&[], &fx.me)) }
 }
 
 impl Owner {
@@ -213,44 +204,44 @@ impl Owner {
 
     #[inline(never)]
     fn keep_outcome(&mut self, task: &Task, failed: Option<&Failed>, fx: &mut Effects) {
-        let (records, entry) = (&mut self.records, |fx: &mut Effects| last_entry(task, failed, fx));
+        let (records, ended) = (&mut self.records, |fx: &mut Effects| record_of(task, failed, fx));
         let key = (task.kind.name, failed.map_or("ok", |failed| failed.cause.name()));
         let Some(failed) = failed else {
             // So that plain successes do not crowd these out.
             let is_retried = task.history().failures.counts.failures > 0;
             return records.note_other(
                 if is_retried { (key.0, "retried") } else { key },
-                entry,
+                ended,
                 fx,
             );
         };
         if failed.cause == Cause::Cancelled {
             records.activity.sample(task.kind, key.1, 1);
-            return records.note_other(key, entry, fx);
+            return records.note_other(key, ended, fx);
         }
         records.activity.failed(task.kind, key.1, 1, fx.now);
         if task.is_durable() {
-            records.undecided.insert(task.key, (key, entry(fx)));
+            records.undecided.insert(task.key, (key, ended(fx)));
         } else if task.is_a_part() {
             // Its job or its parent fails in its stead.
-            records.note_other(key, entry, fx);
+            records.note_other(key, ended, fx);
         } else {
-            records.note_failures(key, 1, entry, fx);
+            records.note_failures(key, 1, ended, fx);
         }
     }
 
     /// Says whether a durable task whose claim has ended has failed for good.
     pub(super) fn conclude(&mut self, claim: TaskKey, is_final: bool, fx: &mut Effects) {
         match self.records.undecided.remove(&claim) {
-            Some((key, entry)) if is_final => self.records.note_failures(key, 1, |_| entry, fx),
-            Some((key, entry)) => self.records.note_other(key, |_| entry, fx),
+            Some((key, ended)) if is_final => self.records.note_failures(key, 1, |_| ended, fx),
+            Some((key, ended)) => self.records.note_other(key, |_| ended, fx),
             None => {}
         }
     }
 
     /// Work has failed that had no task here.
     pub(super) fn note_failure(&mut self, key: Key, entry: Entry, fx: &mut Effects) {
-        self.records.note_failures(key, 1, |_| entry, fx);
+        self.records.note_failures(key, 1, |_| entry.into(), fx);
     }
 
     pub fn note_refused(
@@ -263,7 +254,7 @@ impl Owner {
         self.records.activity.failed(kind, cause.name(), count, fx.now);
         let entry = |fx: &mut Effects| {
             let standing = Standing::Failed(cause.name().into());
-            Entry::new(TaskId::new(fx.me.id(), 0), kind.name, standing, cause.to_string())
+            Entry::new(TaskId::new(fx.me.id(), 0), kind.name, standing, cause.to_string()).into()
         };
         self.records.note_failures((kind.name, cause.name()), count, entry, fx);
     }

@@ -30,6 +30,7 @@ pub(super) struct Rescue {
 }
 
 impl Rescue {
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         self.next_look.unwrap_or(Time::NEVER)
     }

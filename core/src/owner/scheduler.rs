@@ -54,11 +54,8 @@ fn announce(link: LinkId, ticket: Ticket, sent: &Sent, priority: i32, io: &mut I
 }
 
 impl Owner {
-    /// Sends all that can be sent.
+    /// Sends all that can be sent, which is nothing unless it [is dirty](Self::is_dirty).
     pub fn place(&mut self, io: &mut Io) {
-        if !self.dirty {
-            return;
-        }
         self.may_steal = true;
         self.backlog.unblock_all();
         let mut reserved = Reserved::new();

@@ -83,13 +83,32 @@ impl Task {
     }
 
     /// With the incidents of its `live` attempt.
-    pub(super) fn story(&self, live: &[(Time, Incident)], owner: &Member) -> Vec<Moment> {
+    pub(super) fn story(&self, live: &[(Time, Incident)], owner: &Member) -> Story {
+        Story {
+            owner: owner.clone(),
+            is_claim: self.is_durable(),
+            submitted: self.submitted,
+            incidents: [&self.history().story, live].concat(),
+        }
+    }
+}
+
+/// It is put in words only when an operator asks, as most are never read.
+pub(super) struct Story {
+    owner: Member,
+    is_claim: bool,
+    submitted: Time,
+    incidents: Vec<(Time, Incident)>,
+}
+
+impl Story {
+    pub fn moments(&self) -> Vec<Moment> {
         let moment = |(at, it): &(Time, Incident)| Moment {
             at: at.since(self.submitted),
             what: it.in_words(),
         };
-        let verb = if self.is_durable() { "claimed" } else { "submitted" };
-        let first = Moment { at: Default::default(), what: format!("{owner} {verb} it") };
-        [first].into_iter().chain(self.history().story.iter().chain(live).map(moment)).collect()
+        let verb = if self.is_claim { "claimed" } else { "submitted" };
+        let first = Moment { at: Default::default(), what: format!("{} {verb} it", self.owner) };
+        [first].into_iter().chain(self.incidents.iter().map(moment)).collect()
     }
 }

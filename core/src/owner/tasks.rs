@@ -128,6 +128,7 @@ impl Tasks {
     }
 
     /// The earliest timer, and its task.
+    #[inline]
     pub fn next_timer(&self) -> Option<(Time, TaskKey)> {
         self.timers.first().copied()
     }

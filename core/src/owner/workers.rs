@@ -41,7 +41,10 @@ impl Workers {
     }
 
     pub fn set_slots_in_view(&mut self, in_view: usize) {
-        self.table.values_mut().for_each(|it| it.set_slots_in_view(in_view));
+        for worker in self.table.values_mut() {
+            worker.set_slots_in_view(in_view);
+            worker.is_validated = false;
+        }
     }
 
     pub fn remove(&mut self, link: LinkId) -> RemoteWorker {
@@ -65,6 +68,7 @@ impl Workers {
         self.crowded -= usize::from(worker.is_crowded());
         self.in_flight -= worker.in_flight();
         let result = change(worker);
+        worker.is_validated = false;
         self.in_flight += worker.in_flight();
         self.crowded += usize::from(worker.is_crowded());
         match (had_credit, worker.has_credit()) {
@@ -119,12 +123,17 @@ impl Workers {
         Some(found)
     }
 
-    pub fn validate(&self) {
-        assert_eq!(self.iter().map(|it| it.in_flight()).sum::<usize>(), self.in_flight);
-        for worker in self.iter() {
-            worker.validate();
-            assert_eq!(self.roomy.contains(&worker.link), worker.has_credit(), "room");
+    /// It need not look again inside a worker that no method here has changed.
+    pub fn validate(&mut self) {
+        let mut in_flight = 0;
+        for worker in self.table.values_mut() {
+            in_flight += worker.in_flight();
+            if !std::mem::replace(&mut worker.is_validated, true) {
+                worker.validate();
+                assert_eq!(self.roomy.contains(&worker.link), worker.has_credit(), "room");
+            }
         }
+        assert_eq!(in_flight, self.in_flight, "attempts in flight");
     }
 }
 

@@ -26,6 +26,7 @@ use victim::Victim;
 struct Policy(Option<Contained<dyn StealPolicy>>);
 
 impl Policy {
+    #[inline]
     fn ask<T>(
         &mut self,
         fx: &mut Effects,
@@ -75,6 +76,7 @@ impl Stealing {
     }
 
     /// Serves requests and tells of surplus. What it gives away is placed before the answers go.
+    #[inline]
     pub fn serve(&mut self, owner: &mut Owner, forks: &mut ForkJoin, io: &mut Io) {
         self.victim.serve(&mut self.policy, owner, forks, io);
     }
@@ -84,6 +86,7 @@ impl Stealing {
     }
 
     /// Asks for work for the slots that are `free`. A leaving node takes only its own forks.
+    #[inline]
     pub fn ask(&mut self, free: usize, leaving: bool, io: &mut Io) {
         self.thief.ask(free, (!leaving).then_some(&mut self.policy), io);
     }

@@ -54,14 +54,16 @@ impl Thief {
         self.on_stolen(link, 0, false);
     }
 
+    #[inline]
     pub(super) fn ask(&mut self, free: usize, policy: Option<&mut Policy>, io: &mut Io) {
         if free == 0 || self.asking_home {
             return;
         }
+        let may_ask = self.asking.is_none() && !self.victims.is_empty();
         let link = if self.at_home {
             self.asking_home = true;
             LinkId::LOCAL
-        } else if let Some(link) = policy.and_then(|policy| self.choose(policy, io)) {
+        } else if let Some(link) = policy.filter(|_| may_ask).and_then(|it| self.choose(it, io)) {
             self.serial += 1;
             self.asking.insert((link, self.serial)).0
         } else {
@@ -71,9 +73,6 @@ impl Thief {
     }
 
     fn choose(&mut self, policy: &mut Policy, io: &mut Io) -> Option<LinkId> {
-        if self.asking.is_some() || self.victims.is_empty() {
-            return None;
-        }
         // The healthy ones come first.
         let mut healthy = 0;
         for place in 0..self.links.len() {

@@ -69,6 +69,7 @@ fn share(policy: &mut Policy, thief: &Member, waiting: usize, io: &mut Io) -> us
 }
 
 impl Victim {
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         self.next_look.unwrap_or(Time::NEVER)
     }
@@ -131,6 +132,7 @@ impl Victim {
         }
     }
 
+    #[inline]
     pub(super) fn serve(
         &mut self,
         policy: &mut Policy,
@@ -155,6 +157,7 @@ impl Victim {
         }
     }
 
+    #[inline(never)]
     fn serve_one(
         &mut self,
         request: Request,

@@ -126,7 +126,7 @@ impl Driver {
         }
     }
 
-    fn check(&self) {
+    fn check(&mut self) {
         self.core.validate();
         self.fickle.assert_left_in_peace();
     }

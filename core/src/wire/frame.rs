@@ -1,6 +1,7 @@
 //! Frames: a four-byte little-endian length, one byte for the kind, and a body.
 
 use super::Violation;
+use super::number::{put_number, take_number};
 use crate::payload::Payload;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,8 @@ pub(crate) const PROTOCOL: (u16, u16) = (2, 2);
 pub(crate) const TLS: Violation = "TLS, which this end is not set up for";
 const HEADER: usize = 5;
 const SIGNAL: u8 = 0xA7;
+/// The place of [`Signal::Heartbeat`].
+const HEARTBEAT: u8 = 4;
 
 /// What a numbered chunk holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
@@ -75,6 +78,28 @@ fn put_frame(kind: u8, body: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
 
 pub(crate) fn put_signal(signal: &Signal, out: &mut Vec<u8>) {
     put_frame(SIGNAL, |out| super::put(signal, out), out);
+}
+
+/// As [`put_signal`], but by hand, since every write has one.
+pub(crate) fn put_heartbeat(Heartbeat { next, ack, stamp, echo }: Heartbeat, out: &mut Vec<u8>) {
+    let body = |out: &mut Vec<u8>| {
+        out.push(HEARTBEAT);
+        put_number(next, out);
+        put_number(ack, out);
+        put_number(stamp, out);
+        out.push(echo.is_some().into());
+        echo.into_iter().for_each(|echo| put_number(echo, out));
+    };
+    put_frame(SIGNAL, body, out);
+}
+
+/// Reads the body of a signal, if it is a heartbeat with an echo.
+fn take_heartbeat(body: &[u8]) -> Option<Heartbeat> {
+    let rest = &mut body.strip_prefix(&[HEARTBEAT])?;
+    let (next, ack, stamp) = (take_number(rest)?, take_number(rest)?, take_number(rest)?);
+    *rest = rest.strip_prefix(&[1])?;
+    let echo = Some(take_number(rest)?);
+    rest.is_empty().then_some(Heartbeat { next, ack, stamp, echo })
 }
 
 pub(crate) fn put_chunk(lane: Lane, data: &Payload, out: &mut Vec<u8>) {
@@ -140,8 +165,31 @@ fn parse(frame: &[u8]) -> Result<Frame<'_>, Violation> {
     if let Some(lane) = Lane::from_repr(frame[HEADER - 1]) {
         return Ok(Frame::Chunk(lane, body));
     }
+    if let Some(heartbeat) = take_heartbeat(body) {
+        return Ok(Frame::Signal(Signal::Heartbeat(heartbeat)));
+    }
     match super::take(body)? {
         (signal, []) => Ok(Frame::Signal(signal)),
         _ => Err("a frame with trailing bytes"),
+    }
+}
+
+#[test]
+fn a_heartbeat_has_the_bytes_that_bincode_gives_it() {
+    for next in [0, 250, 251, 0xffff, 0x1_0000, 0xffff_ffff, 1 << 32, u64::MAX] {
+        for echo in [None, Some(next)] {
+            let heartbeat = Heartbeat { next, ack: !next, stamp: next / 2, echo };
+            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            put_heartbeat(heartbeat, &mut ours);
+            put_signal(&Signal::Heartbeat(heartbeat), &mut theirs);
+            assert_eq!(ours, theirs);
+            assert_eq!(take_heartbeat(&ours[HEADER..]), echo.and(Some(heartbeat)));
+            assert!(
+                matches!(parse(&ours), Ok(Frame::Signal(Signal::Heartbeat(it))) if it == heartbeat)
+            );
+            assert!((HEADER..ours.len()).all(|cut| parse(&ours[..cut]).is_err()));
+            ours.push(0);
+            assert!(parse(&ours).is_err());
+        }
     }
 }

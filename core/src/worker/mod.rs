@@ -423,9 +423,12 @@ impl Worker {
 
     /// Stops come after a batch's take-backs, or a freed slot would pull an unwanted attempt.
     /// Slots are lent after its offers, so that a parent's child is among those.
+    #[inline]
     pub fn end_batch(&mut self, fx: &mut Effects) {
         self.parents.lend(fx);
-        self.to_stop.drain(..).for_each(|id| fx.push(Output::Stop(id)));
+        if !self.to_stop.is_empty() {
+            self.to_stop.drain(..).for_each(|id| fx.push(Output::Stop(id)));
+        }
     }
 
     /// Gives the owner the last word on an attempt, unless it has had it or is gone.
@@ -511,7 +514,7 @@ impl Worker {
         assert_eq!(self.claims, claims, "claims on slots");
         assert_eq!(self.offered.len(), offered, "offers");
         assert_eq!(self.running, running, "running attempts");
-        for owner in self.owners.values() {
+        for owner in self.owners.values().filter(|it| !it.tickets.is_empty()) {
             for id in owner.tickets.values() {
                 let link = self.runs[id.index()].owner.map(|(link, _)| link);
                 assert_eq!(link, Some(owner.link), "the owner of {id:?}");

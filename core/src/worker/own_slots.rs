@@ -93,6 +93,11 @@ impl OwnSlots {
         self.freed += usize::from(self.pool.exit(run, exit));
     }
 
+    #[inline]
+    pub fn has_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
     pub fn fail_dropped(&mut self) {
         let dropped = self.running.iter().filter(|(_, watch)| watch.strong_count() == 0);
         for run in dropped.map(|(run, _)| *run).collect::<Vec<_>>() {

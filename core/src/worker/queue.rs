@@ -110,6 +110,7 @@ impl Worker {
     }
 
     /// Fills the ready list.
+    #[inline]
     pub fn offer(&mut self, links: &mut Links, fx: &mut Effects) {
         self.clear_announced(links, fx);
         self.weigh_unsent(links, fx);

@@ -187,6 +187,7 @@ impl Worker {
         }
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Time {
         self.next_tick.min(self.next_review)
     }

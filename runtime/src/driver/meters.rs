@@ -18,30 +18,29 @@ struct Named {
 
 /// Made when the node starts, so the recorder must have been installed by then.
 pub(super) struct Meters {
-    counters: Vec<Counter>,
-    gauges: Vec<Gauge>,
+    /// Each with the value that was last published.
+    counters: Vec<(Counter, u64)>,
+    gauges: Vec<(Gauge, u64)>,
     /// From each submission to its outcome.
     pub task_seconds: Histogram,
     pub peers_lost: Counter,
     pub connections_dropped: Counter,
-    published: Stats,
     node: String,
     by_name: BTreeMap<&'static str, Named>,
 }
 
 impl Meters {
     pub fn new(node: &str, slots: usize) -> Self {
-        let (labels, published) = ([("node", node.to_owned())], Stats::default());
+        let (labels, stats) = ([("node", node.to_owned())], Stats::default());
         let count = |name: &str| counter!(format!("tasklane_{name}_total"), &labels);
         let level = |name: &str| gauge!(format!("tasklane_{name}"), &labels);
         level("slots").set(slots as f64);
         Self {
-            counters: published.counters().map(|(name, _)| count(name)).collect(),
-            gauges: published.gauges().map(|(name, _)| level(name)).collect(),
+            counters: stats.counters().map(|(name, zero)| (count(name), zero)).collect(),
+            gauges: stats.gauges().map(|(name, zero)| (level(name), zero)).collect(),
             task_seconds: histogram!("tasklane_task_seconds", &labels),
             peers_lost: count("peers_lost"),
             connections_dropped: count("connections_dropped"),
-            published,
             node: node.into(),
             by_name: BTreeMap::new(),
         }
@@ -61,17 +60,16 @@ impl Meters {
     }
 
     /// Counters go up by differences, so that a node's successor in one process adds to them.
-    pub fn publish(&mut self, stats: Stats) {
-        let published = std::mem::replace(&mut self.published, stats);
-        for ((new, old), counter) in stats.counters().zip(published.counters()).zip(&self.counters)
-        {
-            if new.1 > old.1 {
-                counter.increment(new.1 - old.1);
+    pub fn publish(&mut self, stats: &Stats) {
+        for ((counter, old), &new) in self.counters.iter_mut().zip(&stats.counter_values()) {
+            if new > *old {
+                counter.increment(new - std::mem::replace(old, new));
             }
         }
-        for ((new, old), gauge) in stats.gauges().zip(published.gauges()).zip(&self.gauges) {
-            if new.1 != old.1 {
-                gauge.set(new.1 as f64);
+        for ((gauge, old), &new) in self.gauges.iter_mut().zip(&stats.gauge_values()) {
+            if new != *old {
+                *old = new;
+                gauge.set(new as f64);
             }
         }
     }
@@ -92,7 +90,7 @@ fn named<'a>(
 
 impl Drop for Meters {
     fn drop(&mut self) {
-        self.gauges.iter().for_each(|gauge| gauge.set(0));
+        self.gauges.iter().for_each(|(gauge, _)| gauge.set(0));
     }
 }
 

@@ -104,9 +104,9 @@ impl<T: Transport> Loop<T> {
         let turn = self.core.turn(now, &mut self.duties);
         self.duties.end_turn();
         let stats = self.stats();
-        self.duties.meters.publish(stats);
+        self.duties.meters.publish(&stats);
         self.duties.meters.record(self.core.samples());
-        let (congestion, task_bytes) = self.duties.waiters.deliver(stats, now);
+        let (congestion, task_bytes) = self.duties.waiters.deliver(&stats, now);
         let Stats { shuffle_bytes, spilled_bytes, .. } = stats;
         let shuffle_memory = self.shared.spill_store.budget();
         self.core.set_holdings(Holdings {
@@ -121,7 +121,7 @@ impl<T: Transport> Loop<T> {
         }
         let has_called = self.duties.store.end_turn();
         let NextTurn::Until(deadline) = turn else { return Poll::Ready(()) };
-        let awaited = self.spinner.awaited(stats);
+        let awaited = self.spinner.awaited(&stats);
         let deadline = deadline.min(self.duties.waiters.next_turn);
         let deadline = self.shared.slots.lock().expect_driver(deadline, now);
         let is_due = self.alarm.poll(deadline, &self.shared, cx).is_ready();

@@ -7,10 +7,11 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 use tasklane_core::DialError;
@@ -26,15 +27,29 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Woken {
-    connections: Mutex<BTreeSet<ConnId>>,
+    /// In order, and each once.
+    connections: Mutex<Vec<ConnId>>,
+    listener: AtomicBool,
     driver: AtomicWaker,
+}
+
+/// It is the listener's waker.
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.listener.store(true, SeqCst);
+        self.driver.wake();
+    }
 }
 
 struct ConnectionWaker(ConnId, Arc<Woken>);
 
 impl Wake for ConnectionWaker {
     fn wake(self: Arc<Self>) {
-        self.1.connections.lock().insert(self.0);
+        let mut woken = self.1.connections.lock();
+        if let Err(place) = woken.binary_search(&self.0) {
+            woken.insert(place, self.0);
+        }
+        drop(woken);
         self.1.driver.wake();
     }
 }
@@ -118,6 +133,8 @@ pub(super) struct Sockets<T: Transport> {
     incoming: BoxStream<'static, (T::Stream, String)>,
     connections: BTreeMap<ConnId, Connection<T::Stream>>,
     woken: Arc<Woken>,
+    /// The connections that this turn polls. Empty between turns.
+    due: Vec<ConnId>,
     buffer: Box<[u8]>,
 }
 
@@ -147,7 +164,8 @@ impl<T: Transport> Sockets<T> {
             transport,
             incoming,
             connections: BTreeMap::new(),
-            woken: Arc::default(),
+            woken: Arc::new(Woken { listener: AtomicBool::new(true), ..Woken::default() }),
+            due: Vec::new(),
             buffer,
         })
     }
@@ -163,20 +181,28 @@ impl<T: Transport> Sockets<T> {
     /// stopped in between, a peer would seem to have been silent for longer than it was.
     pub fn poll(&mut self, cx: &mut Context<'_>, core: &mut Core, shared: &Shared) {
         self.woken.driver.register(cx.waker());
-        // Adding a connection wakes the driver, so any beyond the cap are taken in the next turn.
-        for _ in 0..ACCEPTS_PER_TURN {
-            let Poll::Ready(Some((stream, from))) = self.incoming.poll_next_unpin(cx) else {
-                break;
-            };
-            self.add(core.accept(shared.now(), from), State::Open(stream));
+        if self.woken.listener.load(SeqCst) {
+            self.accept(core, shared);
         }
-        let woken = std::mem::take(&mut *self.woken.connections.lock());
-        for id in woken {
+        std::mem::swap(&mut self.due, &mut self.woken.connections.lock());
+        for &id in &self.due {
             let Some(connection) = self.connections.get_mut(&id) else { continue };
             if !connection.poll(&mut self.buffer, |it| core.on_connection(shared.now(), id, it)) {
                 self.connections.remove(&id);
             }
         }
+        self.due.clear();
+    }
+
+    fn accept(&mut self, core: &mut Core, shared: &Shared) {
+        self.woken.listener.store(false, SeqCst);
+        let waker = Waker::from(self.woken.clone());
+        for _ in 0..ACCEPTS_PER_TURN {
+            let polled = self.incoming.poll_next_unpin(&mut Context::from_waker(&waker));
+            let Poll::Ready(Some((stream, from))) = polled else { return };
+            self.add(core.accept(shared.now(), from), State::Open(stream));
+        }
+        waker.wake();
     }
 
     pub fn dial(&mut self, id: ConnId, address: String) {

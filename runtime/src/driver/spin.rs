@@ -11,7 +11,8 @@ const MAX_SKIPS: u32 = 256;
 #[derive(Default)]
 pub(super) struct Spinner {
     /// The counters after the last turn.
-    stats: Stats,
+    unresolved: usize,
+    queued_and_running: (usize, usize),
     submission: Backoff,
     start: Backoff,
     end: Backoff,
@@ -19,11 +20,12 @@ pub(super) struct Spinner {
 
 impl Spinner {
     /// The backoff for the event that is expected after a turn with these counters, if one is.
-    pub fn awaited(&mut self, stats: Stats) -> Option<&mut Backoff> {
-        let before = std::mem::replace(&mut self.stats, stats);
-        match (stats.queued, stats.running) {
-            (0, 0) if (before.unresolved, stats.unresolved) == (1, 0) => Some(&mut self.submission),
-            now if now == (before.queued, before.running) => None,
+    pub fn awaited(&mut self, stats: &Stats) -> Option<&mut Backoff> {
+        let unresolved = std::mem::replace(&mut self.unresolved, stats.unresolved);
+        let before = std::mem::replace(&mut self.queued_and_running, (stats.queued, stats.running));
+        match self.queued_and_running {
+            (0, 0) if (unresolved, stats.unresolved) == (1, 0) => Some(&mut self.submission),
+            now if now == before => None,
             (1, 0) => Some(&mut self.start),
             (0, 1) => Some(&mut self.end),
             _ => None,
@@ -60,7 +62,7 @@ fn spinning_for_the_end_of_long_tasks_becomes_rare_though_they_start_promptly() 
         for (queued, running) in [(1, 0), (0, 1), (0, 0)].repeat(10_000) {
             let mut stats = Stats::default();
             (stats.queued, stats.running) = (queued, running);
-            if let Some(backoff) = spinner.awaited(stats) {
+            if let Some(backoff) = spinner.awaited(&stats) {
                 backoff.try_spinning(|| (tries[running] += 1, running == 0 || are_short).1);
             }
         }

@@ -54,7 +54,9 @@ impl StoreCalls {
     /// Returns whether another turn must follow at once.
     #[inline]
     pub fn end_turn(&mut self) -> bool {
-        self.replies.drain(..).for_each(|(asker, reply)| _ = asker.send(reply));
+        if !self.replies.is_empty() {
+            self.replies.drain(..).for_each(|(asker, reply)| _ = asker.send(reply));
+        }
         std::mem::take(&mut self.has_new_call)
     }
 }

@@ -302,7 +302,7 @@ impl Waiters {
 
     /// Publishes the counters, and then the results that they count. Returns the quota's congestion
     /// and its bytes.
-    pub fn deliver(&mut self, stats: Stats, now: Time) -> (u64, usize) {
+    pub fn deliver(&mut self, stats: &Stats, now: Time) -> (u64, usize) {
         if Bug::ResultsSwapped.is(self.shared.bug)
             && let [first, second, ..] = &mut self.resolved[..]
         {
@@ -313,19 +313,44 @@ impl Waiters {
         let results: usize = self.resolved.iter().map(Delivery::size).sum();
         let mut inbox = self.shared.inbox.lock();
         let held = |stats: &Stats| stats.checkpoint_bytes + stats.kept_bytes;
-        let charged = results + held(&stats);
+        let charged = results + held(stats);
         inbox.quota.charge_results(results);
         let released = std::mem::take(&mut self.released_bytes) + held(&inbox.stats);
-        inbox.quota.charge(std::mem::take(&mut self.new_parts), held(&stats));
+        inbox.quota.charge(std::mem::take(&mut self.new_parts), held(stats));
         inbox.quota.release(0, released);
-        inbox.stats = stats;
+        inbox.stats = *stats;
         inbox.may_wait = if is_flood { MAY_WAIT } else { 0 };
         let is_overdue = inbox.commands.len() > inbox.may_wait && !inbox.is_driver_woken;
-        let starved = if released > charged { std::mem::take(&mut inbox.starved) } else { vec![] };
+        let starved = (released > charged).then(|| std::mem::take(&mut inbox.starved));
         let quota = (inbox.quota.congestion(), inbox.quota.bytes());
         drop(inbox);
-        starved.into_iter().for_each(Waker::wake);
+        if let Some(starved) = starved {
+            starved.into_iter().for_each(Waker::wake);
+        }
 
+        let (unwanted, unwanted_bytes) =
+            if self.addressees.is_empty() { (0, 0) } else { self.post() };
+        if now >= self.relay_due {
+            self.relay_due = Time::NEVER;
+            self.shared.relay.finish();
+        }
+        if !self.wakers.is_empty() && self.shared.relay.begin(&mut self.wakers) {
+            self.relay_due = now + TICK;
+        }
+        let inbox_due = if is_overdue {
+            now
+        } else if is_flood {
+            now + TICK
+        } else {
+            Time::NEVER
+        };
+        self.next_turn = self.relay_due.min(inbox_due);
+        self.shared.release(unwanted, unwanted_bytes);
+        quota
+    }
+
+    /// Puts the results in their mailboxes. Returns how many had none to go to, and their bytes.
+    fn post(&mut self) -> (usize, usize) {
         let (mut unwanted, mut unwanted_bytes) = (0, 0);
         let (mut resolved, mut addressees) =
             (self.resolved.drain(..), self.addressees.drain(..).peekable());
@@ -348,23 +373,7 @@ impl Waiters {
             self.wakers.extend(mail.waker.take());
             wake_watchers(mail);
         }
-        if now >= self.relay_due {
-            self.relay_due = Time::NEVER;
-            self.shared.relay.finish();
-        }
-        if self.shared.relay.begin(&mut self.wakers) {
-            self.relay_due = now + TICK;
-        }
-        let inbox_due = if is_overdue {
-            now
-        } else if is_flood {
-            now + TICK
-        } else {
-            Time::NEVER
-        };
-        self.next_turn = self.relay_due.min(inbox_due);
-        self.shared.release(unwanted, unwanted_bytes);
-        quota
+        (unwanted, unwanted_bytes)
     }
 }
 
@@ -407,7 +416,7 @@ impl Drop for Waiters {
             self.resolved.push(Delivery { index, resolution });
             self.addressees.push(Addressee { mailbox, count: 1, live: None });
         }
-        self.deliver(stats, now);
+        self.deliver(&stats, now);
         self.shared.relay.finish();
         starved.into_iter().for_each(Waker::wake);
         self.shared.view.lock().stopped = true;

@@ -45,7 +45,7 @@ impl Machine {
     }
 
     pub fn feed(&mut self, run: RunId, feed: Feed, out: &mut Outside) {
-        let now = self.now(out);
+        let now = self.now;
         let Some((it, spec)) = self.aggregator(run) else { return };
         let (book, partitions) = (it.book, spec.aggregator.as_ref().map_or(1, |it| it.partitions));
         let decode = |bytes: &mut &[u8]| {
@@ -67,8 +67,7 @@ impl Machine {
     }
 
     pub fn written(&mut self, run: RunId, partition: u32, out: &mut Outside) {
-        let (now, task) =
-            (self.now(out), self.slots.bodies.get(&run).map(|body| body.attempt.task()));
+        let (now, task) = (self.now, self.slots.bodies.get(&run).map(|body| body.attempt.task()));
         let Some(((it, spec), task)) = self.aggregator(run).zip(task) else { return };
         let spec = spec.aggregator.as_ref().expect("it is an aggregator's");
         let batch = it.writing.remove(&partition).expect("it was being written");
@@ -94,7 +93,7 @@ impl Machine {
     }
 
     pub fn run_batcher(&mut self, run: RunId, out: &mut Outside) {
-        let (now, boot) = (self.now(out), self.boot);
+        let (now, boot) = (self.now, self.boot);
         while let Some((it, spec)) = self.aggregator(run) {
             let report = match it.batcher.next(now) {
                 Some(BatchAction::Write(partition, batch)) => {

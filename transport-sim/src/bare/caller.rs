@@ -77,6 +77,16 @@ impl Caller {
         (admission, payload.len())
     }
 
+    /// Whether there are children or maps to submit.
+    pub fn has_waiting(&self) -> bool {
+        !(self.children.is_empty() && self.maps.is_empty())
+    }
+
+    /// Whether the quota is congested, or the core was last told that it is.
+    pub fn knows_congestion(&self) -> bool {
+        self.quota.congestion() > 0 || self.awaited.0 > 0
+    }
+
     pub fn is_idle(&self) -> bool {
         self.quota.is_unused()
     }
@@ -107,7 +117,7 @@ impl Machine {
         if out.harness.plan.tasks[group].mapping == Mapping::Choosy {
             let mut facts = Facts::default();
             facts.set(choosy::FACT, choosy::fact(&self.me, nth)).expect("it is the only one");
-            core.publish(self.now(out), facts);
+            core.publish(self.now, facts);
         }
         if let Some(delay) = out.harness.plan.tasks[group].read_after {
             self.caller.unread.insert((group, nth), Vec::new());
@@ -123,22 +133,21 @@ impl Machine {
         }
     }
 
-    pub fn cancel(&mut self, group: usize, nth: u32, core: &mut Core, out: &Outside) {
+    pub fn cancel(&mut self, group: usize, nth: u32, core: &mut Core) {
         self.caller.maps.remove(&(group, nth));
         self.caller.begin_to_read(group, nth);
         self.caller.unbatch(core, |waiter| waiter == Waiter::Plan(group, nth));
         let parts = self.caller.waiters.iter().filter(|(_, it)| it.0 == Waiter::Plan(group, nth));
-        parts.for_each(|(task, _)| core.cancel(self.now(out), *task));
+        parts.for_each(|(task, _)| core.cancel(self.now, *task));
     }
 
     /// Tells the core whether the quota is congested, and then which tasks are awaited. Returns
     /// whether any of that is news.
-    pub fn tell_congestion(&mut self, core: &mut Core, out: &Outside) -> bool {
+    pub fn tell_congestion(&mut self, core: &mut Core) -> bool {
         if self.caller.quota.congestion() > 0 {
             self.caller.unbatch(core, |_| true);
         }
-        let (now, Caller { quota, awaited, waiters, unread, .. }) =
-            (self.now(out), &mut self.caller);
+        let (now, Caller { quota, awaited, waiters, unread, .. }) = (self.now, &mut self.caller);
         let mut is_news = quota.congestion() != awaited.0;
         if is_news {
             *awaited = (quota.congestion(), BTreeSet::new());
@@ -189,7 +198,7 @@ impl Machine {
             if let Some(Submission { kind, options, payload, .. }) =
                 like.filter(|_| !batch.is_empty())
             {
-                let serials = core.submit_batch(self.now(out), (kind, options), batch);
+                let serials = core.submit_batch(self.now, (kind, options), batch);
                 self.caller.items.extend(serials.map(|serial| (serial, (waiter, payload.len()))));
             }
             if window.taken() < count.into() {
@@ -272,24 +281,18 @@ impl Machine {
         if admission != Admission::Admitted {
             return (admission, bytes);
         }
-        let task = core.submit(self.now(out), submission);
+        let task = core.submit(self.now, submission);
         self.caller.waiters.insert(task, (waiter, bytes));
         self.producers.created.extend(book.map(|book| (task, (role.group, book))));
         (admission, bytes)
     }
 
     /// Submits a task, if the quota has room for it.
-    pub fn admit(
-        &mut self,
-        submission: Submission,
-        waiter: Waiter,
-        core: &mut Core,
-        out: &Outside,
-    ) -> bool {
+    pub fn admit(&mut self, submission: Submission, waiter: Waiter, core: &mut Core) -> bool {
         let bytes = submission.size();
         let is_admitted = self.caller.quota.admit(bytes, Submitter::Single) == Admission::Admitted;
         if is_admitted {
-            let task = core.submit(self.now(out), submission);
+            let task = core.submit(self.now, submission);
             self.caller.waiters.insert(task, (waiter, bytes));
         }
         is_admitted

@@ -47,6 +47,10 @@ pub(super) struct Askers {
 }
 
 impl Askers {
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     pub fn open(&self) -> usize {
         self.asking.len() + self.ready.len()
     }
@@ -152,7 +156,7 @@ impl Machine {
             };
             self.askers.requests += 1;
             self.askers.asking.insert(RequestId(self.askers.requests), asker);
-            core.ask_durable(self.now(out), RequestId(self.askers.requests), request);
+            core.ask_durable(self.now, RequestId(self.askers.requests), request);
         }
         self.askers.requests > before
     }

@@ -3,7 +3,6 @@
 use super::Outside;
 use super::caller::Named;
 use super::machine::Machine;
-use super::slots::Body;
 use crate::Who;
 use std::sync::Arc;
 use std::task::Poll;
@@ -129,7 +128,7 @@ impl Slots for Duties<'_, '_> {
     /// Work that is not blocking is a sleep.
     fn polls_while_asleep(&mut self) -> Option<u64> {
         let slots = &self.0.slots;
-        slots.pool.pulls_while_full().filter(|_| slots.bodies.values().all(Body::is_asleep))
+        slots.pool.pulls_while_full().filter(|_| slots.bodies.values().all(|it| it.is_asleep()))
     }
 
     fn saved(&mut self, run: RunId) {
@@ -139,7 +138,7 @@ impl Slots for Duties<'_, '_> {
 
 impl Forks for Duties<'_, '_> {
     fn survey(&mut self, run: RunId, thief: Option<&Member>, age: Duration) -> Survey {
-        let now = self.0.now(self.1);
+        let now = self.0.now;
         self.0.tree(run).map_or(Survey::Empty, |tree| tree.forks.survey(now, age, thief))
     }
 
@@ -148,12 +147,12 @@ impl Forks for Duties<'_, '_> {
             let Some(serial) = self.0.tree(run).and_then(|it| it.forks.steal(thief)) else {
                 return;
             };
-            self.0.promote((run, serial), thief, core, self.1);
+            self.0.promote((run, serial), thief, core);
         }
     }
 
     fn joined(&mut self, task: TaskKey, joined: Joined, core: &mut Core) {
-        self.0.joined(task, joined, core, self.1);
+        self.0.joined(task, joined, core);
     }
 }
 

@@ -68,6 +68,10 @@ pub(super) struct Graphs {
 }
 
 impl Graphs {
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
     pub fn open(&self) -> usize {
         self.reads.values().filter(|(it, _)| matches!(it, Reader::Caller(..))).count()
     }
@@ -99,7 +103,7 @@ impl Machine {
             (submission.kind, submission.payload) = (&STAGE, encode(&(role, step, ids)));
             submission.edges = Some(Box::new(Edges { keeps, inputs, borrowed: Vec::new() }));
             let waiter = keeps.map_or(Waiter::Plan(group, nth), |_| Waiter::Nobody);
-            if !self.admit(submission, waiter, core, out) {
+            if !self.admit(submission, waiter, core) {
                 break;
             }
             match keeps {
@@ -123,8 +127,8 @@ impl Machine {
     }
 
     /// Returns whether there was any.
-    pub fn make_requests(&mut self, core: &mut Core, out: &Outside) -> bool {
-        let (now, has_any) = (self.now(out), !self.graphs.requests.is_empty());
+    pub fn make_requests(&mut self, core: &mut Core) -> bool {
+        let (now, has_any) = (self.now, !self.graphs.requests.is_empty());
         self.graphs.requests.drain(..).for_each(|request| match request {
             Request::Read(reader, wanted) => core.read_value(now, reader, wanted),
             Request::Abandon(reader) => core.abandon_read(reader),

@@ -24,7 +24,7 @@ use tasklane::{DialError, Member, Sink, Stats, Task};
 use tasklane_core::Time;
 use tasklane_core::driver::{Config, ConnEvent, ConnId, Core, Kind, NextTurn, Profile, Settings};
 use tasklane_core::internals::operator::{Inquiry, Question};
-use tasklane_core::internals::{Event, SLOTLESS};
+use tasklane_core::internals::{Event, Report, RunId, SLOTLESS};
 
 pub(super) static KIND: Kind = Kind::new(Script::<Current>::NAME, 0);
 pub(super) static NEXT: Kind = Kind::new(KIND.name, 1);
@@ -52,7 +52,11 @@ pub(super) struct Machine {
     pub struck: bool,
     /// How many more turns pass before its core is validated.
     unchecked_turns: usize,
+    /// Those that the driver has taken from the slots. Empty between turns.
+    reports: Vec<(RunId, Report)>,
     clock: Clock,
+    /// What the clock showed as its present job began.
+    pub now: Time,
     /// The earliest deadline on the timeline.
     armed: Duration,
 }
@@ -118,7 +122,8 @@ impl Machine {
             Clock::new(out.time.now, Duration::from_millis(out.time.rng.below(100_000) as u64));
         clock.set_percent(out.time.now, out.harness.conditions.clock_percent(node));
         let settings = config.settings.clone();
-        let core = Core::new(config, Time::ZERO + clock.read(out.time.now));
+        let now = Time::ZERO + clock.read(out.time.now);
+        let core = Core::new(config, now);
         let core = core.expect("a plan's settings are checked when it is made");
         let machine = Self {
             boot,
@@ -135,14 +140,12 @@ impl Machine {
             has_left: false,
             struck: false,
             unchecked_turns: 0,
+            reports: Vec::new(),
             clock,
+            now,
             armed: Duration::MAX,
         };
         (machine, core)
-    }
-
-    pub fn now(&self, out: &Outside) -> Time {
-        Time::ZERO + self.clock.read(out.time.now)
     }
 
     pub fn stats(&self, core: &Core) -> Stats {
@@ -172,8 +175,8 @@ impl Machine {
     }
 
     pub fn work(&mut self, job: Job, core: &mut Core, out: &mut Outside) {
-        let now = self.now(out);
-        self.struck = false;
+        let now = Time::ZERO + self.clock.read(out.time.now);
+        (self.now, self.struck) = (now, false);
         match job {
             Job::Deadline(at) if at != self.armed => return,
             Job::Deadline(_) => self.armed = Duration::MAX,
@@ -199,7 +202,7 @@ impl Machine {
                 self.act(group, nth, matches!(order, Order::Cancel { .. }), out)
             }
             Job::Order(Order::Submit { group, nth }) => self.submit_planned(group, nth, core, out),
-            Job::Order(Order::Cancel { group, nth }) => self.cancel(group, nth, core, out),
+            Job::Order(Order::Cancel { group, nth }) => self.cancel(group, nth, core),
             Job::Order(order) => unreachable!("{order:?} is not for one node"),
         }
         // Slots have threads of their own, so the driver may hear from them a moment later.
@@ -211,7 +214,7 @@ impl Machine {
     }
 
     fn read(&mut self, id: EndId, core: &mut Core, out: &mut Outside) {
-        let now = self.now(out);
+        let now = self.now;
         while let Some(segment) = out.net.read(id, &out.harness.conditions, &mut out.time) {
             let end = out.net.end(id).expect("it has just been read");
             if let Segment::Incoming(from) = segment {
@@ -236,20 +239,30 @@ impl Machine {
 
     /// Gives the core what callers and slots have for it. Returns whether that is anything.
     fn take_inputs(&mut self, core: &mut Core, out: &mut Outside) -> bool {
-        let (now, mut reports) = (self.now(out), Vec::new());
-        let keyed = std::mem::take(&mut self.slots.keyed);
-        self.slots.pool.swap_reports(&mut reports);
-        let has_any = self.submit_waiting(core, out) || !keyed.is_empty() || !reports.is_empty();
-        keyed.into_iter().for_each(|fork| self.promote(fork, None, core, out));
-        let has_any = self.tell_congestion(core, out) | self.ask_durable(core, out) || has_any;
-        reports.into_iter().for_each(|(run, report)| core.report(now, run, report));
-        self.make_requests(core, out) || has_any
+        let has_reports = self.slots.pool.report_count() > 0;
+        if has_reports {
+            self.slots.pool.swap_reports(&mut self.reports);
+        }
+        // Those that come up from here on wait for the next call.
+        let keyed = self.slots.keyed.len();
+        let mut has_any = self.caller.has_waiting() && self.submit_waiting(core, out);
+        for _ in 0..keyed {
+            let fork = self.slots.keyed.pop_front().expect("it was counted");
+            self.promote(fork, None, core);
+        }
+        has_any |= self.caller.knows_congestion() && self.tell_congestion(core);
+        has_any |= self.askers.has_ready() && self.ask_durable(core, out);
+        if has_reports {
+            self.reports.drain(..).for_each(|(run, report)| core.report(self.now, run, report));
+        }
+        has_any |= self.graphs.has_requests() && self.make_requests(core);
+        has_any || has_reports || keyed > 0
     }
 
     fn drive(&mut self, core: &mut Core, out: &mut Outside) {
         self.take_inputs(core, out);
         let deadline = loop {
-            let NextTurn::Until(deadline) = core.turn(self.now(out), &mut Duties(self, out)) else {
+            let NextTurn::Until(deadline) = core.turn(self.now, &mut Duties(self, out)) else {
                 self.has_left = true;
                 return;
             };

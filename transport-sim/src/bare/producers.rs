@@ -63,7 +63,7 @@ impl Machine {
     }
 
     pub fn produce(&mut self, mut production: Production, core: &mut Core, out: &mut Outside) {
-        let (Production { aggregator, group, book, left, .. }, now) = (production, self.now(out));
+        let (Production { aggregator, group, book, left, .. }, now) = (production, self.now);
         let (every, size) =
             (out.harness.plan.tasks[group].every, out.harness.plan.tasks[group].size);
         if left == 0 || self.producers.over.contains(&aggregator) {

@@ -68,10 +68,10 @@ impl Body {
 
 pub(super) struct Slots {
     pub pool: SlotPool,
-    pub bodies: BTreeMap<RunId, Body>,
+    pub bodies: BTreeMap<RunId, Box<Body>>,
     /// The parents and serials of the forks that the driver is to send to their keys, and of those
     /// that have become tasks, under the tasks' serials.
-    pub keyed: Vec<(RunId, u64)>,
+    pub keyed: VecDeque<(RunId, u64)>,
     pub promoted: BTreeMap<u64, (RunId, u64)>,
     /// The bodies without a slot whose wait is over.
     woken: Vec<RunId>,
@@ -151,7 +151,7 @@ impl Machine {
             }
             let Some(others) = self.slots.free.checked_sub(1) else { return };
             self.slots.free = others;
-            match self.slots.pool.next(self.now(out)) {
+            match self.slots.pool.next(self.now) {
                 Next::Start(ready) => self.start(ready, out),
                 Next::HandOver(run) => {
                     let attempt = self.body(run).attempt;
@@ -224,7 +224,7 @@ impl Machine {
         };
         self.slots.bodies.insert(
             run,
-            Body {
+            Box::new(Body {
                 attempt,
                 role,
                 prelude: spec.prelude,
@@ -242,7 +242,7 @@ impl Machine {
                 is_slotless,
                 stopped: false,
                 is_delayed: false,
-            },
+            }),
         );
         if ends == Ending::Undecodable {
             return self.exit(
@@ -415,7 +415,9 @@ impl Machine {
     }
 
     pub fn child_ended(&mut self, run: RunId, out: &mut Outside) {
-        if let Some(Body { doing: Doing::Waiting, waits, .. }) = self.slots.bodies.get_mut(&run) {
+        if let Some(Body { doing: Doing::Waiting, waits, .. }) =
+            self.slots.bodies.get_mut(&run).map(Box::as_mut)
+        {
             waits.children -= 1;
             if waits.children == 0 && waits.blocking > 0 {
                 self.after_children(run, out);

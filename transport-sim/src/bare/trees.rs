@@ -84,7 +84,7 @@ impl Machine {
             let fork = Fork(forked, place.child(0));
             if let Some(key) = key {
                 tree.forks.insert(serial, Some(fork), Some(Keys::from_iter([encode(&key)])));
-                self.slots.keyed.push((run, serial));
+                self.slots.keyed.push_back((run, serial));
             } else if tree.forks.deque.push(serial, fork) {
                 self.slots.pool.report(run, Report::Forked);
             }
@@ -99,9 +99,8 @@ impl Machine {
         (run, serial): (RunId, u64),
         thief: Option<&Member>,
         core: &mut Core,
-        out: &Outside,
     ) {
-        let now = self.now(out);
+        let now = self.now;
         let Some(tree) = self.tree(run) else { return };
         let promoting = tree.forks.promote(serial, &[]).expect("no fork is abandoned");
         let promotion = promoting.describe(thief, |fork| Ok(encode(&fork.0))).expect("it encodes");
@@ -112,7 +111,7 @@ impl Machine {
         core.await_task(now, task);
     }
 
-    pub fn joined(&mut self, task: TaskKey, joined: Joined, core: &mut Core, out: &Outside) {
+    pub fn joined(&mut self, task: TaskKey, joined: Joined, core: &mut Core) {
         let promoted = self.slots.promoted.remove(&task.serial());
         let (run, serial) = promoted.expect("a fork is joined once");
         let Some(tree) = self.tree(run) else { return };
@@ -124,7 +123,7 @@ impl Machine {
                     return;
                 }
             }
-            Rejoin::Promote => return self.promote((run, serial), None, core, out),
+            Rejoin::Promote => return self.promote((run, serial), None, core),
             Rejoin::Requeued { must_report: true, .. } => {
                 self.slots.pool.report(run, Report::Forked)
             }

@@ -104,12 +104,11 @@ pub(super) fn no_task_waits(history: &History, rules: &Rules) -> Result<(), (Str
         if rules.has_slow_links || history.was_disturbed(since, owner.failure_timeout) {
             continue;
         }
-        let tasks = owner.tasks.iter().map(|task| &history.tasks[*task]);
         let is_overdue = |task: &&TaskRecord| {
             let waited_since = waits_since(task).filter(|it| *it < since);
             waited_since.is_some_and(|it| it + wait_for_a_keeper(history, task) < since)
         };
-        let overdue = tasks.filter(is_overdue);
+        let overdue = history.open_tasks(owner).filter(is_overdue);
         for task in overdue.filter(|task| is_free(task, rules) && !has_rival(history, task, since))
         {
             let is_idle = |life: &usize| {
@@ -132,6 +131,7 @@ pub(super) fn no_task_waits(history: &History, rules: &Rules) -> Result<(), (Str
 }
 
 /// A node that has long started nothing gets no task that another could take.
+#[inline(always)]
 pub(super) fn no_task_to_a_stalled_node(step: &Step) -> Verdict {
     let (Event::Placed(id, worker), Some(task)) = (step.event, step.task) else { return Ok(()) };
     let (history, timeout) = (step.history, step.history.lives[step.life].failure_timeout);

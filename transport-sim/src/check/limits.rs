@@ -13,6 +13,7 @@ pub(super) fn same_cap<'a>(task: &'a TaskRecord, cap: &Cap) -> Option<&'a Cap> {
         .find(|it| it.key == cap.key && it.period.is_some() == cap.period.is_some())
 }
 
+#[inline(always)]
 pub(super) fn limits_hold(step: &Step) -> Verdict {
     let (history, Event::Entered(id), Some(task)) = (step.history, step.event, step.task) else {
         return Ok(());

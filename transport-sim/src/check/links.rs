@@ -7,9 +7,10 @@ use std::time::Duration;
 use tasklane::Cause;
 use tasklane_core::internals::{DownReason, Event};
 
+#[inline(always)]
 pub(super) fn no_late_start(step: &Step) -> Verdict {
     if let Event::Pulled(id) = step.event
-        && let Some((task, attempt)) = step.history.attempt(*id)
+        && let Some((task, attempt)) = step.attempt(*id)
     {
         let view = step.history.peer_view(task.owner, attempt.life);
         // A real process may be stopped between taking an attempt and saying so.
@@ -42,6 +43,7 @@ fn had_outage(history: &History, a: usize, b: usize, lately: f64) -> bool {
     })
 }
 
+#[inline(always)]
 pub(super) fn blip_is_free(step: &Step) -> Verdict {
     let (Event::LinkDown(peer, reason), history) = (step.event, step.history) else {
         return Ok(());
@@ -71,11 +73,12 @@ pub(super) fn blip_is_free(step: &Step) -> Verdict {
     Ok(())
 }
 
+#[inline(always)]
 pub(super) fn drain_is_free(step: &Step) -> Verdict {
     let history = step.history;
     match step.event {
         Event::AttemptFailed(id, cause @ (Cause::NodeLeft(_) | Cause::NodeLost(_))) => {
-            let Some((task, attempt)) = history.attempt(*id) else { return Ok(()) };
+            let Some((task, attempt)) = step.attempt(*id) else { return Ok(()) };
             let worker = &history.lives[attempt.life];
             let end = history.peer_view(task.owner, attempt.life).ends.get(attempt.link);
             let slowed = || {
@@ -101,7 +104,7 @@ pub(super) fn drain_is_free(step: &Step) -> Verdict {
             );
         }
         Event::AttemptFailed(id, Cause::OutputLost(_)) => {
-            let Some((task, attempt)) = history.attempt(*id) else { return Ok(()) };
+            let Some((task, attempt)) = step.attempt(*id) else { return Ok(()) };
             let end = history.peer_view(task.owner, attempt.life).ends.get(attempt.link);
             let holder = &history.lives[attempt.life];
             ensure!(
@@ -131,6 +134,7 @@ pub(super) fn drain_is_free(step: &Step) -> Verdict {
 }
 
 /// While nodes only leave and join, and in time, no kept value is lost unless its owner leaves too.
+#[inline(always)]
 pub(super) fn values_outlast_a_drain(step: &Step) -> Verdict {
     let (history, owner) = (step.history, &step.history.lives[step.life]);
     let task = match step.event {

@@ -17,10 +17,11 @@ fn is_disturbed(history: &History, (a, b): (usize, usize), young: usize) -> bool
 }
 
 /// A node's first submission finds in its view every node that its peers knew when it started.
+#[inline(always)]
 pub(super) fn view_is_whole(step: &Step) -> Verdict {
     let (history, life) = (step.history, step.life);
     let me = &history.lives[life];
-    if !matches!(step.event, Event::Submitted { .. }) || !me.tasks.is_empty() {
+    if !matches!(step.event, Event::Submitted(_)) || !me.tasks.is_empty() {
         return Ok(());
     }
     for &(peer, known) in &me.known_at_start {
@@ -40,6 +41,7 @@ pub(super) fn view_is_whole(step: &Step) -> Verdict {
     Ok(())
 }
 
+#[inline(always)]
 pub(super) fn no_strangers(step: &Step) -> Verdict {
     let (history, Event::LinkUp(peer)) = (step.history, step.event) else { return Ok(()) };
     let Some(peer) = history.life_of(peer.id()) else { return Ok(()) };

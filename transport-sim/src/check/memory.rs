@@ -7,6 +7,7 @@ use tasklane_core::internals::Event;
 /// Payloads of up to this size are bounded by credit alone.
 const SMALL: usize = 2 << 10;
 
+#[inline(always)]
 pub(super) fn memory_is_bounded(step: &Step) -> Verdict {
     let (history, Some(task)) = (step.history, step.task) else { return Ok(()) };
     let node = &history.lives[step.life];

@@ -14,15 +14,15 @@ mod resources;
 mod retries;
 mod scheduling;
 
-use crate::history::{History, TaskRecord, story};
+use crate::history::{AttemptRecord, History, TaskRecord, story};
 use parking_lot::Mutex;
 use std::any::type_name;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use tasklane::TaskId;
 use tasklane::policies::Collocate;
+use tasklane::{AttemptId, TaskId};
 use tasklane_core::internals::Event;
 
 /// What a run must keep to.
@@ -228,6 +228,11 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
+    /// An attempt at the task that the event is about.
+    fn attempt(&self, id: AttemptId) -> Option<(&TaskRecord, &AttemptRecord)> {
+        self.task.and_then(|task| Some((task, task.attempt(id)?)))
+    }
+
     /// The least and the most real time in which the node's clock may have counted `span`.
     fn leeway(&self, span: Duration) -> (Duration, Duration) {
         let faults = self.history.faults.iter();
@@ -255,44 +260,47 @@ macro_rules! ensure {
 }
 use ensure;
 
+/// Holds an event of a life, about the task with this place in the history, against every promise.
 pub(crate) fn check(
     history: &History,
     rules: &Rules,
-    life: usize,
+    (life, task): (usize, Option<usize>),
     event: &Event,
 ) -> Result<(), Violation> {
-    let subject = story::subject(event);
-    let step = Step { history, rules, life, event, task: subject.and_then(|id| history.task(id)) };
-    let keeps = |promise: Promise, verdict: Verdict| {
-        verdict.map_err(|message| Violation {
-            promise: promise.name().into(),
-            message,
-            at: history.now,
-            task: subject,
-        })
-    };
-    keeps(Promise::ResolvesOnce, outcomes::resolves_once(&step))?;
-    keeps(Promise::NoStrangers, membership::no_strangers(&step))?;
-    keeps(Promise::ViewIsWhole, membership::view_is_whole(&step))?;
-    keeps(Promise::NoLateStart, links::no_late_start(&step))?;
-    keeps(Promise::AtMostOnce, outcomes::at_most_once(&step))?;
-    keeps(Promise::HonestOutcome, outcomes::honest_outcome(&step))?;
-    keeps(Promise::FailuresAreSeen, outcomes::failures_are_seen(&step))?;
-    keeps(Promise::FailoverSucceeds, outcomes::failover_succeeds(&step))?;
-    keeps(Promise::BlipIsFree, links::blip_is_free(&step))?;
-    keeps(Promise::DrainIsFree, links::drain_is_free(&step))?;
-    keeps(Promise::PlacementHolds, scheduling::placement_holds(&step))?;
-    keeps(Promise::CancelSticks, scheduling::cancel_sticks(&step))?;
-    keeps(Promise::QueueOrder, scheduling::queue_order(&step))?;
-    keeps(Promise::QueueOrder, queues::keeps_to_the_policy(&step))?;
-    keeps(Promise::FeedbackIsWhole, scheduling::feedback_is_whole(&step))?;
-    keeps(Promise::NoIdleSlot, idleness::no_task_to_a_stalled_node(&step))?;
-    keeps(Promise::RetriesMoveOn, retries::retries_move_on(&step))?;
-    keeps(Promise::NestingIsSafe, nesting::nesting_is_safe(&step))?;
-    keeps(Promise::ResourcesHold, resources::resources_hold(&step))?;
-    keeps(Promise::LimitsHold, limits::limits_hold(&step))?;
-    keeps(Promise::DrainIsFree, links::values_outlast_a_drain(&step))?;
-    keeps(Promise::MemoryIsBounded, memory::memory_is_bounded(&step))
+    let step = Step { history, rules, life, event, task: task.map(|place| &history.tasks[place]) };
+    keeps_all(&step).map_err(|(promise, message)| Violation {
+        promise: promise.name().into(),
+        message,
+        at: history.now,
+        task: story::subject(event),
+    })
+}
+
+/// The checks are inlined, since most pass over most events and a call would cost more than that.
+fn keeps_all(step: &Step) -> Result<(), (Promise, String)> {
+    let breaks = |promise: Promise| move |message: String| (promise, message);
+    outcomes::resolves_once(step).map_err(breaks(Promise::ResolvesOnce))?;
+    membership::no_strangers(step).map_err(breaks(Promise::NoStrangers))?;
+    membership::view_is_whole(step).map_err(breaks(Promise::ViewIsWhole))?;
+    links::no_late_start(step).map_err(breaks(Promise::NoLateStart))?;
+    outcomes::at_most_once(step).map_err(breaks(Promise::AtMostOnce))?;
+    outcomes::honest_outcome(step).map_err(breaks(Promise::HonestOutcome))?;
+    outcomes::failures_are_seen(step).map_err(breaks(Promise::FailuresAreSeen))?;
+    outcomes::failover_succeeds(step).map_err(breaks(Promise::FailoverSucceeds))?;
+    links::blip_is_free(step).map_err(breaks(Promise::BlipIsFree))?;
+    links::drain_is_free(step).map_err(breaks(Promise::DrainIsFree))?;
+    scheduling::placement_holds(step).map_err(breaks(Promise::PlacementHolds))?;
+    scheduling::cancel_sticks(step).map_err(breaks(Promise::CancelSticks))?;
+    scheduling::queue_order(step).map_err(breaks(Promise::QueueOrder))?;
+    queues::keeps_to_the_policy(step).map_err(breaks(Promise::QueueOrder))?;
+    scheduling::feedback_is_whole(step).map_err(breaks(Promise::FeedbackIsWhole))?;
+    idleness::no_task_to_a_stalled_node(step).map_err(breaks(Promise::NoIdleSlot))?;
+    retries::retries_move_on(step).map_err(breaks(Promise::RetriesMoveOn))?;
+    nesting::nesting_is_safe(step).map_err(breaks(Promise::NestingIsSafe))?;
+    resources::resources_hold(step).map_err(breaks(Promise::ResourcesHold))?;
+    limits::limits_hold(step).map_err(breaks(Promise::LimitsHold))?;
+    links::values_outlast_a_drain(step).map_err(breaks(Promise::DrainIsFree))?;
+    memory::memory_is_bounded(step).map_err(breaks(Promise::MemoryIsBounded))
 }
 
 /// The promises that time alone can break.

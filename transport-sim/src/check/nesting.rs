@@ -66,6 +66,7 @@ pub(super) fn no_parent_waits(history: &History, rules: &Rules) -> Result<(), (S
     Ok(())
 }
 
+#[inline(always)]
 pub(super) fn nesting_is_safe(step: &Step) -> Verdict {
     let (history, Some(task)) = (step.history, step.task) else { return Ok(()) };
     let node = &history.lives[step.life];
@@ -76,7 +77,7 @@ pub(super) fn nesting_is_safe(step: &Step) -> Verdict {
         },
         Event::Overdrawn(id) => {
             let is_nested = depth(history, *id) > 0
-                || history.attempt(*id).is_some_and(|it| it.1.pulled.is_some());
+                || step.attempt(*id).is_some_and(|it| it.1.pulled.is_some());
             ensure!(
                 is_nested,
                 "{} is no nested work, and was let overdraw",

@@ -8,6 +8,7 @@ use crate::plan::Action;
 use tasklane::{Cause, Member, Started};
 use tasklane_core::internals::{Event, Exit, Failed, Spread};
 
+#[inline(always)]
 pub(super) fn resolves_once(step: &Step) -> Verdict {
     if let Event::Resolved(id, _) = step.event {
         let name = || step.history.task_name(*id);
@@ -17,12 +18,13 @@ pub(super) fn resolves_once(step: &Step) -> Verdict {
     Ok(())
 }
 
+#[inline(always)]
 pub(super) fn at_most_once(step: &Step) -> Verdict {
     let Some(task) = step.task else { return Ok(()) };
     let name = || step.history.task_name(task.id);
     match step.event {
         Event::Entered(id) => {
-            let is_new = step.history.attempt(*id).is_some_and(|(_, it)| it.entered.is_none());
+            let is_new = step.attempt(*id).is_some_and(|(_, it)| it.entered.is_none());
             ensure!(is_new, "{} was entered twice, or never sent", step.history.attempt_name(*id));
             let moves =
                 task.attempts.iter().filter(|it| it.handed_over && it.entered.is_some()).count();
@@ -35,7 +37,7 @@ pub(super) fn at_most_once(step: &Step) -> Verdict {
             );
         }
         Event::HandedOver(id) => {
-            let attempt = step.history.attempt(*id).map(|(_, attempt)| attempt);
+            let attempt = step.attempt(*id).map(|(_, attempt)| attempt);
             let is_leaving =
                 attempt.is_some_and(|it| step.history.lives[it.life].leave_by.is_some());
             ensure!(
@@ -78,6 +80,7 @@ pub(super) fn at_most_once(step: &Step) -> Verdict {
     Ok(())
 }
 
+#[inline(always)]
 pub(super) fn honest_outcome(step: &Step) -> Verdict {
     let Some(task) = step.task else { return Ok(()) };
     let name = || step.history.task_name(task.id);
@@ -97,7 +100,7 @@ pub(super) fn honest_outcome(step: &Step) -> Verdict {
         }
         Event::AttemptFailed(id, Cause::OutputLost(_)) => {
             let history = step.history;
-            let Some((_, it)) = history.attempt(*id) else { return Ok(()) };
+            let Some((_, it)) = step.attempt(*id) else { return Ok(()) };
             let damage = Action::Damage(Who::Node(history.lives[it.life].node));
             let is_lost = history.peer_view(task.owner, it.life).ends.len() > it.link
                 || history.peer_view(it.life, task.owner).ends.len() > it.link_at_worker
@@ -184,6 +187,7 @@ fn is_founded(step: &Step, task: &TaskRecord, failed: &Failed) -> bool {
     }
 }
 
+#[inline(always)]
 pub(super) fn failover_succeeds(step: &Step) -> Verdict {
     let (Event::Resolved(_, Err(failed)), Some(task)) = (step.event, step.task) else {
         return Ok(());
@@ -227,6 +231,7 @@ pub(super) fn failover_succeeds(step: &Step) -> Verdict {
 }
 
 /// Only a task that has failed is logged, once, and with the cause that its caller got.
+#[inline(always)]
 pub(super) fn failures_are_seen(step: &Step) -> Verdict {
     let Event::TaskFailed(entry) = step.event else { return Ok(()) };
     let Some(task) = entry.id().and_then(|id| step.history.task(id)) else { return Ok(()) };

@@ -164,6 +164,7 @@ impl BacklogOrder for OrderSpy {
     }
 }
 
+#[inline(always)]
 pub(super) fn keeps_to_the_policy(step: &Step) -> Verdict {
     let node = &step.history.lives[step.life];
     let Some(notes) = step.rules.queues.get(&node.node) else { return Ok(()) };

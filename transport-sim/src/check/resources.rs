@@ -11,6 +11,7 @@ fn need(task: &TaskRecord, name: &str) -> u64 {
     task.terms().needs().get(name).map_or(0, |need| u64::from(*need))
 }
 
+#[inline(always)]
 pub(super) fn resources_hold(step: &Step) -> Verdict {
     // A fork works with the units of its root.
     let Some(task) = step.task.filter(|it| it.options.terms.is_some() && it.root.is_none()) else {

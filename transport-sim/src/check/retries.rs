@@ -6,6 +6,7 @@ use crate::history::{AttemptRecord, History, TaskRecord};
 use std::time::Duration;
 use tasklane_core::internals::{Event, Spread};
 
+#[inline(always)]
 pub(super) fn retries_move_on(step: &Step) -> Verdict {
     let (Event::Placed(id, worker), Some(task)) = (step.event, step.task) else { return Ok(()) };
     let history = step.history;

@@ -27,6 +27,7 @@ fn is_allowed(task: &TaskRecord, owner: &Member, node: &Member) -> Option<bool> 
     )
 }
 
+#[inline(always)]
 pub(super) fn placement_holds(step: &Step) -> Verdict {
     let (history, Some(task)) = (step.history, step.task) else { return Ok(()) };
     match step.event {
@@ -66,7 +67,7 @@ pub(super) fn placement_holds(step: &Step) -> Verdict {
             ensure!(may_move, "{} was moved, though it was to stay", history.task_name(task.id));
         }
         Event::Pulled(id) => {
-            let meant = history.attempt(*id).is_some_and(|(_, attempt)| attempt.life == step.life);
+            let meant = step.attempt(*id).is_some_and(|(_, attempt)| attempt.life == step.life);
             ensure!(meant, "{} ran on a node that it was not sent to", history.attempt_name(*id));
         }
         _ => {}
@@ -75,6 +76,7 @@ pub(super) fn placement_holds(step: &Step) -> Verdict {
 }
 
 /// A plan's `choosy` mapping panics at feedback or a fact that cannot be true.
+#[inline(always)]
 pub(super) fn feedback_is_whole(step: &Step) -> Verdict {
     let cause = match step.event {
         Event::PolicyIgnored(cause) => cause,
@@ -85,6 +87,7 @@ pub(super) fn feedback_is_whole(step: &Step) -> Verdict {
     Ok(())
 }
 
+#[inline(always)]
 pub(super) fn cancel_sticks(step: &Step) -> Verdict {
     let (history, Some(task)) = (step.history, step.task) else { return Ok(()) };
     match step.event {
@@ -103,12 +106,12 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
             }
         }
         Event::AttemptFailed(id, Cause::AttemptTimedOut) => {
-            let told = history.attempt(*id).is_some_and(|(_, attempt)| attempt.stop_sent.is_some());
+            let told = step.attempt(*id).is_some_and(|(_, attempt)| attempt.stop_sent.is_some());
             ensure!(told, "{} timed out and was not told to stop", history.attempt_name(*id));
         }
         // The owner's word that it sent a stop is not enough: the body must have stopped.
         Event::Exited(id, Exit::Value(_) | Exit::Error(_)) => {
-            let sent = history.attempt(*id).and_then(|(_, attempt)| attempt.stop_sent);
+            let sent = step.attempt(*id).and_then(|(_, attempt)| attempt.stop_sent);
             let timeout = history.lives[task.owner].failure_timeout;
             ensure!(
                 !sent.is_some_and(|sent| history.is_stop_overdue(sent, timeout)),
@@ -138,7 +141,7 @@ pub(super) fn cancel_sticks(step: &Step) -> Verdict {
 }
 
 fn is_overdrawn(step: &Step, id: AttemptId) -> bool {
-    step.history.attempt(id).is_some_and(|(_, attempt)| attempt.is_overdrawn)
+    step.attempt(id).is_some_and(|(_, attempt)| attempt.is_overdrawn)
 }
 
 /// An overdraft is for one attempt of each depth and stage, of which there are four. After a
@@ -165,6 +168,7 @@ fn overdraft_is_bounded(step: &Step, id: AttemptId) -> Verdict {
     Ok(())
 }
 
+#[inline(always)]
 pub(super) fn queue_order(step: &Step) -> Verdict {
     let (Event::Pulled(id) | Event::Resumed(id)) = step.event else { return Ok(()) };
     if step.task.is_some_and(|task| !task.takes_slot()) {

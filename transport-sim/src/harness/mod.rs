@@ -386,7 +386,10 @@ impl Harness {
         if self.violation.is_some() {
             return false;
         }
-        self.violation = check::check(&self.history, &self.rules, life, &event).err();
+        let task = self.history.place_of_subject(&event);
+        if let Err(violation) = check::check(&self.history, &self.rules, (life, task), &event) {
+            self.violation = Some(violation);
+        }
         let cue = match event {
             Event::Placed(id, _) => Some((Cue::Placed, id)),
             Event::Entered(id) => Some((Cue::Started, id)),
@@ -403,7 +406,7 @@ impl Harness {
             }
             _ => None,
         };
-        self.history.record(life, event);
+        self.history.record((life, task), event);
         cue.is_some_and(|(cue, attempt)| !self.cues.is_empty() && self.cue(cue, attempt))
     }
 }

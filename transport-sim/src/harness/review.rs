@@ -134,9 +134,8 @@ impl Harness {
             let (history, owner) = (&self.history, &self.history.lives[life]);
             let name = history.life_name(life);
             let unresolved = stats(node).is_some_and(|stats| stats.unresolved > 0);
-            let tasks = owner.tasks.iter().map(|task| &history.tasks[*task]);
             // A job, and its finished maps, wait for its other steps.
-            let open = tasks.filter(|task| task.resolved.is_none());
+            let open = history.open_tasks(owner);
             if let Some(task) =
                 open.min_by_key(|task| (task.is_job() || task.has_returned(), task.root.is_none()))
             {

@@ -59,7 +59,7 @@ impl History {
     fn fingerprints(&self) -> impl Iterator<Item = (String, u64)> {
         let entries = self.entries.iter().map(|(at, entry)| {
             let bytes = match entry {
-                Entry::Event(_, Event::Submitted { payload, .. }) => &payload[..],
+                Entry::Event(_, Event::Submitted(it)) => &it.payload[..],
                 Entry::Event(_, Event::Exited(_, Exit::Value(it) | Exit::Error(it))) => it,
                 _ => &[],
             };

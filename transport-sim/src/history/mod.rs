@@ -4,6 +4,7 @@ mod lines;
 mod records;
 mod slots;
 pub(crate) mod story;
+mod tasks;
 
 pub(crate) use lines::{DETERMINISTIC, Line, LineKind};
 pub use records::{AttemptRecord, FaultRecord, Footprint, Life, LinkCounts, TaskRecord};
@@ -21,7 +22,6 @@ use tasklane_core::internals::Mark;
 
 /// One thing that happened.
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly every entry is an event")]
 pub(crate) enum Entry {
     /// On the node with this life.
     Event(usize, Event),
@@ -219,9 +219,23 @@ impl History {
         owner.tasks.get(id.serial() as usize - 1).copied()
     }
 
+    /// The place of the task that an event is about, if that is in the history already.
+    pub(crate) fn place_of_subject(&self, event: &Event) -> Option<usize> {
+        self.place_of(story::subject(event)?)
+    }
+
+    /// An owner's tasks that have not ended.
+    pub(crate) fn open_tasks<'a>(
+        &'a self,
+        owner: &'a Life,
+    ) -> impl Iterator<Item = &'a TaskRecord> {
+        let recent = owner.tasks[owner.settled_tasks..].iter().map(|place| &self.tasks[*place]);
+        recent.filter(|task| task.resolved.is_none())
+    }
+
     pub(crate) fn attempt(&self, id: AttemptId) -> Option<(&TaskRecord, &AttemptRecord)> {
         let task = self.task(id.task())?;
-        Some((task, task.attempts.iter().rfind(|attempt| attempt.id == id)?))
+        Some((task, task.attempt(id)?))
     }
 
     /// A task's attempts, and those of the task that it was split from up to then.
@@ -269,6 +283,7 @@ impl History {
             unlogged: 0,
             grace_ended: false,
             tasks: Vec::new(),
+            settled_tasks: 0,
             peers: BTreeMap::new(),
             waiting: Vec::new(),
             slot_holders: Vec::new(),
@@ -293,33 +308,20 @@ impl History {
         self.entries.push((self.now, Entry::Healed(fault)));
     }
 
-    fn change_task(&mut self, id: TaskId, change: impl FnOnce(&mut TaskRecord)) {
-        if let Some(place) = self.place_of(id) {
-            change(&mut self.tasks[place]);
-        }
-    }
-
-    fn change(&mut self, id: AttemptId, change: impl FnOnce(&mut AttemptRecord)) {
-        self.change_task(id.task(), |task| {
-            task.attempts.iter_mut().rfind(|attempt| attempt.id == id).map(change);
-        });
-    }
-
     fn see(&mut self, life: usize, peer: &Member, change: impl FnOnce(&mut PeerView)) {
         if let Some(peer) = self.life_of(peer.id()) {
             change(self.lives[life].peers.entry(peer).or_default());
         }
     }
 
-    fn add_task(&mut self, task: TaskRecord) {
-        self.lives[task.owner].tasks.push(self.tasks.len());
-        self.tasks.push(task);
-    }
-
-    pub(crate) fn record(&mut self, life: usize, event: Event) {
-        self.note_slots(life, &event);
+    /// Adds an event of a life, with the [place of its subject](Self::place_of_subject).
+    pub(crate) fn record(&mut self, (life, task): (usize, Option<usize>), event: Event) {
+        self.note_slots(life, task, &event);
         self.note_node(life, &event);
-        self.note_task(life, &event);
+        match task {
+            Some(place) => self.note_task(life, place, &event),
+            None => self.note_without_task(life, &event),
+        }
         self.entries.push((self.now, Entry::Event(life, event)));
     }
 
@@ -358,174 +360,6 @@ impl History {
                 view.ended_at.push(now);
             }),
             Event::Mark(mark) => *self.marks.entry(*mark).or_default() += 1,
-            _ => {}
-        }
-    }
-
-    fn note_task(&mut self, life: usize, event: &Event) {
-        let now = self.now;
-        match event {
-            Event::Submitted {
-                task,
-                name,
-                version,
-                payload,
-                options,
-                spread,
-                parent,
-                step,
-                root,
-            } => {
-                self.add_task(TaskRecord {
-                    id: *task,
-                    name,
-                    submitted: now,
-                    attempts: Vec::new(),
-                    retries: 0,
-                    second_attempt: None,
-                    resolved: None,
-                    parent: *parent,
-                    step: *step,
-                    root: *root,
-                    durable_id: None,
-                    is_first_claim: false,
-                    steals: 0,
-                    rescues: 0,
-                    lost_thieves: Vec::new(),
-                    failed_thieves: Vec::new(),
-                    version: *version,
-                    owner: life,
-                    payload: payload.clone(),
-                    options: options.clone(),
-                    spread: spread.clone(),
-                    source: None,
-                    is_remake: false,
-                    ready: Some(now.saturating_add(options.terms().delay)),
-                    failures: 0,
-                    gave_up: false,
-                    is_logged: false,
-                    cancel_asked: false,
-                    outcome: None,
-                });
-            }
-            Event::Split { task, part } => {
-                let Some(whole) = self.task(*task).cloned() else { return };
-                let source = Some((*task, whole.attempts.len()));
-                self.add_task(TaskRecord {
-                    id: *part,
-                    attempts: Vec::new(),
-                    retries: 0,
-                    second_attempt: None,
-                    source,
-                    ..whole
-                });
-            }
-            Event::Placed(id, worker) => {
-                let Some(worker_life) = self.life_of(worker.id()) else { return };
-                let attempt = AttemptRecord {
-                    id: *id,
-                    worker: worker.clone(),
-                    placed: now,
-                    pulled: None,
-                    entered: None,
-                    exited: None,
-                    failure: None,
-                    handed_back: false,
-                    handed_over: false,
-                    settled: None,
-                    life: worker_life,
-                    link: self.peer_view(life, worker_life).ends.len(),
-                    link_at_worker: 0,
-                    exit: None,
-                    start_heard: false,
-                    stop_sent: None,
-                    stopping: false,
-                    depth: 0,
-                    resumes: 0,
-                    is_overdrawn: false,
-                };
-                self.change_task(id.task(), |task| task.attempts.push(attempt));
-            }
-            Event::Claimed(task, id, epoch) => self.change_task(*task, |it| {
-                (it.durable_id, it.is_first_claim) = (Some(id.clone()), *epoch == 1)
-            }),
-            Event::Remade(id, earlier) => {
-                let Some(old) = self.task(*earlier) else { return };
-                let (source, failures) = (Some((*earlier, old.attempts.len())), old.failures + 1);
-                self.change_task(*id, |it| {
-                    (it.source, it.failures, it.is_remake) = (source, failures, true)
-                });
-            }
-            Event::HasInputs(id, has_all) => self.change_task(*id, |it| {
-                it.ready = has_all.then(|| now.max(it.submitted.saturating_add(it.terms().delay)))
-            }),
-            Event::Shown(task, shown) => _ = self.by_shown_id.insert(*shown, *task),
-            Event::Withdrawn(id) | Event::HandedBack(id) => {
-                self.change(*id, |it| (it.handed_back, it.settled) = (true, Some(now)))
-            }
-            Event::Queued(id, _, depth) => {
-                let owner = self.task(id.task()).map_or(life, |task| task.owner);
-                let ended = self.peer_view(life, owner).ends.len();
-                self.change(*id, |it| (it.link_at_worker, it.depth) = (ended, *depth));
-            }
-            Event::HandedOver(id) => {
-                self.change(*id, |it| (it.handed_over, it.settled) = (true, Some(now)))
-            }
-            Event::StopSent(id) => self.change(*id, |it| _ = it.stop_sent.get_or_insert(now)),
-            Event::StartHeard(id) => self.change(*id, |it| it.start_heard = true),
-            Event::Stopping(id) => self.change(*id, |it| it.stopping = true),
-            Event::Pulled(id) => self.change(*id, |it| it.pulled = Some(now)),
-            Event::Overdrawn(id) => self.change(*id, |it| it.is_overdrawn = true),
-            Event::Parked(id) => self.change(*id, |it| it.is_overdrawn = false),
-            Event::Resumed(id) => self.change(*id, |it| it.resumes = it.resumes.saturating_add(1)),
-            Event::ThiefFailed(id, thief) => {
-                let thief = self.life_of(thief.id());
-                self.change_task(*id, |task| task.failed_thieves.extend(thief));
-            }
-            Event::Entered(id) => {
-                let has_terms = |it: &TaskRecord| it.options.terms.is_some() && it.root.is_none();
-                self.starts.extend(self.task(id.task()).is_some_and(has_terms).then_some(*id));
-                self.change(*id, |it| it.entered = Some(now));
-            }
-            Event::Exited(id, exit) => {
-                self.change(*id, |it| (it.exited, it.exit) = (Some(now), Some(exit.clone())));
-            }
-            Event::AttemptFailed(id, cause) => {
-                self.change(*id, |it| (it.failure, it.settled) = (Some(cause.clone()), Some(now)));
-                self.change_task(id.task(), |task| task.failures += 1);
-            }
-            Event::RetryGranted(id) => self.change_task(*id, |task| task.retries += 1),
-            Event::SecondAttempt(id) => {
-                self.change_task(*id, |task| task.second_attempt = Some(task.attempts.len()))
-            }
-            Event::Stolen(id, _) => self.change_task(*id, |task| task.steals += 1),
-            Event::Rescued(id, _) => self.change_task(*id, |task| {
-                task.steals += 1;
-                task.rescues += 1;
-            }),
-            Event::ThiefLost(id, thief) => self.change_task(*id, |task| {
-                task.failures += 1;
-                task.lost_thieves.push((thief.clone(), false));
-            }),
-            Event::Forgiven(id, _) => self.change_task(*id, |task| {
-                task.lost_thieves.last_mut().into_iter().for_each(|(_, forgiven)| *forgiven = true);
-            }),
-            Event::GaveUp(id) => self.change_task(*id, |task| task.gave_up = true),
-            Event::CancelAsked(id) => self.change_task(*id, |task| task.cancel_asked = true),
-            Event::Resolved(id, outcome) => {
-                self.change_task(*id, |it| {
-                    (it.resolved, it.outcome) = (Some(now), Some(outcome.clone()))
-                });
-                // Whether a claim's failure is the last is for the store to say.
-                let due =
-                    self.task(*id).filter(|it| it.deserves_a_log_line() && it.durable_id.is_none());
-                if let Some(owner) = due.map(|it| it.owner) {
-                    self.lives[owner].unlogged += 1;
-                }
-            }
-            Event::TaskFailed(it) if it.id().is_some() => {
-                self.change_task(it.task, |it| it.is_logged = true)
-            }
             _ => {}
         }
     }

@@ -45,6 +45,8 @@ pub struct Life {
     pub(crate) grace_ended: bool,
     /// Its tasks' places in the history, by serial.
     pub(crate) tasks: Vec<usize>,
+    /// So many of the first of those have all ended.
+    pub(crate) settled_tasks: usize,
     /// What it has seen of other lives.
     pub(crate) peers: BTreeMap<usize, PeerView>,
     /// The attempts that wait on it, in order of arrival.
@@ -219,6 +221,10 @@ impl TaskRecord {
     /// Whether it is an aggregator, which takes no slot.
     pub fn is_aggregator(&self) -> bool {
         matches!(self.spread, Spread::Aggregator { .. })
+    }
+
+    pub(crate) fn attempt(&self, id: AttemptId) -> Option<&AttemptRecord> {
+        self.attempts.iter().rfind(|attempt| attempt.id == id)
     }
 
     pub(crate) fn terms(&self) -> &Terms {

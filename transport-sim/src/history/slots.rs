@@ -1,19 +1,15 @@
 //! What a history knows of each node's slots, queue and parents.
 
 use super::History;
-use super::records::{Parent, Queued};
+use super::records::{Parent, Queued, TaskRecord};
 use tasklane::AttemptId;
 use tasklane_core::internals::Event;
 
 impl History {
-    pub(super) fn note_slots(&mut self, life: usize, event: &Event) {
-        let is_slotless = |id: &AttemptId| self.task(id.task()).is_some_and(|it| !it.takes_slot());
-        let takes_slot = match event {
-            Event::Pulled(id) | Event::Queued(id, ..) | Event::Exited(id, _) => !is_slotless(id),
-            _ => false,
-        };
-        let has_needs = matches!(event, Event::Queued(id, ..)
-            if self.task(id.task()).is_some_and(|it| !it.terms().needs().is_empty()));
+    pub(super) fn note_slots(&mut self, life: usize, task: Option<usize>, event: &Event) {
+        let task = task.map(|place| &self.tasks[place]);
+        let takes_slot = task.is_none_or(TaskRecord::takes_slot);
+        let has_needs = task.is_some_and(|it| !it.terms().needs().is_empty());
         let (now, node) = (self.now, &mut self.lives[life]);
         let ends_parked = matches!(event, Event::Exited(id, _) if !node.slot_holders.contains(id));
         let mut set_free = |id: &AttemptId, since| {
@@ -34,7 +30,7 @@ impl History {
                 node.waiting.retain(|it| it.attempt != id);
                 node.slot_holders.extend(takes_slot.then_some(id));
             }
-            Event::Submitted { parent: Some(attempt), .. } => {
+            Event::Submitted(ref task) if let Some(attempt) = task.parent => {
                 let is_new = !node.parents.iter().any(|it| it.attempt == attempt);
                 if is_new && node.slot_holders.contains(&attempt) {
                     node.parents.push(Parent {

@@ -19,7 +19,8 @@ const LINES_AT_A_FAULT: usize = 20;
 pub(crate) fn subject(event: &Event) -> Option<TaskId> {
     use Event::*;
     match event {
-        Submitted { task, .. } | Split { part: task, .. } | Resolved(task, _) => Some(*task),
+        Submitted(it) => Some(it.task),
+        Split { part: task, .. } | Resolved(task, _) => Some(*task),
         RetryGranted(task) | GaveUp(task) | CancelAsked(task) => Some(*task),
         Stolen(task, _) | CameHome(task) | ThiefLost(task, _) | Forgiven(task, _) => Some(*task),
         Claimed(task, ..) | Remade(task, _) | HasInputs(task, _) => Some(*task),
@@ -86,10 +87,10 @@ impl History {
             Event::LinkDown(peer, reason) => format!("ends its link to {}: {reason}", node(peer)),
             Event::Draining(peer) => format!("hears that {} drains", node(peer)),
             Event::Dropped { address, problem } => format!("drops {address}: {problem}"),
-            Event::Submitted { task: id, parent: None, .. } => format!("submits {}", task(id)),
-            Event::Submitted { task: id, parent: Some(parent), .. } => {
-                format!("submits {} from {}", task(id), attempt(parent))
-            }
+            Event::Submitted(it) => match &it.parent {
+                None => format!("submits {}", task(&it.task)),
+                Some(parent) => format!("submits {} from {}", task(&it.task), attempt(parent)),
+            },
             Event::Split { task: id, part } => format!("splits {} off {}", task(part), task(id)),
             Event::Placed(id, worker) => format!("sends {} to {}", attempt(id), node(worker)),
             Event::Withdrawn(id) => format!("withdraws {} unsent", attempt(id)),

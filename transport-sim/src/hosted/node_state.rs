@@ -34,7 +34,7 @@ pub(crate) struct World {
     pub boots: Vec<u32>,
     pub dark: BTreeSet<(usize, u32)>,
     /// How often the connections of each pair have been reset.
-    pub resets: BTreeMap<(usize, usize), u32>,
+    resets: Vec<u32>,
     /// The readers of open streams, and whatever else waits for the conditions to change.
     pub readers: Slab<Option<Waker>>,
     pub sleepers: Vec<Waker>,
@@ -55,7 +55,8 @@ impl World {
     pub fn new(mut harness: Harness, bug: Option<Bug>, overdue: Overdue) -> Self {
         harness.store.bug = bug;
         let (rng, boots) = (Rng::new(harness.plan.seed), vec![0; harness.conditions.power.len()]);
-        let (dark, resets, readers, sleepers, frozen, blocking_takes, disks) = Default::default();
+        let resets = vec![0; boots.len() * boots.len()];
+        let (dark, readers, sleepers, frozen, blocking_takes, disks) = Default::default();
         Self {
             wall_clocks: vec![Clock::new(Duration::ZERO, EPOCH); boots.len()],
             ports: BTreeMap::new(),
@@ -76,7 +77,7 @@ impl World {
     }
 
     pub fn resets(&mut self, a: usize, b: usize) -> &mut u32 {
-        self.resets.entry((a.min(b), a.max(b))).or_default()
+        &mut self.resets[a.min(b) * self.boots.len() + a.max(b)]
     }
 
     /// What a node's wall clock shows, since the Unix epoch.

@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tasklane::Task;
-use tasklane_core::internals::{Event, SharedPolicy};
+use tasklane_core::internals::{Event, SharedPolicy, Submitted};
 use tasklane_tcp::Tls;
 use tokio::net::TcpSocket;
 
@@ -271,7 +271,8 @@ fn restore_options(event: &mut Event, plan: &FaultPlan) {
     let errand = |task: &[u8]| {
         serde_json::from_slice(task).ok().map(|Errand { group }| Role { group, child: false })
     };
-    if let Event::Submitted { name, payload, options, root: None, .. } = event
+    if let Event::Submitted(task) = event
+        && let Submitted { name, payload, options, root: None, .. } = &mut **task
         && let Some(role) =
             errand(payload).or_else(|| Role::of(payload)).filter(|_| *name != Produce::NAME)
     {

@@ -47,6 +47,7 @@ pub(super) struct Datagram {
 }
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "one is made, written and dropped at a time")]
 pub(super) enum ChildMessage {
     Began(Member, Event),
     Event {

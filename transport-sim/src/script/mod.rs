@@ -139,7 +139,7 @@ pub(crate) fn verify(mut payload: &[u8], version: u32) -> Result<(), String> {
 
 /// The name of the work that these values describe.
 pub(crate) fn work(of: &impl Serialize) -> Work {
-    stable_hash(&encode(of))
+    stable_hash(&to_bytes(of))
 }
 
 pub(crate) fn padding(size: u32) -> Bytes {
@@ -147,9 +147,14 @@ pub(crate) fn padding(size: u32) -> Bytes {
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Payload {
-    bincode::serde::encode_to_vec(value, bincode::config::standard())
-        .expect("plain data encodes")
-        .into()
+    to_bytes(value).into()
+}
+
+fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(64);
+    bincode::serde::encode_into_std_write(value, &mut bytes, bincode::config::standard())
+        .expect("plain data encodes");
+    bytes
 }
 
 impl<S: Stamp> Script<S> {
@@ -165,13 +170,11 @@ pub(crate) fn rules(
     grain: Duration,
     (stock_failover, stock_mapping): (bool, bool),
 ) -> Rules {
-    let group = |plan: Arc<FaultPlan>| {
-        move |task: &crate::TaskRecord| {
-            let is_planned = task.parent.is_none() && task.name == Script::<Current>::NAME;
-            plan.tasks.get(Role::of(&task.payload).filter(|_| is_planned)?.group).cloned()
-        }
-    };
-    let [of_mapping, of_reader, of_locks] = [(); _].map(|()| group(plan.clone()));
+    fn group<'a>(plan: &'a FaultPlan, task: &crate::TaskRecord) -> Option<&'a TaskSpec> {
+        let is_planned = task.parent.is_none() && task.name == Script::<Current>::NAME;
+        plan.tasks.get(Role::of(&task.payload).filter(|_| is_planned)?.group)
+    }
+    let [for_mapping, for_reader, for_locks] = [(); _].map(|()| plan.clone());
     let choosy: Vec<_> = plan.tasks.iter().map(|spec| spec.mapping == Mapping::Choosy).collect();
     let races: Vec<_> = plan.tasks.iter().map(|spec| spec.second_after.is_some()).collect();
     let is_choosy = move |role: Role| choosy.get(role.group) == Some(&true);
@@ -180,12 +183,14 @@ pub(crate) fn rules(
             stock_mapping && !Role::of(&it.payload).is_some_and(&is_choosy)
         }),
         follows_load: Box::new(move |it| {
-            of_mapping(it).is_some_and(|it| it.mapping == Mapping::LeastLoaded)
+            group(&for_mapping, it).is_some_and(|it| it.mapping == Mapping::LeastLoaded)
         }),
         read_after: Box::new(move |it| {
-            of_reader(it).filter(|it| it.cancel_after.is_none())?.read_after
+            group(&for_reader, it).filter(|it| it.cancel_after.is_none())?.read_after
         }),
-        locks: Box::new(move |it| of_locks(it).is_some_and(|it| it.locks && !it.waits_blocking)),
+        locks: Box::new(move |it| {
+            group(&for_locks, it).is_some_and(|it| it.locks && !it.waits_blocking)
+        }),
         may_race: Box::new(move |it| {
             !stock_failover
                 || Role::of(&it.payload).is_some_and(|it| races.get(it.group) == Some(&true))
