@@ -39,6 +39,7 @@ impl Effects {
         self.answers.admits(options, &self.me, node)
     }
 
+    #[inline]
     pub fn push(&mut self, output: Output) {
         self.outputs.push_back(output);
     }

@@ -18,6 +18,7 @@ mod history;
 mod hosted;
 mod kit;
 mod logs;
+mod lookup;
 mod panics;
 mod plan;
 mod policies;

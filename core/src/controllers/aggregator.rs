@@ -110,8 +110,8 @@ impl Aggregators {
         self.listings.insert(task.id, listing);
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.listings.values().map(|listing| listing.key)
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.listings.values().all(|listing| test(listing.key))
     }
 
     pub fn streams(&self) -> usize {

@@ -88,7 +88,7 @@ impl Children {
         }
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.live.iter().map(|(_, child)| *child)
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.live.iter().all(|(_, child)| test(*child))
     }
 }

@@ -207,6 +207,7 @@ impl Controllers {
     }
 
     /// Has the controllers look at the view, in case it has changed.
+    #[inline]
     pub fn review(&mut self, cx: &mut Cx) {
         self.forks.review(cx);
         self.aggregators.review(cx);
@@ -241,15 +242,15 @@ impl Controllers {
     /// Checks that no table has a task that has ended.
     pub fn validate(&self, owner: &Owner) {
         let is_live = |key| owner.is_live(key);
-        let are_live = self.children.tasks().all(is_live)
-            && self.scatter.tasks().all(is_live)
-            && self.jobs.tasks().all(is_live)
-            && self.forks.tasks().all(is_live)
-            && self.aggregators.tasks().all(is_live)
-            && self.limits.tasks().all(is_live)
-            && self.deadlocks.tasks().all(is_live)
-            && self.graph.tasks().all(is_live)
-            && self.durable.tasks().all(is_live);
+        let are_live = self.children.all_tasks(is_live)
+            && self.scatter.all_tasks(is_live)
+            && self.jobs.all_tasks(is_live)
+            && self.forks.all_tasks(is_live)
+            && self.aggregators.all_tasks(is_live)
+            && self.limits.all_tasks(is_live)
+            && self.deadlocks.all_tasks(is_live)
+            && self.graph.all_tasks(is_live)
+            && self.durable.all_tasks(is_live);
         assert!(are_live, "a controller has a task that has ended");
     }
 }

@@ -47,8 +47,8 @@ impl Scatter {
         }
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.0.keys().copied()
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.0.keys().all(|key| test(*key))
     }
 }
 

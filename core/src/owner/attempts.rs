@@ -564,6 +564,15 @@ mod tests {
     }
 
     #[test]
+    #[should_panic(expected = "the load of")]
+    fn a_worker_that_has_changed_is_validated_again() {
+        let mut workers = one_worker(8);
+        workers.validate();
+        workers.update(LINK, |worker| worker.load += 1);
+        workers.validate();
+    }
+
+    #[test]
     fn credit_that_shrinks_far_recalls_the_lowest_unstarted_attempts() {
         let mut workers = one_worker(8);
         let tickets =

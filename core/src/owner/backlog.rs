@@ -264,6 +264,7 @@ impl Backlog {
     }
 
     /// Checks the arrangement, and returns the number of tasks.
+    #[inline]
     pub fn validate(&self) -> usize {
         assert_eq!(self.open.len() + self.blocked.len(), self.pools.len(), "open or blocked");
         let sizes = self.classes.iter().map(|(_, class)| {

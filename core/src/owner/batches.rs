@@ -89,6 +89,7 @@ impl Batches {
         self.followers + self.in_flight
     }
 
+    #[inline]
     pub fn validate(&self) {
         let followers = self.waiting.iter().map(|(leader, it)| it.serials.end - leader - 1);
         assert_eq!(followers.sum::<u64>(), self.followers as u64, "items that wait");

@@ -53,8 +53,10 @@ impl Task {
         let story = || self.history().story.iter().chain(live);
         let mut nodes = Vec::<String>::new();
         for node in story().filter_map(|(_, incident)| incident.node()) {
-            nodes.retain(|name| name != node.name());
-            nodes.push(node.name().into());
+            if nodes.last().is_none_or(|last| last != node.name()) {
+                nodes.retain(|name| name != node.name());
+                nodes.push(node.name().into());
+            }
         }
         let is_latest = |it: &&(Time, Incident)| matches!(it.1, Incident::Started(number, _) if number == self.number);
         let started =

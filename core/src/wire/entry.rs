@@ -1,13 +1,14 @@
 //! A message and the length of its payload, as they lie in a chunk.
 //!
-//! Every task costs a plain `Attempt` and an `Ended` with a value. Those two are written and read
-//! here by hand, in the same bytes that bincode gives them, which is several times as fast.
+//! Most tasks cost a plain `Attempt`, a `Started` and an `Ended` with a value. Those are written and
+//! read here by hand, in the same bytes that bincode gives them, which is several times as fast.
 
 use super::number::{put_number, take_number};
 use super::{Attempt, Ending, Message, Violation};
 
 const ATTEMPT: u8 = 0;
 const ENDED: u8 = 5;
+const STARTED: u8 = 6;
 
 #[inline]
 pub(crate) fn put_entry(message: &Message, len: usize, out: &mut Vec<u8>) {
@@ -25,6 +26,10 @@ pub(crate) fn put_entry(message: &Message, len: usize, out: &mut Vec<u8>) {
             put_number(ticket, out);
             out.push(0);
         }
+        Message::Started(ticket) => {
+            out.push(STARTED);
+            put_number(ticket, out);
+        }
         _ => super::put(message, out),
     }
     put_number(len as u64, out);
@@ -38,11 +43,14 @@ pub(crate) fn take_entry(bytes: &[u8]) -> Result<((Message, usize), &[u8]), Viol
 
 #[inline(always)]
 fn take_common(bytes: &[u8]) -> Option<((Message, usize), &[u8])> {
-    let (&tag, mut rest) = bytes.split_first().filter(|it| matches!(*it.0, ATTEMPT | ENDED))?;
+    let (&tag, mut rest) =
+        bytes.split_first().filter(|it| matches!(*it.0, ATTEMPT | ENDED | STARTED))?;
     let ticket = take_number(&mut rest)?;
     let message = if tag == ENDED {
         rest = rest.strip_prefix(&[0])?;
         Message::Ended(ticket, Ending::Value)
+    } else if tag == STARTED {
+        Message::Started(ticket)
     } else {
         let (kind, serial) = (take_number(&mut rest)?, take_number(&mut rest)?);
         let number = take_number(&mut rest)?;
@@ -67,7 +75,8 @@ fn the_common_messages_have_the_bytes_that_bincode_gives_them() {
             time_left,
             layout,
         };
-        for message in [Message::Attempt(attempt), Message::Ended(ticket, Ending::Value)] {
+        let ended = Message::Ended(ticket, Ending::Value);
+        for message in [Message::Attempt(attempt), Message::Started(ticket), ended] {
             let mut bytes = Vec::new();
             put_entry(&message, len, &mut bytes);
             assert_eq!(bytes, super::encoded(&(&message, len)));

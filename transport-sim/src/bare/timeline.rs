@@ -98,6 +98,7 @@ impl Timeline {
     }
 
     /// Jumps to the next thing that is due before `limit`, or else to `limit`.
+    #[inline]
     pub fn next(&mut self, limit: Duration) -> Option<Due> {
         let next = self
             .order

@@ -254,6 +254,7 @@ type Verdict = Result<(), String>;
 macro_rules! ensure {
     ($holds:expr, $($message:tt)*) => {
         if !$holds {
+            std::hint::cold_path();
             return Err(format!($($message)*));
         }
     };

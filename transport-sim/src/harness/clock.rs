@@ -15,6 +15,7 @@ impl Clock {
         Self { real, local, percent: 100 }
     }
 
+    #[inline]
     pub fn read(&self, real: Duration) -> Duration {
         match (real - self.real, self.percent) {
             (passed, 100) => self.local + passed,
@@ -23,6 +24,7 @@ impl Clock {
     }
 
     /// A real time by which it shows `local`.
+    #[inline]
     pub fn when(&self, local: Duration) -> Duration {
         match (local.saturating_sub(self.local), self.percent) {
             (ahead, 100) => self.real + ahead,

@@ -2,7 +2,7 @@
 
 use super::Harness;
 use crate::Promise;
-use std::collections::{BTreeMap, BTreeSet};
+use crate::lookup::Lookup;
 use tasklane::{FencingToken, TaskId};
 
 /// A script's own name for a piece of work, which owes nothing to the ids that it checks.
@@ -11,9 +11,10 @@ pub(crate) type Work = u64;
 #[derive(Default)]
 pub(super) struct Ids {
     /// Under the work and one of its keys.
-    of_work: BTreeMap<(Work, Option<u32>), TaskId>,
-    work_of: BTreeMap<TaskId, Work>,
-    tokens: BTreeMap<(TaskId, Option<u32>), BTreeSet<FencingToken>>,
+    of_work: Lookup<(Work, Option<u32>), TaskId>,
+    work_of: Lookup<TaskId, Work>,
+    /// In rising order.
+    tokens: Lookup<(TaskId, Option<u32>), Vec<FencingToken>>,
 }
 
 impl Harness {
@@ -32,14 +33,18 @@ impl Harness {
 
     /// A body began under this id and token.
     pub(super) fn note_token(&mut self, id: TaskId, key: Option<u32>, token: FencingToken) {
-        if !self.ids.tokens.entry((id, key)).or_default().insert(token.clone()) {
-            self.violate_ids(format!("two runs of {id} had the fencing token {token}"), id);
+        let tokens = self.ids.tokens.entry((id, key)).or_insert_with(|| Vec::with_capacity(1));
+        match tokens.binary_search(&token) {
+            Ok(_) => {
+                self.violate_ids(format!("two runs of {id} had the fencing token {token}"), id)
+            }
+            Err(place) => tokens.insert(place, token),
         }
     }
 
     /// A body's value has been delivered, so no run with its id may have had a higher token.
     pub(super) fn note_delivered(&mut self, id: TaskId, token: &FencingToken) {
-        let highest = self.ids.tokens.get(&(id, None)).and_then(BTreeSet::last);
+        let highest = self.ids.tokens.get(&(id, None)).and_then(|tokens| tokens.last());
         // Of two attempts that race, either may win.
         let has_raced = || self.history.task(id).is_some_and(|task| self.history.has_raced(task));
         if let Some(highest) = highest.filter(|it| *it > token && !has_raced()) {

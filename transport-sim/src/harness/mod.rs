@@ -247,6 +247,7 @@ impl Harness {
         self.now
     }
 
+    #[inline]
     pub fn set_time(&mut self, now: Duration) {
         self.now = now;
         self.commit_until(now);
@@ -271,6 +272,7 @@ impl Harness {
         self.lives.fill(None);
     }
 
+    #[inline]
     pub fn next_due(&self) -> Duration {
         self.agenda
             .first_key_value()

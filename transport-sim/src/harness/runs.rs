@@ -2,6 +2,7 @@
 
 use super::{Harness, Work};
 use crate::Promise;
+use crate::lookup::Lookup;
 use crate::plan::GPU;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,7 +13,7 @@ pub(crate) type Share = (Work, Option<u32>);
 
 #[derive(Default)]
 pub(super) struct Runs {
-    counts: BTreeMap<Share, u32>,
+    counts: Lookup<Share, u32>,
     never_started: BTreeSet<Share>,
     /// When each submission's handle was dropped.
     dropped: BTreeMap<Work, Duration>,
@@ -37,7 +38,7 @@ impl Harness {
 
     pub(super) fn note_never_started(&mut self, share: Share) {
         self.runs.never_started.insert(share);
-        if self.runs.counts.contains_key(&share) {
+        if self.runs.counts.get(&share).is_some() {
             let what = "a caller was told that a body never started, and it had";
             self.violate(Promise::HonestOutcome, what.into(), None);
         }
@@ -68,7 +69,7 @@ impl Harness {
     }
 
     pub(super) fn note_error(&mut self, share: Share) {
-        if !self.runs.counts.contains_key(&share) {
+        if self.runs.counts.get(&share).is_none() {
             let what = "a caller got a task's own error, and its body never began";
             self.violate(Promise::HonestOutcome, what.into(), None);
         }

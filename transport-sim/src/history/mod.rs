@@ -10,6 +10,7 @@ pub(crate) use lines::{DETERMINISTIC, Line, LineKind};
 pub use records::{AttemptRecord, FaultRecord, Footprint, Life, LinkCounts, TaskRecord};
 pub(crate) use records::{Miss, PeerView, Queued};
 
+use crate::lookup::Lookup;
 use crate::plan::Action;
 use crate::{Fault, Who};
 use std::any::{Any, type_name};
@@ -40,7 +41,7 @@ pub struct History {
     pub(crate) lives: Vec<Life>,
     pub(crate) tasks: Vec<TaskRecord>,
     pub(crate) faults: Vec<FaultRecord>,
-    by_id: BTreeMap<NodeId, usize>,
+    by_id: Lookup<NodeId, usize>,
     /// The latest task whose body was shown each id that is not a task's own.
     by_shown_id: BTreeMap<TaskId, TaskId>,
     marks: BTreeMap<Mark, u64>,
@@ -264,7 +265,7 @@ impl History {
 
     /// Adds a life. Its first event says more about it.
     pub(crate) fn begin(&mut self, node: usize, member: &Member) -> usize {
-        self.by_id.insert(member.id(), self.lives.len());
+        self.by_id.entry(member.id()).insert_entry(self.lives.len());
         self.lives.push(Life {
             node,
             member: member.clone(),
@@ -315,6 +316,7 @@ impl History {
     }
 
     /// Adds an event of a life, with the [place of its subject](Self::place_of_subject).
+    #[inline]
     pub(crate) fn record(&mut self, (life, task): (usize, Option<usize>), event: Event) {
         self.note_slots(life, task, &event);
         self.note_node(life, &event);

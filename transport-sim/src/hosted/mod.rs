@@ -1,6 +1,7 @@
 //! The turmoil engine: the driver, framing and codec that ship, with real async tasks.
 
 mod disk;
+mod host;
 mod node_state;
 mod planned;
 mod store;

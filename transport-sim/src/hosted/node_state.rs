@@ -1,30 +1,21 @@
 //! What the nodes of a turmoil run share with the engine that steps them.
 
 use super::disk::Disk;
-use crate::harness::{Clock, EPOCH, Harness, Observation, wait_while};
+use crate::FaultPlan;
+use crate::harness::{Clock, EPOCH, Harness, Observation};
 use crate::script::Hooks;
 use crate::service::Port;
 use crate::watchdog::{Overdue, REAL_TIME};
-use crate::{FaultPlan, Promise, Who, logs};
-use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
-use std::io;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 use std::time::Duration;
-use tasklane::host::{Facts, Host, SpillFile, Symptom, Work};
-use tasklane::{Member, Rng};
-use tasklane_core::internals::{Bug, Event};
-use tokio::runtime::Handle;
-use tokio::time::Instant;
-
-/// How long blocking code takes, at most.
-const BLOCKING: Duration = Duration::from_millis(20);
-const CORES: usize = 2;
+use tasklane::Rng;
+use tasklane_core::internals::Bug;
 
 pub(crate) struct World {
     pub harness: Harness,
@@ -188,116 +179,5 @@ impl Hooks for NodeState {
 
     fn observe(&self, observation: Observation) {
         self.lock().harness.observe(observation);
-    }
-}
-
-/// A machine on which everything runs on one thread, in an order that the seed decides.
-pub(super) struct SimHost {
-    node_state: NodeState,
-    /// Whose clock is read, even while the node is torn down outside it.
-    runtime: Handle,
-    origin: Instant,
-    clock: Mutex<Clock>,
-}
-
-impl SimHost {
-    pub fn new(node_state: NodeState) -> Self {
-        Self {
-            node_state,
-            runtime: Handle::current(),
-            origin: Instant::now(),
-            clock: Mutex::new(Clock::new(Duration::ZERO, Duration::ZERO)),
-        }
-    }
-
-    /// Local tasks are dropped in a stable order when their host crashes. Others are not.
-    fn run(&self, work: Work) {
-        tokio::task::spawn_local(self.node_state.clone().gated(Promise::NodeSurvives.name(), work));
-    }
-}
-
-impl Host for SimHost {
-    fn drive(&self, driver: Work) -> io::Result<()> {
-        self.run(driver);
-        Ok(())
-    }
-
-    fn spawn(&self, slot: Work) {
-        let state = self.node_state.clone();
-        let is_wedged = move || state.lock().harness.conditions.is_wedged(state.node);
-        self.run(Box::pin(wait_while(is_wedged).then(|()| slot)));
-    }
-
-    /// A real thread would race the simulated clock.
-    fn blocking(&self, code: Box<dyn FnOnce() + Send>) {
-        let mut world = self.node_state.lock();
-        let takes = world
-            .blocking_takes
-            .take()
-            .unwrap_or_else(|| world.rng.between(Duration::ZERO, BLOCKING));
-        drop(world);
-        self.run(Box::pin(async move {
-            tokio::time::sleep(takes).await;
-            code();
-        }));
-    }
-
-    fn default_spill_folder(&self) -> std::path::PathBuf {
-        "/simulated".into()
-    }
-
-    fn check_spill_folder(&self, folder: &std::path::Path) -> io::Result<std::path::PathBuf> {
-        Ok(folder.into())
-    }
-
-    fn spill_file(&self, _: &std::path::Path) -> io::Result<Arc<dyn SpillFile>> {
-        let disk = Arc::new(Disk::new(self.node_state.clone()));
-        self.node_state.lock().disks.insert(self.node_state.node, Arc::downgrade(&disk));
-        Ok(disk)
-    }
-
-    fn now(&self) -> Duration {
-        let _entered = self.runtime.enter();
-        let (real, mut clock) = (self.origin.elapsed(), self.clock.lock());
-        clock.set_percent(
-            real,
-            self.node_state.lock().harness.conditions.clock_percent(self.node_state.node),
-        );
-        clock.read(real)
-    }
-
-    fn facts(&self) -> Facts {
-        let (mut world, mut facts) = (self.node_state.lock(), Facts::default());
-        (facts.entropy, facts.wall_clock, facts.bug) =
-            (world.rng.next_u64(), world.harness.now(), world.bug);
-        (facts.machine, facts.cores) = (Who::Node(self.node_state.node).to_string(), CORES);
-        facts
-    }
-
-    fn is_recording(&self) -> bool {
-        true
-    }
-
-    fn hiccup(&self) -> Option<Work> {
-        let happens = self.node_state.lock().rng.chance(0.05);
-        happens.then(|| Box::pin(tokio::time::sleep(super::TICK)) as Work)
-    }
-
-    fn symptom(&self) -> Option<Symptom> {
-        let state = self.node_state.clone();
-        let sickness = state.lock().harness.conditions.sickness(state.node)?;
-        Some(sickness.symptom(move || state.lock().harness.conditions.is_hanging(state.node)))
-    }
-
-    fn promotes(&self) -> bool {
-        self.node_state.lock().rng.chance(0.05)
-    }
-
-    fn record(&self, member: &Member, event: Event) {
-        let (mut world, node) = (self.node_state.lock(), self.node_state.node);
-        logs::flush(&mut world.harness.history);
-        if world.harness.record(node, member, event) {
-            world.frozen.push(node);
-        }
     }
 }

@@ -3,7 +3,8 @@
 //! Turmoil's own partitions lose bytes in mid-stream and refuse dials at once, which would pass for
 //! a dead process. So its network is never cut: each stream holds back what the conditions stop.
 
-use super::node_state::{NodeState, SimHost};
+use super::host::SimHost;
+use super::node_state::NodeState;
 use crate::Who;
 use crate::harness::Power;
 use std::io;
@@ -122,7 +123,7 @@ impl AsyncRead for Stream {
         let this = self.get_mut();
         let (mut world, node, remote) =
             (this.node_state.lock(), this.node_state.node, this.remote.0);
-        world.readers[this.reader] = Some(cx.waker().clone());
+        world.readers[this.reader].get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
         if this.resets != Some(*world.resets(node, remote)) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         } else if world.dark.contains(&this.remote) {

@@ -81,6 +81,20 @@ async fn garbage_on_the_port_is_dropped_with_one_log_line() {
 }
 
 #[tokio::test]
+async fn more_waiting_connections_than_a_turn_accepts_are_all_served() {
+    let tcp = loopback().await;
+    let connect = |_| TcpStream::connect(tcp.local_addr()).unwrap();
+    let streams: Vec<_> = (0..100).map(connect).collect();
+    let _node = Cluster::new().describe("crowded").start(tcp).await.unwrap();
+    for mut stream in streams {
+        stream.set_read_timeout(Some(Duration::from_secs(15))).unwrap();
+        stream.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        let answer = stream.read(&mut [0]).map_err(|error| error.kind());
+        assert!(matches!(answer, Ok(0) | Err(ErrorKind::ConnectionReset)), "{answer:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_node_of_another_cluster_is_dropped_with_one_log_line_on_each_side() {
     log::capture();
     let [native] = Cluster::new().nodes(["native"]).await;

@@ -253,8 +253,8 @@ impl Deadlocks {
         }
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.brood_of.keys().copied()
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.brood_of.keys().all(|key| test(*key))
     }
 }
 

@@ -270,8 +270,8 @@ impl Durable {
         }
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.0.iter().flat_map(|active| active.claims.tasks())
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.0.as_ref().is_none_or(|active| active.claims.tasks().all(test))
     }
 }
 

@@ -391,9 +391,11 @@ impl ForkJoin {
         self.stolen
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        let others = self.forks.keys().chain(self.roots.keys()).chain(self.listeners.keys());
-        self.by_parent.iter().map(|(_, key)| key).chain(others).copied()
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.by_parent.iter().all(|(_, key)| test(*key))
+            && self.forks.keys().all(|key| test(*key))
+            && self.roots.keys().all(|key| test(*key))
+            && self.listeners.keys().all(|key| test(*key))
     }
 }
 

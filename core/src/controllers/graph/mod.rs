@@ -325,8 +325,8 @@ impl Graph {
         (stats.kept, stats.kept_bytes) = (self.values.len(), self.bytes);
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.makers.keys().chain(self.readers.keys()).copied()
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.makers.keys().all(|key| test(*key)) && self.readers.keys().all(|key| test(*key))
     }
 }
 

@@ -246,7 +246,7 @@ impl Limits {
         stats.permits = self.follower.open();
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.wanted.keys().copied()
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.wanted.keys().all(|key| test(*key))
     }
 }

@@ -139,8 +139,8 @@ impl Jobs {
         self.bytes
     }
 
-    pub(super) fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.jobs.iter().flat_map(|(key, entry)| entry.steps.keys().chain([*key]))
+    pub(super) fn all_tasks(&self, test: impl Fn(TaskKey) -> bool) -> bool {
+        self.jobs.iter().all(|(key, entry)| test(*key) && entry.steps.keys().all(&test))
     }
 }
 
