@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use tasklane::policies::Remap;
 use tasklane::{Context, NoError, Task};
-use tasklane_sim::{Fault, FaultPlan, Sim, When, Who};
+use tasklane_sim::{Engine, Fault, FaultPlan, Sim, Simulator, When, Who, Workload};
 
 #[derive(Serialize, Deserialize)]
 struct Echo(u32);
@@ -40,4 +40,18 @@ fn each_of_a_flood_of_callers_gets_its_own_results_though_a_worker_dies() {
         );
         Ok(())
     });
+}
+
+#[test]
+fn the_batches_workload_has_floods() {
+    let has_flood = |plan: FaultPlan| {
+        let run = Simulator::new(Engine::Turmoil).run(&plan).unwrap();
+        assert_eq!(run.violation, None);
+        let tasks = run.history.tasks();
+        let now = tasks.last().unwrap().submitted;
+        let sent = tasks.iter().filter(|it| it.attempts.iter().any(|it| it.placed < now));
+        sent.filter(|it| it.resolved > Some(now)).count() > 300
+    };
+    let plans = (0..100).map(|seed| Workload::Batches.plan(seed));
+    assert!(plans.filter(|plan| plan.to_string().contains("count = 6000")).any(has_flood));
 }

@@ -4,7 +4,7 @@
 mod fuzz;
 
 use tasklane::Rng;
-use tasklane_sim::{FaultPlan, Workload};
+use tasklane_sim::{Engine, FaultPlan, Simulator, Workload};
 
 #[test]
 fn every_generated_plan_reads_back_as_it_was_written() {
@@ -116,4 +116,18 @@ fn a_plan_that_is_built_in_code_is_the_one_that_its_text_gives() {
 fn a_no_break_space_is_named() {
     let error = "version =\u{a0}1".parse::<FaultPlan>().unwrap_err().to_string();
     assert!(error.contains("line 1") && error.contains("U+00A0"), "{error}");
+}
+
+#[test]
+fn a_rate_holds_on_both_engines_though_it_fits_no_tick() {
+    for engine in [Engine::Core, Engine::Turmoil] {
+        for (count, every) in [(1001, "1ms"), (41, "25ms")] {
+            let tasks = format!("tasks = [{{ count = {count}, every = {every:?} }}]");
+            let plan = format!("version = 1\nnodes = [{{}}]\n{tasks}").parse().unwrap();
+            let history = Simulator::new(engine).run(&plan).unwrap().history;
+            let [first, .., last] = history.tasks() else { panic!("{history}") };
+            let span = (last.submitted - first.submitted).as_millis();
+            assert!((990..=1010).contains(&span), "{span} ms on {engine}, for {tasks}");
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::Dice;
 use crate::FaultPlan;
-use crate::plan::{Ending, Failover, Owner, TaskSpec};
+use crate::plan::{Ending, Failover, Owner, TaskSpec, Where};
 use std::time::Duration;
 
 /// Adds some that overlap, at several priorities.
@@ -31,4 +31,21 @@ pub(super) fn add(plan: &mut FaultPlan, dice: &mut Dice, span: Duration) {
         }
         plan.tasks.push(spec);
     }
+}
+
+/// Adds so many single submissions of a quick task that some wait for their driver's next turn.
+pub(super) fn add_flood(plan: &mut FaultPlan, dice: &mut Dice) {
+    let start = plan.tasks.iter().map(|spec| spec.at).min().unwrap_or_default();
+    let failover = dice.pick(&[Failover::default(), Failover::Remap(2)]);
+    let every = Duration::from_micros(dice.pick(&[50, 100]));
+    // On its owner, such a task would end at once.
+    let filter = Where::DifferentMachine;
+    plan.tasks.push(TaskSpec {
+        count: 6_000,
+        at: start,
+        every,
+        failover,
+        filter,
+        ..TaskSpec::default()
+    });
 }

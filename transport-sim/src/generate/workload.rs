@@ -129,6 +129,7 @@ impl Workload {
                 limits::add(&mut plan, dice, 0.5)
             }
             Self::Mixed if dice.chance(0.2) => limits::add(&mut plan, dice, 0.6),
+            Self::Batches if dice.chance(0.1) => batches::add_flood(&mut plan, dice),
             _ => {}
         }
         plan

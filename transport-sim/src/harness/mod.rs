@@ -280,8 +280,12 @@ impl Harness {
     }
 
     fn schedule(&mut self, delay: Duration, item: Item) {
+        self.schedule_at(self.now + delay, item);
+    }
+
+    fn schedule_at(&mut self, time: Duration, item: Item) {
         self.serial += 1;
-        self.agenda.insert((self.now + delay, self.serial), item);
+        self.agenda.insert((time, self.serial), item);
     }
 
     /// Ends the run, unless something else has.
@@ -339,7 +343,8 @@ impl Harness {
             }
             return is_due;
         };
-        match entry.remove() {
+        let ((due, _), item) = entry.remove_entry();
+        match item {
             Item::Strike(fault, step) => self.strike(fault, step, orders),
             Item::Heal(fault) => self.heal(fault, orders),
             Item::Order(order) => {
@@ -350,8 +355,12 @@ impl Harness {
                     cancel.into_iter().for_each(|after| {
                         self.schedule(after, Item::Order(Order::Cancel { group, nth }))
                     });
+                    // An engine that comes only once in a tick must not slow the plan's rate.
                     next.into_iter().for_each(|after| {
-                        self.schedule(after, Item::Order(Order::Submit { group, nth: nth + 1 }))
+                        self.schedule_at(
+                            due + after,
+                            Item::Order(Order::Submit { group, nth: nth + 1 }),
+                        )
                     });
                 }
                 match order {
@@ -373,6 +382,7 @@ impl Harness {
     }
 
     /// Adds an event to the history. Returns whether it has set off a fault that is due at once.
+    #[inline]
     pub fn record(&mut self, node: usize, member: &Member, event: Event) -> bool {
         if matches!(event, Event::Began { .. }) {
             self.begin_life(node, member);
@@ -383,6 +393,7 @@ impl Harness {
     }
 
     /// As [`record`](Self::record), also for the last words of a life that has been ended.
+    #[inline]
     pub fn record_of(&mut self, life: usize, event: Event) -> bool {
         let node = self.history.lives[life].node;
         if self.violation.is_some() {
@@ -409,6 +420,7 @@ impl Harness {
             _ => None,
         };
         self.history.record((life, task), event);
-        cue.is_some_and(|(cue, attempt)| !self.cues.is_empty() && self.cue(cue, attempt))
+        let is_awaited = |cue| self.cues.iter().any(|it| self.plan.faults[it.0].on == Some(cue));
+        cue.filter(|it| is_awaited(it.0)).is_some_and(|(cue, attempt)| self.cue(cue, attempt))
     }
 }
