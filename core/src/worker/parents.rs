@@ -165,6 +165,7 @@ impl Worker {
             self.parents.next_look = now + heartbeat;
             self.next_review = self.next_review.min(now + heartbeat);
             fx.push(Output::CountPolls);
+            self.resources.look_again();
         }
         let waited_since = |since: Time| is_eager || now.since(since) >= PATIENCE * heartbeat;
         let Some(id) = self.owed_a_slot(waited_since, fx) else { return };
@@ -192,13 +193,29 @@ impl Worker {
         }
     }
 
-    fn owed_a_slot(&self, waited_since: impl Fn(Time) -> bool, fx: &Effects) -> Option<RunId> {
-        let (parents, runs) = (&self.parents, self.runs.iter().map(|(_, run)| run));
-        let holders = runs.clone().filter(|run| run.state == State::Running || run.is_overdrawn);
-        let levels: Vec<_> = holders.map(|run| parents.level(run)).collect();
-        if levels.len() < fx.me.slots() {
-            return None;
+    /// The levels of the attempts in the slots, if none is free.
+    fn levels_in_full_slots(&self, fx: &Effects) -> Option<Vec<Level>> {
+        let holders =
+            self.runs.values().filter(|run| run.state == State::Running || run.is_overdrawn);
+        let levels: Vec<_> = holders.map(|run| self.parents.level(run)).collect();
+        (levels.len() >= fx.me.slots()).then_some(levels)
+    }
+
+    /// Tells of an unstarted attempt whether it has waited long enough to run beyond the slots, once it
+    /// has the units that it needs.
+    pub(super) fn is_overdue(&self, fx: &Effects) -> impl Fn(&Run) -> bool + use<> {
+        let levels = (!self.parents.is_empty()).then(|| self.levels_in_full_slots(fx)).flatten();
+        let deepest =
+            levels.into_iter().flatten().map(|(depth, _)| depth).max().unwrap_or(u16::MAX);
+        let (now, patience) = (fx.now, PATIENCE * fx.settings.heartbeat());
+        move |run| {
+            run.is_overdrawn
+                || (run.waiting.depth > deepest && now.since(run.waiting.since) >= patience)
         }
+    }
+
+    fn owed_a_slot(&self, waited_since: impl Fn(Time) -> bool, fx: &Effects) -> Option<RunId> {
+        let (parents, levels) = (&self.parents, self.levels_in_full_slots(fx)?);
         let deepest = levels.iter().map(|(depth, _)| *depth).max()?;
         let furthest_resumed = levels.iter().filter(|(_, stage)| *stage > 0).max();
         let is_owed = |run: &&Run| match run.state {
@@ -217,6 +234,6 @@ impl Worker {
         let urgency = |run: &&Run| {
             (parents.level(run), run.waiting.priority, std::cmp::Reverse(run.waiting.run))
         };
-        runs.filter(is_owed).max_by_key(urgency).map(|run| run.waiting.run)
+        self.runs.values().filter(is_owed).max_by_key(urgency).map(|run| run.waiting.run)
     }
 }

@@ -2,6 +2,10 @@
 //!
 //! Attempts get their units by priority and then by arrival, before they queue for a slot. One that
 //! must wait keeps what it needs from those behind it, so small demands cannot starve a large one.
+//!
+//! So an attempt may hold units while it waits for a slot, which a parent keeps until its child has had
+//! those units. Nested work that is *overdue* for an overdraft therefore passes all such attempts, and
+//! those that wait behind them.
 
 use super::Worker;
 use super::run::{Run, State};
@@ -83,6 +87,10 @@ impl Run {
         self.assignment.provisions().is_some_and(|it| !it.needs.is_empty())
     }
 
+    fn is_unstarted(&self) -> bool {
+        !matches!(self.state, State::Running | State::Parked)
+    }
+
     fn set_units(&mut self, units: Units) -> Units {
         let extras = Arc::make_mut(self.assignment.extras.as_mut().expect("it has needs"));
         std::mem::replace(&mut extras.provisions.as_mut().expect("it has needs").units, units)
@@ -96,6 +104,11 @@ impl Resources {
 
     pub fn note_parent(&mut self, id: RunId) {
         self.has_changed |= self.holders.contains(&id) && self.parents.insert(id);
+    }
+
+    /// Time has passed, so an attempt that waits may have become overdue.
+    pub fn look_again(&mut self) {
+        self.has_changed |= !self.waiting.is_empty();
     }
 
     fn free_of(&self, name: &str, me: &Member) -> u64 {
@@ -159,13 +172,17 @@ impl Worker {
         // A parent's descendants pass an attempt that cannot start before some parent has ended,
         // be that for its own needs or for those of one ahead of it.
         let (mut kept, mut kept_from_descendants) = (Amounts::new(), Amounts::new());
+        let (is_overdue, nothing) = (self.is_overdue(fx), Amounts::new());
+        let mut holders = self.resources.holders.iter().map(|id| &self.runs[id.index()]);
+        let may_be_stuck = holders.any(|run| run.is_unstarted() && !is_overdue(run));
         for (_, id) in self.resources.waiting.clone() {
             let run = &self.runs[id.index()];
             let is_descendant = !run.provisions().inherited.is_empty();
             let ahead = if is_descendant { &kept_from_descendants } else { &kept };
+            let heeded = if may_be_stuck && is_overdue(run) { &nothing } else { ahead };
             let mut short = Amounts::new();
             for (name, need) in run.needs() {
-                let wanted = u64::from(*need) + amount(ahead, name);
+                let wanted = u64::from(*need) + amount(heeded, name);
                 let missing = wanted.saturating_sub(self.resources.free_of(name, &fx.me));
                 short.extend((missing > 0).then(|| (name.clone(), missing)));
             }
@@ -174,7 +191,7 @@ impl Worker {
             if short.is_empty() || is_careless {
                 self.give_units(id, links, fx);
                 continue;
-            } else if self.preempt_for(id, short, fx) {
+            } else if self.preempt_for(id, short, &is_overdue, fx) {
                 // Those that have lost their units wait again, so the round begins anew.
                 return self.give_units(id, links, fx);
             }
@@ -199,17 +216,22 @@ impl Worker {
 
     /// Takes what is `short` from attempts that have not started and would queue behind this one, if
     /// they have enough. Returns whether it is free now.
-    fn preempt_for(&mut self, id: RunId, mut short: Amounts, fx: &mut Effects) -> bool {
+    fn preempt_for(
+        &mut self,
+        id: RunId,
+        mut short: Amounts,
+        is_overdue: impl Fn(&Run) -> bool,
+        fx: &mut Effects,
+    ) -> bool {
         let urgency = |id: RunId| {
-            let waiting = &self.runs[id.index()].waiting;
-            (waiting.priority, waiting.depth)
+            let run = &self.runs[id.index()];
+            (is_overdue(run), run.waiting.priority, run.waiting.depth)
         };
         let mut victims = Vec::new();
         for &holder in self.resources.holders.iter().rev().filter(|it| urgency(**it) < urgency(id))
         {
             let run = &self.runs[holder.index()];
-            let is_unstarted = !matches!(run.state, State::Running | State::Parked);
-            if is_unstarted && short.keys().any(|name| run.needs().contains_key(name)) {
+            if run.is_unstarted() && short.keys().any(|name| run.needs().contains_key(name)) {
                 short.retain(|name, missing| {
                     let held = run.needs().get(name).copied().unwrap_or(0);
                     *missing = missing.saturating_sub(held.into());

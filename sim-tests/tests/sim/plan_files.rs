@@ -123,7 +123,7 @@ fn a_rate_holds_on_both_engines_though_it_fits_no_tick() {
     for engine in [Engine::Core, Engine::Turmoil] {
         for (count, every) in [(1001, "1ms"), (41, "25ms")] {
             let tasks = format!("tasks = [{{ count = {count}, every = {every:?} }}]");
-            let plan = format!("version = 1\nnodes = [{{}}]\n{tasks}").parse().unwrap();
+            let plan = format!("version = 1\nnodes = [{{ slots = 1 }}]\n{tasks}").parse().unwrap();
             let history = Simulator::new(engine).run(&plan).unwrap().history;
             let [first, .., last] = history.tasks() else { panic!("{history}") };
             let span = (last.submitted - first.submitted).as_millis();
