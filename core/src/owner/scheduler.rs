@@ -297,6 +297,9 @@ impl Owner {
                 AttemptOutcome::Failed(&cause),
                 io.fx,
             );
+            if !self.probation.is_sound((claim.family.kind, link)) {
+                self.rest_worker(key, link, io);
+            }
             return self.attempt_failed(key, node, (cause, Payload::EMPTY), Started::No, io);
         }
         if io.fx.recording {

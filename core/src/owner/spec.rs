@@ -90,6 +90,8 @@ pub(crate) struct Briefing {
     /// The ids that its body is shown, unless they are the task's own.
     pub identity: Option<Identity>,
     pub lineage: Vec<u32>,
+    /// So many numbers at the end of that only tell the runs of a reduce apart.
+    pub token_length: usize,
     pub reruns: Vec<u32>,
     pub fork: Option<ForkOf>,
     /// The deadline of the parent or the job that it works for. It orders queues and ends nothing.
@@ -112,7 +114,8 @@ pub(crate) struct Briefing {
 impl Briefing {
     /// Exceeds that of every task which waits for this one. A durable task's lineage is only its claim.
     pub fn nesting(&self) -> u8 {
-        if self.durable_id.is_some() { 0 } else { self.lineage.len().try_into().unwrap_or(u8::MAX) }
+        let levels = self.lineage.len() - self.token_length;
+        if self.durable_id.is_some() { 0 } else { levels.try_into().unwrap_or(u8::MAX) }
     }
 }
 
@@ -148,6 +151,7 @@ impl Spec {
             step: Payload::EMPTY,
             identity: None,
             lineage: Vec::new(),
+            token_length: 0,
             reruns: Vec::new(),
             fork: None,
             inherited_deadline: Time::NEVER,

@@ -170,15 +170,17 @@ impl Worker {
             .iter()
             .for_each(|id| add(&mut pinned, self.runs[id.index()].needs()));
         // A parent's descendants pass an attempt that cannot start before some parent has ended,
-        // be that for its own needs or for those of one ahead of it.
+        // be that for its own needs or for those of one ahead of it. So does nested work with a
+        // permit, since a descendant may be waiting for that.
         let (mut kept, mut kept_from_descendants) = (Amounts::new(), Amounts::new());
         let (is_overdue, nothing) = (self.is_overdue(fx), Amounts::new());
         let mut holders = self.resources.holders.iter().map(|id| &self.runs[id.index()]);
         let may_be_stuck = holders.any(|run| run.is_unstarted() && !is_overdue(run));
         for (_, id) in self.resources.waiting.clone() {
             let run = &self.runs[id.index()];
-            let is_descendant = !run.provisions().inherited.is_empty();
-            let ahead = if is_descendant { &kept_from_descendants } else { &kept };
+            let Provisions { inherited, permits, .. } = run.provisions();
+            let may_pass = !inherited.is_empty() || (run.waiting.depth > 0 && !permits.is_empty());
+            let ahead = if may_pass { &kept_from_descendants } else { &kept };
             let heeded = if may_be_stuck && is_overdue(run) { &nothing } else { ahead };
             let mut short = Amounts::new();
             for (name, need) in run.needs() {

@@ -99,9 +99,11 @@ pub(super) fn settle(
         // Another build may be able to run it.
         Cause::Undecodable(_) => {
             let [first, longest] = UNDECODABLE_WAITS;
-            // The epoch would also count the claims that came to nothing.
-            let earlier = StoredError::all_of(&row.errors).len() as u32;
-            settlement.delay = backoff(first, longest, earlier, rng);
+            // The epoch would also count the claims that came to nothing, or were lost.
+            let alike = Cause::Undecodable(String::new()).to_string();
+            let errors = StoredError::all_of(&row.errors);
+            let earlier = errors.iter().rev().take_while(|it| it.message.starts_with(&alike));
+            settlement.delay = backoff(first, longest, earlier.count() as u32, rng);
         }
         _ if row.failures < row.template.retries => {
             settlement.has_failed = true;

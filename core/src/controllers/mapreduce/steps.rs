@@ -63,6 +63,7 @@ impl Steps {
         spec.briefing.inherited.clone_from(&job.spec.briefing.inherited);
         spec.briefing.step = step.encode();
         spec.briefing.lineage = [&job.spec.briefing.lineage, token].concat();
+        spec.briefing.token_length = token.len();
         spec.briefing.inherited_deadline = job.due;
         let task = job.identity.task.piece(path.iter().copied());
         spec.briefing.identity = Some(Identity { task, ..job.identity });
