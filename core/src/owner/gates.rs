@@ -162,9 +162,13 @@ impl Owner {
             Some(only) => vec![only],
             None => {
                 // A rest on probation ends, so such a node is a prospect too.
-                let found =
-                    Route::of(task).candidates(&self.workers, &Probation::default(), fx).ok()?;
-                found.members.iter().map(|member| member.id()).collect()
+                let found = Route::of(task).candidates(&self.workers, &Probation::default(), fx);
+                let members = found.iter().flat_map(|found| found.members.iter());
+                let mut nodes: Vec<_> = members.map(|member| member.id()).collect();
+                // It may start where it has been sent, though no new attempt could go there.
+                let is_sent = matches!(task.state, State::InFlight(..));
+                nodes.extend(at.filter(|at| is_sent && !nodes.contains(at)));
+                nodes
             }
         };
         Some(Prospects { nodes, at })
