@@ -174,7 +174,7 @@ impl Owner {
         Some(Prospects { nodes, at })
     }
 
-    /// Moves a task that has not started, if it may move.
+    /// Moves a task that has not started and cannot start where it is, if it may move.
     pub(super) fn relocate(&mut self, key: TaskKey, to: LinkId, io: &mut Io) {
         let is_unstarted = match self.tasks[key].state {
             State::InFlight(link, ticket, _) => {
@@ -182,8 +182,13 @@ impl Owner {
             }
             state => matches!(state, State::Waiting(_)),
         };
-        if is_unstarted && self.workers.get(to).is_some() {
-            self.move_to(key, to, Mover::Owner, io);
+        if !is_unstarted || self.workers.get(to).is_none() {
+            return;
         }
+        // It cannot wait for a rest to end, since the backlog would take each trial first.
+        let task = &mut self.tasks[key];
+        let rests = self.probation.is_resting((task.claim().family.kind, to));
+        task.takes_sick |= rests && Route::of(task).heeds_probation();
+        self.move_to(key, to, Mover::Owner, io);
     }
 }

@@ -87,7 +87,7 @@ pub(super) struct Task {
     pub drain_epoch: u32,
     /// Its candidates include the nodes that are otherwise spared, such as those that drain.
     pub with_fallback: bool,
-    /// Its mapping policy would have none of the sound nodes for its next attempt.
+    /// None of the sound nodes will do for its next attempt.
     pub takes_sick: bool,
     /// The view in which it was bound to a node.
     pub view: u32,

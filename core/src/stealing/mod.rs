@@ -26,7 +26,6 @@ use victim::Victim;
 struct Policy(Option<Contained<dyn StealPolicy>>);
 
 impl Policy {
-    #[inline]
     fn ask<T>(
         &mut self,
         fx: &mut Effects,
