@@ -219,10 +219,15 @@ impl Harness {
     fn restart_once_left(&mut self, node: usize, place: usize) {
         let life = self.lives[node].map(|life| &self.history.lives[life]);
         let timeout = self.timeout_of(node);
-        if life
-            .and_then(|life| life.leave_by)
-            .is_some_and(|(asked, grace)| self.history.now < asked + 2 * (grace + timeout))
-        {
+        let pauses = self
+            .history
+            .faults
+            .iter()
+            .filter(|it| it.fault.action == Action::Pause(Who::Node(node)));
+        let woke = pauses.filter_map(|it| it.ended).max().unwrap_or_default();
+        if life.and_then(|life| life.leave_by).is_some_and(|(asked, grace)| {
+            self.history.now < asked.max(woke) + 2 * (grace + timeout)
+        }) {
             self.schedule(timeout / 20, Item::Heal(place));
         }
     }
