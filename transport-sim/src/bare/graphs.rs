@@ -126,15 +126,13 @@ impl Machine {
         self.graphs.read(Reader::Caller(group, serial), wanted);
     }
 
-    /// Returns whether there was any.
-    pub fn make_requests(&mut self, core: &mut Core) -> bool {
-        let (now, has_any) = (self.now, !self.graphs.requests.is_empty());
+    pub fn make_requests(&mut self, core: &mut Core) {
+        let now = self.now;
         self.graphs.requests.drain(..).for_each(|request| match request {
             Request::Read(reader, wanted) => core.read_value(now, reader, wanted),
             Request::Abandon(reader) => core.abandon_read(reader),
             Request::Forget(serial) => core.forget_value(now, serial),
         });
-        has_any
     }
 
     /// Asks for a step's inputs. Returns whether the body waits for them.

@@ -243,11 +243,9 @@ impl Machine {
         if has_reports {
             self.slots.pool.swap_reports(&mut self.reports);
         }
-        // Those that come up from here on wait for the next call.
-        let keyed = self.slots.keyed.len();
+        let keyed = std::mem::take(&mut self.slots.keyed);
         let mut has_any = self.caller.has_waiting() && self.submit_waiting(core, out);
-        for _ in 0..keyed {
-            let fork = self.slots.keyed.pop_front().expect("it was counted");
+        for &fork in &keyed {
             self.promote(fork, None, core);
         }
         has_any |= self.caller.knows_congestion() && self.tell_congestion(core);
@@ -255,8 +253,11 @@ impl Machine {
         if has_reports {
             self.reports.drain(..).for_each(|(run, report)| core.report(self.now, run, report));
         }
-        has_any |= self.graphs.has_requests() && self.make_requests(core);
-        has_any || has_reports || keyed > 0
+        if self.graphs.has_requests() {
+            self.make_requests(core);
+            has_any = true;
+        }
+        has_any || has_reports || !keyed.is_empty()
     }
 
     fn drive(&mut self, core: &mut Core, out: &mut Outside) {

@@ -71,7 +71,7 @@ pub(super) struct Slots {
     pub bodies: BTreeMap<RunId, Box<Body>>,
     /// The parents and serials of the forks that the driver is to send to their keys, and of those
     /// that have become tasks, under the tasks' serials.
-    pub keyed: VecDeque<(RunId, u64)>,
+    pub keyed: Vec<(RunId, u64)>,
     pub promoted: BTreeMap<u64, (RunId, u64)>,
     /// The bodies without a slot whose wait is over.
     woken: Vec<RunId>,

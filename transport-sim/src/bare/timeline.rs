@@ -3,7 +3,7 @@
 use super::net::EndId;
 use super::producers::Production;
 use crate::harness::{Call, Order};
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 use tasklane_core::Rng;
@@ -48,28 +48,11 @@ pub(super) enum Due {
     Syn(EndId),
 }
 
-/// The time in nanoseconds and a serial, as one number that compares without a branch, and a place
-/// among the dues. The earliest is the greatest.
-#[derive(Debug, PartialEq, Eq)]
-struct Entry(u128, usize);
-
-impl Ord for Entry {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.0.cmp(&self.0)
-    }
-}
-
-impl PartialOrd for Entry {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct Timeline {
     pub now: Duration,
     pub rng: Rng,
-    order: BinaryHeap<Entry>,
+    order: BinaryHeap<Reverse<(u64, u64, usize)>>,
     dues: slab::Slab<Due>,
     serial: u64,
 }
@@ -87,8 +70,11 @@ impl Timeline {
 
     pub fn at(&mut self, time: Duration, due: Due) {
         self.serial += 1;
-        let key = time.max(self.now).as_nanos() << 64 | u128::from(self.serial);
-        self.order.push(Entry(key, self.dues.insert(due)));
+        self.order.push(Reverse((
+            time.max(self.now).as_nanos() as u64,
+            self.serial,
+            self.dues.insert(due),
+        )));
     }
 
     /// Within the time that a thread takes to wake.
@@ -100,12 +86,9 @@ impl Timeline {
     /// Jumps to the next thing that is due before `limit`, or else to `limit`.
     #[inline]
     pub fn next(&mut self, limit: Duration) -> Option<Due> {
-        let next = self
-            .order
-            .peek()
-            .map(|it| Duration::from_nanos((it.0 >> 64) as u64))
-            .filter(|at| *at < limit);
+        let next =
+            self.order.peek().map(|it| Duration::from_nanos(it.0.0)).filter(|at| *at < limit);
         self.now = self.now.max(next.unwrap_or(limit));
-        next.and_then(|_| self.order.pop()).map(|Entry(_, due)| self.dues.remove(due))
+        next.and_then(|_| self.order.pop()).map(|Reverse((_, _, due))| self.dues.remove(due))
     }
 }

@@ -84,7 +84,7 @@ impl Machine {
             let fork = Fork(forked, place.child(0));
             if let Some(key) = key {
                 tree.forks.insert(serial, Some(fork), Some(Keys::from_iter([encode(&key)])));
-                self.slots.keyed.push_back((run, serial));
+                self.slots.keyed.push((run, serial));
             } else if tree.forks.deque.push(serial, fork) {
                 self.slots.pool.report(run, Report::Forked);
             }
